@@ -1,0 +1,1 @@
+"""Speech recognition models in plain PyTorch."""

@@ -1,0 +1,42 @@
+"""Where a model runs, and in which number format."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import torch
+
+Precision = Literal["fp32", "bf16", "fp16", "int8"]
+Convolution = Literal["auto", "direct", "spectral"]
+Kind = Literal["convolution", "depthwise_convolution", "linear", "normalization", "attention", "prediction"]
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The default is the reference: FP32 on the CPU."""
+
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    int8: bool = False  # quantise the layers that tolerate it, and run the rest in `precision`
+    in_fp32: frozenset[Kind] = frozenset()  # kinds of operation that failed their start-up check
+    convolution: Convolution = "auto"
+    fixed_shapes: bool = False  # tensor shapes may depend on the padded batch only, never on clip lengths
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type of the activations that pass between kernels."""
+        return _DTYPES[self.precision]
+
+    def dtype_of(self, kind: Kind) -> torch.dtype:
+        """The type in which one kind of operation computes."""
+        return torch.float32 if kind in self.in_fp32 else self.dtype
+
+    def autocast(self) -> torch.autocast:
+        half = self.precision != "fp32"
+        return torch.autocast(self.device.type, self.dtype if half else None, enabled=half)
+
+
+def full_precision(device: torch.device) -> torch.autocast:
+    """Suspend autocast, so that FP32 operands give an FP32 result."""
+    return torch.autocast(device.type, enabled=False)

@@ -1,0 +1,1 @@
+"""Encoders: waveforms in, frames out."""

@@ -1,0 +1,68 @@
+"""What a recognizer takes and returns. Times are seconds from the start of the waveform."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+SAMPLE_RATE = 16_000  # Hz
+
+Waveform = NDArray[np.float32]
+LossType = Literal["rnnt", "tdt", "multiblank", "ctc"]
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    id: int
+    text: str  # with a leading space where it starts a word
+    start: float
+    end: float
+    logprob: float
+
+
+@dataclass(frozen=True, slots=True)
+class Word:
+    word: str
+    start: float
+    end: float
+    confidence: float  # the probability of its least likely token
+    tokens: tuple[Token, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    text: str
+    words: tuple[Word, ...]
+
+    @property
+    def tokens(self) -> tuple[Token, ...]:
+        return tuple(token for word in self.words for token in word.tokens)
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """One text scored against a waveform. The losses are None where no alignment exists."""
+
+    text: str
+    normalized_text: str
+    loss: float | None  # negative log-likelihood in nats, summed over all alignments
+    loss_per_token: float | None
+    posterior: float
+    words: tuple[Word, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """One waveform and what to do with it. Jobs of every kind share a batch."""
+
+    waveform: Waveform  # 16 kHz mono
+    transcribe: bool = True
+    keywords: tuple[str, ...] = ()
+    candidates: tuple[str, ...] = ()  # texts to score
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    transcript: Transcript  # empty if the job did not ask for one
+    candidates: tuple[Candidate, ...] = ()

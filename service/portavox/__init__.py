@@ -1,0 +1,1 @@
+"""The Portavox speech-to-text service."""
