@@ -1,0 +1,25 @@
+"""Normalisation."""
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from portavox_models.accelerator.placement import Placement
+from portavox_models.kernels.base import Kernel
+
+
+class LayerNorm(Kernel):
+    """Over the last axis."""
+
+    kind = "normalization"
+
+    def __init__(self, weight: Tensor, bias: Tensor, eps: float = 1e-5):
+        super().__init__()
+        self.weight, self.bias, self.eps, self.dtype = weight, bias, eps, weight.dtype
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.layer_norm(x.to(self.dtype), self.weight.shape, self.weight, self.bias, self.eps)
+
+    def placed(self, placement: Placement) -> Kernel:
+        device, dtype = placement.device, placement.dtype_of(self.kind)
+        weight, bias = (tensor.to(device, dtype, copy=True) for tensor in (self.weight, self.bias))
+        return LayerNorm(weight, bias, self.eps)
