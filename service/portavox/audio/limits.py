@@ -1,0 +1,52 @@
+"""What a recording may hold, and the error for one that is refused."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from portavox_models.errors import PortavoxError
+
+MIN_SAMPLE_RATE = 1_000  # Hz; no speech fits below it, and resampling would multiply the samples
+
+Cause = Literal[
+    "empty_file",
+    "unsupported_audio",
+    "no_audio_track",
+    "corrupt_audio",
+    "non_finite_audio",
+    "audio_too_long",
+    "unsupported_sample_rate",
+    "too_many_channels",
+]
+
+
+class AudioError(PortavoxError):
+    """A file that cannot be transcribed. The fault is the file's, and `code` names it for programs."""
+
+    def __init__(self, code: Cause, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    max_seconds: float = math.inf
+    max_sample_rate: int = 768_000
+    max_channels: int = 64
+
+    def check_format(self, rate: int, channels: int) -> None:
+        if not MIN_SAMPLE_RATE <= rate <= self.max_sample_rate:
+            raise AudioError(
+                "unsupported_sample_rate",
+                f"The sample rate is {rate} Hz; it must be from {MIN_SAMPLE_RATE} to {self.max_sample_rate} Hz.",
+            )
+        if channels > self.max_channels:
+            raise AudioError(
+                "too_many_channels", f"The audio has {channels} channels; the limit is {self.max_channels}."
+            )
+
+    def check_length(self, seconds: float) -> None:
+        if seconds > self.max_seconds + 1e-6:  # a sum of block lengths carries rounding
+            raise AudioError(
+                "audio_too_long", f"The audio is longer than the limit of {self.max_seconds:g} seconds."
+            )

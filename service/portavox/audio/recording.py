@@ -1,0 +1,77 @@
+"""A file of any supported kind as a stream of 16 kHz blocks."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from itertools import groupby
+from typing import IO
+
+import numpy as np
+import soxr
+
+from portavox.audio import compressed, truncation, uncompressed
+from portavox.audio.channels import Mixer, fit_channels
+from portavox.audio.limits import AudioError, Limits
+from portavox.audio.source import Block, Flaw, Samples, Source
+from portavox_models.results import SAMPLE_RATE, Waveform
+
+
+class Recording:
+    """Decodes a seekable file, judged by its content. Reading blocks, and raises `AudioError`."""
+
+    def __init__(self, file: IO[bytes], limits: Limits | None = None, *, separate: bool = False) -> None:
+        self.separate = separate  # keep the channels apart rather than mix them
+        self.duration = 0.0  # seconds decoded so far
+        self._source = Source(file)
+        self._limits = limits or Limits()
+
+    @property
+    def flaws(self) -> tuple[Flaw, ...]:
+        """What was wrong with the file, short of stopping it. Known once all of it has been read."""
+        return tuple(sorted(self._source.flaws))
+
+    def read(self) -> Waveform:
+        """All of the audio at once, for a recording whose channels are mixed."""
+        return np.concatenate([np.empty(0, np.float32), *(block[0] for block in self.blocks())])
+
+    def blocks(self) -> Generator[Samples]:
+        """[channels, frames] at 16 kHz, half a minute or less at a time."""
+        with closing(self._decode()) as decoded:
+            for rate, run in groupby(self._arrange(decoded), lambda block: block.rate):
+                samples = (block.samples for block in run)
+                yield from samples if rate == SAMPLE_RATE else _resample(samples, rate)
+
+    def _decode(self) -> Generator[Block]:
+        source, limits = self._source, self._limits
+        if not source.size:
+            raise AudioError("empty_file", "The file is empty.")
+        try:
+            if (sound := uncompressed.open_sound(source)) is not None:
+                yield from uncompressed.read_blocks(sound, source, limits)
+            else:
+                yield from compressed.read_blocks(source, limits)
+            if truncation.ends_early(source):
+                source.flaws.add("truncated")
+        finally:
+            source.check()  # a disk's failure is not the file's fault, nor its end
+
+    def _arrange(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        mixers: dict[int, Mixer] = {}
+        first_count = 0
+        for block in blocks:
+            channels, frames = block.samples.shape
+            self.duration += frames / block.rate
+            self._limits.check_length(self.duration)
+            first_count = first_count or channels
+            if self.separate:
+                yield Block(fit_channels(block.samples, first_count), block.rate)
+            else:
+                yield Block(mixers.setdefault(channels, Mixer(channels)).mix(block.samples), block.rate)
+
+
+def _resample(blocks: Iterator[Samples], rate: int) -> Iterator[Samples]:
+    stream = None
+    for samples in blocks:
+        stream = stream or soxr.ResampleStream(rate, SAMPLE_RATE, len(samples))
+        yield stream.resample_chunk(np.ascontiguousarray(samples.T)).T
+    if stream:
+        yield stream.resample_chunk(np.empty((0, len(samples)), np.float32), last=True).T

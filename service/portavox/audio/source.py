@@ -1,0 +1,86 @@
+"""What the two decoders share: the bytes that they read and the blocks that they give."""
+
+import os
+from dataclasses import dataclass
+from typing import IO, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from portavox.audio.limits import AudioError
+
+BLOCK_SAMPLES = 1 << 20  # over all channels
+BLOCK_SECONDS = 32
+LOUDEST = 2.0**31  # float files may be scaled like integers; anything above would overflow when squared
+
+Samples = NDArray[np.float32]  # [channels, frames]
+Flaw = Literal["truncated", "damaged"]
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    samples: Samples
+    rate: int
+
+
+def block_frames(rate: int, channels: int) -> int:
+    """A block length that is small in memory both before and after resampling."""
+    return min(BLOCK_SAMPLES // channels, BLOCK_SECONDS * rate)
+
+
+def to_float(samples: NDArray[np.generic]) -> Samples:
+    """Scale integers to [-1, 1), and refuse floats that are not numbers."""
+    if samples.dtype.kind == "f":
+        if not np.isfinite(samples).all():
+            raise AudioError("non_finite_audio", "The audio holds non-finite samples (NaN or infinity).")
+        floats: Samples = np.clip(samples, -LOUDEST, LOUDEST).astype(np.float32, copy=False)
+        return floats
+    floats = samples.astype(np.float32)
+    floats *= 2.0 ** (1 - 8 * samples.itemsize)
+    if samples.dtype.kind == "u":
+        floats -= 1
+    return floats
+
+
+class Source:
+    """A seekable file as the decoders see it.
+
+    It has no name, since both libraries would trust an extension over the content. It never raises,
+    since they call it from C: a failed read looks like the end, and `check` raises the error later.
+    """
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.size = file.seek(0, os.SEEK_END)
+        self.flaws: set[Flaw] = set()
+        self._file = file
+        self._position = 0
+        self._error: Exception | None = None
+
+    def read_at(self, position: int, count: int) -> bytes:
+        if self._error or not 0 <= position < self.size:
+            return b""
+        try:
+            self._file.seek(position)
+            return self._file.read(min(count, self.size - position))
+        except (OSError, ValueError) as error:  # ValueError: the file's owner gave up and closed it
+            self._error = error
+            return b""
+
+    def read(self, count: int) -> bytes:
+        data = self.read_at(self._position, count)
+        self._position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, self.size)[whence]
+        if not 0 <= position < 1 << 62:
+            return -1
+        self._position = position
+        return position
+
+    def tell(self) -> int:
+        return self._position
+
+    def check(self) -> None:
+        if self._error:
+            raise self._error

@@ -1,0 +1,44 @@
+"""WAV, AIFF, SPHERE and AU through libsndfile, which is quick to open and knows their odd variants."""
+
+from collections.abc import Generator
+
+import soundfile
+
+from portavox.audio.limits import Limits
+from portavox.audio.source import Block, Source, block_frames, to_float
+
+SIGNATURES = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b"NIST_1A", b".snd", b"dns.")
+LEFT_TO_FFMPEG = ("GSM610", "MPEG")  # libsndfile misjudges the length of these
+
+
+def open_sound(source: Source) -> soundfile.SoundFile | None:
+    """The file opened by libsndfile, or None if FFmpeg should have it."""
+    if not source.read_at(0, 8).startswith(SIGNATURES):
+        return None
+    try:
+        sound = soundfile.SoundFile(source)
+    except soundfile.LibsndfileError:
+        return None
+    # A recorder that never finished its header leaves a length of 0, which FFmpeg reads past.
+    if sound.frames == 0 or sound.subtype.startswith(LEFT_TO_FFMPEG):
+        sound.close()
+        return None
+    return sound
+
+
+def read_blocks(sound: soundfile.SoundFile, source: Source, limits: Limits) -> Generator[Block]:
+    with sound:
+        limits.check_format(sound.samplerate, sound.channels)
+        frames = block_frames(sound.samplerate, sound.channels)
+        dtype = "int16" if sound.subtype == "PCM_16" else "float32"  # one read, not one for every 8 kB
+        left = sound.frames
+        while left > 0:
+            try:
+                samples = sound.read(min(frames, left), dtype, always_2d=True)
+            except soundfile.LibsndfileError:
+                source.flaws.add("damaged")
+                return
+            if not len(samples):
+                return
+            left -= len(samples)
+            yield Block(to_float(samples).T, sound.samplerate)
