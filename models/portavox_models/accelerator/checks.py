@@ -1,0 +1,168 @@
+"""Compare a device with FP32 on the CPU: each kind of kernel alone, then the whole encoder."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from portavox_models.accelerator.faults import describe, is_out_of_memory
+from portavox_models.accelerator.placement import Kind, Placement
+from portavox_models.accelerator.report import Check
+from portavox_models.errors import DeviceLostError
+from portavox_models.heads import CtcHead
+from portavox_models.kernels.base import Kernel
+from portavox_models.model import Model
+
+KERNEL_FLOOR_DB = 44.0
+INT8_FLOOR_DB = 20.0
+# Rounding errors grow through a deep model, so in 16 bits only a gross fault can be told from them.
+ENCODER_FLOOR_DB = {"fp32": 30.0, "bf16": 6.0, "fp16": 6.0, "int8": 6.0}
+_EXACT_DB = 150.0  # beyond FP32's own resolution; JSON has no infinity
+
+
+@dataclass(frozen=True)
+class Call:
+    """A plain kernel, and what the sample really fed it."""
+
+    kernel: Kernel
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+def trace(model: Model, audio: Tensor) -> tuple[Tensor, dict[Kind, list[Call]]]:
+    """Run the plain model. Returns the encoder's output, and one call of each distinct kernel.
+
+    Kernels are distinct if their weights differ in shape, since vendors choose their code by shape.
+    """
+    calls: dict[object, Call] = {}
+
+    def keep(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        shapes = tuple(tensor.shape for tensor in _weights(kernel))
+        # The last call wins: the first prediction step has a state of zeros, which would prove little.
+        calls[type(kernel), kernel.kind, shapes] = Call(kernel, *_map(Tensor.clone, (args, kwargs)))
+
+    kernels = [module for module in model.modules() if isinstance(module, Kernel)]
+    hooks = [kernel.register_forward_pre_hook(keep, with_kwargs=True) for kernel in kernels]
+    try:
+        encoded = model.encoder(audio[None], [len(audio)])
+        _run_head(model, encoded)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    by_kind: dict[Kind, list[Call]] = {}
+    for call in calls.values():
+        by_kind.setdefault(call.kernel.kind, []).append(call)
+    return encoded, by_kind
+
+
+def probe(operation: str, calls: Iterable[Call], placement: Placement, precision: str) -> Check:
+    """The worst of these calls on the device."""
+    floor = INT8_FLOOR_DB if placement.int8 else KERNEL_FLOOR_DB
+    ratios = (ratio for call in calls for ratio in _compare(call, placement))
+    return _judge(operation, precision, floor, placement, ratios)
+
+
+def compare_encoder(
+    model: Model, audio: Tensor, expected: Tensor, placement: Placement, precision: str
+) -> Check:
+    """The placed encoder's output for the sample, against the plain one's."""
+
+    def ratios() -> Iterable[float]:
+        with placement.autocast():
+            found = model.encoder(audio[None].to(placement.device), [len(audio)])
+        yield snr_db(found, expected)
+
+    return _judge("encoder", precision, ENCODER_FLOOR_DB[precision], placement, ratios())
+
+
+def require_alive(device: torch.device) -> None:
+    try:
+        (torch.ones(8, device=device) + 1).sum().item()
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
+        raise DeviceLostError(
+            f"The device cannot add two numbers ({describe(error)}). It has failed, or this build of "
+            "PyTorch has no code for its architecture. --device cpu serves without it."
+        ) from error
+
+
+def snr_db(found: Tensor, expected: Tensor) -> float:
+    """Signal to noise in decibels. NaN if either tensor is not finite."""
+    found, expected = found.cpu().double(), expected.double()
+    signal, noise = float(expected.square().sum()), float((found - expected).square().sum())
+    if not math.isfinite(noise):
+        return math.nan
+    if not noise or not signal:
+        return -_EXACT_DB if noise else _EXACT_DB
+    return min(10 * math.log10(signal / noise), _EXACT_DB)
+
+
+def _judge(
+    operation: str, precision: str, floor: float, placement: Placement, ratios: Iterable[float]
+) -> Check:
+    """`ratios` is lazy, so that what the device raises is caught here."""
+    check = partial(Check, operation, precision, floor)
+    try:
+        found = list(ratios)
+    except (RuntimeError, TypeError) as error:  # MPS refuses a number format with a TypeError
+        if is_out_of_memory(error):
+            raise
+        require_alive(placement.device)
+        return check(error=describe(error))
+    if any(map(math.isnan, found)):
+        return check(error="values that are not finite")
+    worst = math.floor(min(found) * 10) / 10
+    return check(snr_db=worst, passed=worst >= floor)
+
+
+def _compare(call: Call, placement: Placement) -> list[float]:
+    """Both sides get the same rounded inputs and weights, so what differs is the device's arithmetic."""
+    dtype = placement.dtype_of(call.kernel.kind)
+
+    def narrow(tensor: Tensor) -> Tensor:
+        return tensor.to(dtype, copy=True) if tensor.is_floating_point() else tensor.clone()
+
+    def rounded(tensor: Tensor) -> Tensor:
+        return narrow(tensor).to(tensor.dtype)
+
+    plain = copy.deepcopy(call.kernel, {id(tensor): rounded(tensor) for tensor in _weights(call.kernel)})
+    args, kwargs = _map(rounded, (call.args, call.kwargs))
+    expected = plain(*args, **kwargs)
+    args, kwargs = _map(lambda tensor: rounded(tensor).to(placement.device), (call.args, call.kwargs))
+    with placement.autocast():
+        found = plain.placed(placement)(*args, **kwargs)
+    return [snr_db(*pair) for pair in zip(_tensors(found), _tensors(expected), strict=True)]
+
+
+def _run_head(model: Model, encoded: Tensor) -> None:
+    if isinstance(head := model.head, CtcHead):
+        head.log_probs(encoded)
+        return
+    tokens = torch.arange(32).view(8, 4) % min(head.blank or 1, len(model.vocabulary.pieces))
+    head.join(head.project(encoded)[0, :8, None], head.predict_all(tokens)[:1])
+
+
+def _weights(kernel: nn.Module) -> list[Tensor]:
+    attributes = [value for module in kernel.modules() for value in vars(module).values()]
+    return _tensors(attributes)
+
+
+def _tensors(value: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+    _map(found.append, value)
+    return found
+
+
+def _map(function: Callable[[Tensor], Any], value: Any) -> Any:
+    """Apply `function` to each tensor in nested tuples, lists and dicts."""
+    if isinstance(value, dict):
+        return {key: _map(function, item) for key, item in value.items()}
+    if type(value) in (tuple, list):
+        return type(value)(_map(function, item) for item in value)
+    return function(value) if isinstance(value, Tensor) else value

@@ -1,0 +1,176 @@
+"""Which devices PyTorch can use, and which one a name such as `auto` or `rocm:1` means."""
+
+import platform
+import re
+from dataclasses import dataclass
+
+import torch
+
+from portavox_models.accelerator import diagnosis, host
+from portavox_models.errors import DeviceError
+
+_NAMES = re.compile(r"(auto|gpu|cpu|cuda|rocm|hip|dcu|xpu|mps)(?::([0-9]+))?")
+_ALIASES = {"hip": "rocm", "dcu": "rocm"}
+# CDNA, and RDNA from its third generation. torch.cuda.is_bf16_supported() says yes to every AMD card.
+_AMD_WITH_BF16 = re.compile(r"gfx(908|90a|9[45].|1[1-9]..)")
+
+
+@dataclass(frozen=True)
+class Device:
+    backend: str
+    torch_device: torch.device
+    name: str
+    architecture: str
+    memory_bytes: int
+    runtime: str
+    native_bf16: bool
+    integrated: bool = False
+
+    @property
+    def label(self) -> str:
+        """As --device takes it. PyTorch itself calls an AMD card "cuda"."""
+        index = self.torch_device.index
+        return self.backend if index is None else f"{self.backend}:{index}"
+
+
+@dataclass(frozen=True)
+class Choice:
+    device: Device
+    others: tuple[Device, ...] = ()  # the visible GPUs that this process leaves alone
+    warnings: tuple[str, ...] = ()
+
+
+def choose(name: str) -> Choice:
+    """Raises DeviceError, with the cause, for a device that was named and is absent."""
+    backend, index = _parse(name)
+    if backend == "cpu":
+        if index:
+            raise DeviceError(f"There is no device {name}: all cores together are the device cpu.")
+        return Choice(cpu())
+    visible = gpus()
+    matching = [
+        gpu
+        for gpu in visible
+        if backend in ("auto", "gpu", gpu.backend) and index in (None, gpu.torch_device.index)
+    ]
+    if matching:
+        best = max(matching, key=lambda gpu: (not gpu.integrated, gpu.native_bf16, gpu.memory_bytes))
+        return Choice(best, tuple(gpu for gpu in visible if gpu is not best))
+    if backend == "auto" and index is None:
+        return Choice(cpu(), warnings=tuple(map(_unused, diagnosis.gpus_in_machine())))
+    raise DeviceError(f"The device {name} is not available. {_why_not(backend, visible)}")
+
+
+def cpu() -> Device:
+    features = torch.cpu.get_capabilities()
+    has_bf16 = any(features.get(feature) for feature in ("avx512_bf16", "amx_bf16", "bf16"))
+    return Device(
+        "cpu",
+        torch.device("cpu"),
+        name=features.get("cpu_name") or platform.machine(),
+        architecture=f"{features['architecture']} {torch.backends.cpu.get_cpu_capability()}",
+        memory_bytes=host.memory_bytes(),
+        runtime=_runtime(),
+        # PyTorch's matrix products reach those instructions through oneDNN, which macOS builds lack.
+        native_bf16=has_bf16 and torch.backends.mkldnn.is_available(),
+    )
+
+
+def gpus() -> list[Device]:
+    build = diagnosis.torch_build()
+    try:
+        if build in ("cuda", "rocm") and torch.cuda.is_available():
+            describe = _amd if build == "rocm" else _nvidia
+            return [describe(index) for index in range(torch.cuda.device_count())]
+        if build == "xpu" and torch.xpu.is_available():
+            return [_intel(index) for index in range(torch.xpu.device_count())]
+    except RuntimeError:  # a driver that counts its cards but cannot open them; the diagnosis takes over
+        return []
+    return [_apple()] if build == "mps" and torch.backends.mps.is_available() else []
+
+
+def _nvidia(index: int) -> Device:
+    card = torch.cuda.get_device_properties(index)
+    driver = host.read(host.ROOT / "sys/module/nvidia/version")
+    return Device(
+        "cuda",
+        torch.device("cuda", index),
+        name=card.name,
+        architecture=f"sm_{card.major}{card.minor}",
+        memory_bytes=card.total_memory,
+        runtime=_runtime(f"CUDA {torch.version.cuda}", driver),
+        native_bf16=card.major >= 8,
+        integrated=bool(card.is_integrated),
+    )
+
+
+def _amd(index: int) -> Device:
+    card = torch.cuda.get_device_properties(index)
+    architecture = card.gcnArchName.partition(":")[0]  # as in gfx942:sramecc+:xnack-
+    driver = host.read(host.ROOT / "sys/module/amdgpu/version")
+    return Device(
+        "rocm",
+        torch.device("cuda", index),
+        name=card.name,
+        architecture=architecture,
+        memory_bytes=card.total_memory,
+        runtime=_runtime(f"ROCm {torch.version.rocm or torch.version.hip}", driver),
+        native_bf16=bool(_AMD_WITH_BF16.fullmatch(architecture)),
+        integrated=bool(card.is_integrated),
+    )
+
+
+def _intel(index: int) -> Device:
+    card = torch.xpu.get_device_properties(index)
+    return Device(
+        "xpu",
+        torch.device("xpu", index),
+        name=card.name,
+        architecture=f"Xe {card.version}",
+        memory_bytes=card.total_memory,
+        runtime=_runtime(f"oneAPI {torch.version.xpu}", card.driver_version),
+        native_bf16=card.has_bfloat16_conversions,
+        integrated=card.is_integrated_gpu,
+    )
+
+
+def _apple() -> Device:
+    name = torch.backends.mps.get_name()
+    return Device(
+        "mps",
+        torch.device("mps", 0),
+        name=name,
+        architecture=name.removeprefix("Apple "),
+        memory_bytes=torch.mps.recommended_max_memory(),
+        runtime=_runtime(f"macOS {platform.mac_ver()[0]}"),
+        native_bf16=not re.search(r"\bM1\b", name),  # the first generation emulates it
+    )
+
+
+def _runtime(stack: str = "", driver: str = "") -> str:
+    return ", ".join(filter(None, [f"PyTorch {torch.__version__}", stack, driver and f"driver {driver}"]))
+
+
+def _parse(name: str) -> tuple[str, int | None]:
+    if not (match := _NAMES.fullmatch(name.strip().lower())):
+        raise DeviceError(
+            f"Unknown device {name!r}: use auto, cpu, gpu, cuda, rocm, xpu or mps, with an optional :N."
+        )
+    return _ALIASES.get(match[1], match[1]), int(match[2]) if match[2] else None
+
+
+def _unused(backend: str) -> str:
+    return (
+        f"Running on the CPU although this machine has an {diagnosis.VENDORS[backend]} GPU. "
+        f"{diagnosis.why_absent(backend)} To use the CPU on purpose, pass --device cpu."
+    )
+
+
+def _why_not(backend: str, visible: list[Device]) -> str:
+    any_gpu = backend in ("auto", "gpu")
+    if visible:
+        listing = "Visible: " + ", ".join(f"{gpu.label} ({gpu.name})" for gpu in visible) + "."
+        right_build = any_gpu or backend == visible[0].backend
+        return listing if right_build else f"{diagnosis.why_absent(backend)} {listing}"
+    suspects = diagnosis.gpus_in_machine() if any_gpu else [backend]
+    return " ".join(map(diagnosis.why_absent, suspects)) or "This machine shows no GPU."

@@ -1,0 +1,144 @@
+"""From a plain model to one that is placed on a device and proven there."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, get_args
+
+import torch
+from torch import Tensor
+
+from portavox_models.accelerator import checks, detection, faults, host, memory, policy, verdict
+from portavox_models.accelerator.detection import Choice, Device
+from portavox_models.accelerator.placement import Convolution, Placement, Precision
+from portavox_models.accelerator.report import Backend, Fallback
+from portavox_models.accelerator.verdict import Verdict
+from portavox_models.errors import DeviceError, DeviceLostError, OutOfMemoryError
+from portavox_models.kernels.base import place
+from portavox_models.model import Model
+from portavox_models.results import Waveform
+
+logger = logging.getLogger(__name__)
+
+
+def start(
+    build: Callable[[], Model],
+    fingerprint: str,
+    sample: Waveform,
+    *,
+    device: str = "auto",
+    precision: str = "auto",
+    convolution: Convolution = "auto",
+    tf32: bool = False,
+    graphs: bool = True,
+    force_precision: bool = False,
+) -> tuple[Model, Placement, Backend]:
+    """Call this on the thread that will run the model. `build` is called again after a step down."""
+    _require_one_of("precision", precision, ("auto", *get_args(Precision)))
+    _require_one_of("convolution", convolution, get_args(Convolution))
+    choice = detection.choose(device)
+    chosen, threads = choice.device, host.limit_threads()
+    _announce(choice)
+    wanted = policy.wanted_placement(chosen, precision, convolution)
+    try:
+        _prepare(chosen, tf32)
+        key = (fingerprint, chosen, precision, convolution, tf32)
+        model, found, cached = _place(build, torch.as_tensor(sample), wanted, key, precision, force_precision)
+    except (RuntimeError, MemoryError) as error:
+        if faults.is_out_of_memory(error):
+            message = f"The model does not fit in the memory of {chosen.label}: {faults.describe(error)}."
+            raise OutOfMemoryError(message) from error
+        if faults.is_device_lost(error):
+            raise DeviceLostError(f"{chosen.label} failed at start-up: {faults.describe(error)}.") from error
+        raise
+    backend = Backend(
+        backend=chosen.backend,
+        device=chosen.label,
+        name=chosen.name,
+        architecture=chosen.architecture,
+        memory_bytes=chosen.memory_bytes,
+        runtime=chosen.runtime,
+        native_bf16=chosen.native_bf16,
+        precision=policy.precision_of(found.placement),
+        precision_reason=_precision_reason(chosen, precision, wanted, found.placement),
+        convolution=found.placement.convolution,
+        tf32=tf32,
+        threads=threads,
+        graphs=graphs and chosen.backend in ("cuda", "rocm"),
+        checks=tuple(found.checks),
+        checks_cached=cached,
+        warnings=(*choice.warnings, *found.warnings),
+        other_devices=tuple(other.label for other in choice.others),
+    )
+    for fallback in found.fallbacks:
+        backend.fall_back(fallback)
+    return model, found.placement, backend
+
+
+def _place(
+    build: Callable[[], Model], sample: Tensor, wanted: Placement, key: object, precision: str, force: bool
+) -> tuple[Model, Verdict, bool]:
+    """The placed model, the verdict, and whether that came from the cache."""
+    model = build()
+    path = verdict.cache_path(key, type(model.head).__name__)
+    if found := verdict.load(path, wanted):
+        place(model, found.placement)
+        return model, found, True
+    found = Verdict(wanted)
+    failure = policy.prove(model, sample, found)
+    if failure and precision == "auto" and wanted.precision != "fp32":
+        del model
+        memory.release(wanted.device)
+        step_down = Fallback("precision", "FP32", policy.explain(failure))
+        model, found = build(), Verdict(replace(wanted, precision="fp32"), found.checks, [step_down])
+        failure = policy.prove(model, sample, found)
+    if not failure:
+        verdict.save(path, found)
+    elif force:
+        found.warnings.append(f"{policy.explain(failure)} Running on because of --force-precision.")
+        logger.warning(found.warnings[-1])
+    else:
+        other = "--device cpu" if failure.precision == "fp32" else "--precision auto"
+        raise DeviceError(
+            f"This device does not compute the model correctly. {policy.explain(failure)} "
+            f"Use {other}, or --force-precision to run regardless."
+        )
+    return model, found, False
+
+
+def _prepare(device: Device, tf32: bool) -> None:
+    if device.torch_device.type in ("cuda", "xpu"):  # streams and graphs follow the thread's current device
+        torch.get_device_module(device.torch_device).set_device(device.torch_device)
+    # cuDNN's convolutions default to TF32. Its switches are left alone elsewhere, because setting them
+    # makes PyTorch's older ones raise in whatever else shares the process.
+    backends: Any = torch.backends
+    libraries = [backends.mkldnn.matmul, backends.mkldnn.conv]
+    if device.backend in ("cuda", "rocm"):
+        libraries = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    for library in libraries:
+        library.fp32_precision = "tf32" if tf32 else "ieee"
+    checks.require_alive(device.torch_device)
+
+
+def _announce(choice: Choice) -> None:
+    for warning in choice.warnings:
+        logger.warning(warning)
+    if choice.others:
+        flags = ", ".join(f"--device {other.label} ({other.name})" for other in choice.others)
+        logger.info(
+            "Using %s. To use another GPU, start a process for it with %s.", choice.device.label, flags
+        )
+
+
+def _precision_reason(device: Device, named: str, wanted: Placement, found: Placement) -> str:
+    if policy.precision_of(found) != policy.precision_of(wanted):
+        return f"{policy.precision_of(wanted).upper()} failed its check"
+    if named == "auto":
+        return f"{device.architecture} has {'native' if device.native_bf16 else 'no native'} BF16"
+    emulated = named == "bf16" and not device.native_bf16
+    return f"asked for, though {device.architecture} only emulates it" if emulated else "asked for"
+
+
+def _require_one_of(option: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise DeviceError(f"Unknown {option} {value!r}: use {', '.join(choices[:-1])} or {choices[-1]}.")

@@ -1,0 +1,79 @@
+"""What the start-up checks concluded, and the cache that spares the next start from repeating them."""
+
+import contextlib
+import hashlib
+import json
+import logging
+import os
+from dataclasses import asdict, dataclass, field, replace
+from importlib.metadata import version
+from pathlib import Path
+
+from portavox_models.accelerator.placement import Kind, Placement
+from portavox_models.accelerator.report import Check, Fallback
+from portavox_models.cache import cache_folder
+
+logger = logging.getLogger(__name__)
+
+_FORMAT = 1
+_DECIDED = ("precision", "int8", "convolution")  # with in_fp32, what the checks may change in a placement
+
+
+@dataclass
+class Verdict:
+    placement: Placement
+    checks: list[Check] = field(default_factory=list)
+    fallbacks: list[Fallback] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # failures that were overridden, and so never cached
+
+    def record(self, check: Check) -> Check:
+        self.checks.append(check)
+        return check
+
+
+def cache_path(*key: object) -> Path:
+    digest = hashlib.sha256(repr((version("portavox"), key)).encode()).hexdigest()
+    return _folder() / f"{digest[:32]}.json"
+
+
+def load(path: Path, wanted: Placement) -> Verdict | None:
+    """None if the file is missing, damaged or in another format."""
+    try:
+        saved = json.loads(path.read_text())
+        if saved["format"] != _FORMAT:
+            return None
+        in_fp32: frozenset[Kind] = frozenset(saved["in_fp32"])
+        return Verdict(
+            replace(wanted, in_fp32=in_fp32, **{name: saved[name] for name in _DECIDED}),
+            [Check(**check) for check in saved["checks"]],
+            [Fallback(**fallback) for fallback in saved["fallbacks"]],
+        )
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def save(path: Path, verdict: Verdict) -> None:
+    saved = {
+        "format": _FORMAT,
+        **{name: getattr(verdict.placement, name) for name in _DECIDED},
+        "in_fp32": sorted(verdict.placement.in_fp32),
+        "checks": [asdict(check) for check in verdict.checks],
+        "fallbacks": [asdict(fallback) for fallback in verdict.fallbacks],
+    }
+    partial = path.with_suffix(f".{os.getpid()}.partial")  # replicas may share the folder
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_text(json.dumps(saved))
+        partial.replace(path)
+    except OSError as error:
+        logger.info("The start-up checks will run again next time, as they cannot be cached: %s", error)
+
+
+def forget_all() -> None:
+    for path in _folder().glob("*.json"):
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
+def _folder() -> Path:
+    return cache_folder() / "checks"
