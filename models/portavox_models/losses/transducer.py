@@ -41,20 +41,24 @@ class Topology:
         following = torch.nn.functional.pad(labels, (0, 1))
         return torch.where(self._is_label, following[..., None], self._outputs)
 
-    def token_logits(self, logits: Tensor) -> Tensor:
+    def _token_logits(self, logits: Tensor) -> Tensor:
         return logits[..., : logits.shape[-1] - self._duration_count]
 
     def weights(self, logits: Tensor, outputs: Tensor) -> Tensor:
         """[T, U + 1, K] log-probabilities of the arcs, given logits [T, U + 1, V]."""
-        weights = log_softmax(self.token_logits(logits)).gather(-1, outputs.expand(len(logits), -1, -1))
+        weights = log_softmax(self._token_logits(logits)).gather(-1, outputs.expand(len(logits), -1, -1))
         if self._duration_count:
             weights += log_softmax(logits[..., -self._duration_count :]).index_select(-1, self._durations)
         return weights
 
+    def label_logprobs(self, weights: Tensor) -> Tensor:
+        """The next label's log-probability at each node, whatever its duration."""
+        return weights[..., : self._duration_count or 1].logsumexp(-1).clamp_(max=0)
+
     def gradient(self, logits: Tensor, outputs: Tensor, shares: Tensor, fastemit_lambda: float) -> Tensor:
         """[T, U + 1, V] FP32 gradient of the cost, given each arc's share of the likelihood."""
         boosted = shares * (1 + fastemit_lambda * self._is_label) if fastemit_lambda else shares
-        gradient = _through_softmax(self.token_logits(logits), outputs, boosted)
+        gradient = _through_softmax(self._token_logits(logits), outputs, boosted)
         if not self._duration_count:
             return gradient
         of_durations = _through_softmax(logits[..., -self._duration_count :], self._durations, shares)

@@ -1,0 +1,173 @@
+"""How likely is a text for some audio, and when is each of its words spoken?"""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from portavox_models.decoding.path import Path
+from portavox_models.decoding.words import group_words
+from portavox_models.errors import InputError
+from portavox_models.heads import CtcHead, TransducerHead
+from portavox_models.losses.ctc import ctc_lattice
+from portavox_models.losses.lattice import Lattice
+from portavox_models.losses.transducer import Topology, frame_slices
+from portavox_models.model import Model
+from portavox_models.results import Candidate, Word
+from portavox_models.spelling import normalize
+
+# Work and memory grow with frames x tokens, and a job holds the device until it ends.
+MAX_SECONDS = 150
+MAX_CANDIDATES = 100
+MAX_CHARACTERS = 3_000  # in one candidate
+MAX_TOTAL_CHARACTERS = 20_000
+
+_CPU_SLICE, _ACCELERATOR_SLICE = 1 << 20, 1 << 24  # joint activations that exist at one time
+_GROUP_NODES = 1 << 21  # short candidates share one sweep, up to this many lattice nodes
+
+Ids = tuple[int, ...]
+
+
+class _Alignment(NamedTuple):
+    loss: float
+    path: Path
+
+
+_IMPOSSIBLE = _Alignment(math.inf, Path([], [], [], []))
+
+
+def check_limits(texts: Sequence[str], seconds: float = 0) -> None:
+    """Raise InputError for a job too large to score."""
+    if isinstance(texts, str) or not texts:
+        raise InputError("Scoring needs a list of one or more texts.")
+    for amount, limit, what in [
+        (seconds, MAX_SECONDS, "seconds of audio"),
+        (len(texts), MAX_CANDIDATES, "candidates"),
+        (max(map(len, texts)), MAX_CHARACTERS, "characters in one text"),
+        (sum(map(len, texts)), MAX_TOTAL_CHARACTERS, "characters in all texts together"),
+    ]:
+        if amount > limit:
+            raise InputError(f"Scoring takes at most {limit} {what}, not {amount:.8g}.")
+
+
+def score_candidates(model: Model, encoded: Tensor, texts: Sequence[str]) -> tuple[Candidate, ...]:
+    """Score each text against one clip's encoder frames [frames, dim]."""
+    spelled = [normalize(model.vocabulary, text) for text in texts]
+    tokens = [tuple(model.vocabulary.encode(text)) for text in spelled]
+    distinct = sorted(set(tokens), key=lambda ids: (len(ids), ids))
+    found = dict(zip(distinct, _align(model.head, encoded, distinct), strict=True))
+    posteriors = _posteriors([found[ids].loss for ids in tokens])
+
+    candidates = []
+    for text, normalized, ids, posterior in zip(texts, spelled, tokens, posteriors, strict=True):
+        loss, path = found[ids]
+        losses = (loss, loss / max(1, len(ids))) if loss < math.inf else (None, None)
+        candidates.append(Candidate(text, normalized, *losses, posterior, _words(model, path)))
+    return tuple(candidates)
+
+
+def _posteriors(losses: list[float]) -> list[float]:
+    least = min(losses, default=math.inf)
+    if least == math.inf:
+        return [0.0] * len(losses)
+    odds = [math.exp(least - loss) for loss in losses]
+    return [odd / sum(odds) for odd in odds]
+
+
+def _words(model: Model, path: Path) -> tuple[Word, ...]:
+    seconds = model.encoder.frame_seconds
+    starts, ends = ([round(frame * seconds, 3) for frame in frames] for frames in (path.starts, path.ends))
+    return group_words(model.vocabulary, path.ids, starts, ends, path.logprobs)
+
+
+def _align(head: CtcHead | TransducerHead, encoded: Tensor, texts: list[Ids]) -> Iterator[_Alignment]:
+    if not len(encoded):
+        yield from (_IMPOSSIBLE if ids else _IMPOSSIBLE._replace(loss=0.0) for ids in texts)
+    elif isinstance(head, CtcHead):
+        log_probs = head.log_probs(encoded[None])[0]
+        for group in _groups(texts, len(encoded)):
+            yield from _align_ctc(log_probs, head.blank, group)
+    else:
+        frames = head.project(encoded[None])[0]
+        for group in _groups(texts, len(encoded)):
+            yield from _align_transducer(head, frames, group)
+
+
+def _groups(texts: list[Ids], frames: int) -> Iterator[list[Ids]]:
+    """Texts come shortest first, so each one sets the padded size of the group that it joins."""
+    group: list[Ids] = []
+    for ids in texts:
+        if group and (len(group) + 1) * (frames + len(ids)) * (len(ids) + 1) > _GROUP_NODES:
+            yield group
+            group = []
+        group.append(ids)
+    if group:
+        yield group
+
+
+def _padded(texts: list[Ids], device: torch.device) -> Tensor:
+    width = max(map(len, texts))
+    return torch.tensor([ids + (0,) * (width - len(ids)) for ids in texts], dtype=torch.long).to(device)
+
+
+def _align_ctc(log_probs: Tensor, blank: int, texts: list[Ids]) -> Iterator[_Alignment]:
+    lattice = ctc_lattice(log_probs, _padded(texts, log_probs.device), [len(ids) for ids in texts], blank)
+    paths = [path or [] for path in lattice.best_paths()]
+    arcs = [[(grid, *move) for move in path] for grid, path in enumerate(paths)]
+    for ids, path, (loss, logprobs) in zip(texts, paths, _fetch(lattice, lattice.weights, arcs), strict=True):
+        found = Path(list(ids), [], [], [])
+        for position, run in groupby(path, lambda move: move.position + lattice.steps[move.kind].positions):
+            if position % 2:  # a run of one label is a token, as likely as its best frame
+                frames = [move.frame for move in run]
+                found.starts.append(frames[0])
+                found.ends.append(frames[-1] + 1)
+                found.logprobs.append(max(logprobs[frame] for frame in frames))
+        yield _Alignment(loss, found) if path else _IMPOSSIBLE
+
+
+def _align_transducer(head: TransducerHead, frames: Tensor, texts: list[Ids]) -> Iterator[_Alignment]:
+    topology = Topology(head.blank, frames.device, head.durations, head.big_blanks)
+    weights = _joint_weights(head, topology, frames, texts)
+    label_logprobs = topology.label_logprobs(weights)
+    lattice = topology.lattice(weights, [(len(frames), len(ids)) for ids in texts])
+
+    paths = lattice.best_paths()
+    emissions = [[move for move in path or [] if lattice.steps[move.kind].positions] for path in paths]
+    nodes = [[(grid, move.frame, move.position) for move in moves] for grid, moves in enumerate(emissions)]
+    for grid, (loss, logprobs) in enumerate(_fetch(lattice, label_logprobs, nodes)):
+        starts = [move.frame for move in emissions[grid]]
+        lengths = [lattice.steps[move.kind].frames if head.durations else 1 for move in emissions[grid]]
+        ends = [start + length for start, length in zip(starts, lengths, strict=True)]
+        yield (
+            _Alignment(loss, Path(list(texts[grid]), starts, ends, logprobs)) if paths[grid] else _IMPOSSIBLE
+        )
+
+
+def _joint_weights(head: TransducerHead, topology: Topology, frames: Tensor, texts: list[Ids]) -> Tensor:
+    """[texts, frames + 1, tokens + 1, arcs]. Each slice of the joint is cut down to its arcs at once."""
+    labels = _padded(texts, frames.device)
+    predictions, outputs = head.predict_all(labels), topology.outputs(labels)
+    weights = frames.new_full(
+        (len(texts), len(frames) + 1, *outputs.shape[1:]), -math.inf, dtype=torch.float32
+    )
+    budget = _CPU_SLICE if frames.is_cpu else _ACCELERATOR_SLICE
+    for grid, ids in enumerate(texts):
+        width = len(ids) + 1
+        for span in frame_slices(len(frames), width * max(head.labels, frames.shape[1]), budget):
+            logits = head.join(frames[span, None], predictions[grid, :width])
+            weights[grid, span, :width] = topology.weights(logits, outputs[grid, :width])
+    return weights
+
+
+def _fetch(
+    lattice: Lattice, table: Tensor, places: Sequence[Sequence[tuple[int, ...]]]
+) -> list[tuple[float, list[float]]]:
+    """Each grid's loss and its entries of `table`, brought to the host in one transfer."""
+    index = torch.tensor([place for grid in places for place in grid], dtype=torch.long)
+    entries = table[index.view(-1, table.dim()).to(table.device).unbind(1)]
+    losses = lattice.log_likelihood().neg().clamp(min=0)  # rounding can take a certainty just past 1
+    all_losses, *by_grid = torch.cat([losses, entries]).cpu().split([len(places), *map(len, places)])
+    return list(zip(all_losses.abs().tolist(), (values.tolist() for values in by_grid), strict=True))

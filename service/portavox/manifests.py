@@ -1,0 +1,232 @@
+"""Lists of recordings and their texts: NeMo's JSON Lines, or a CSV or TSV table as people save it.
+
+The load test imports this file where only the standard library is installed.
+"""
+
+import codecs
+import csv
+import json
+import math
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+# Each field's column names, the preferred one first. Case, spaces and punctuation do not count.
+_NAMES = {
+    "audio": ("audio_filepath", "audio_path", "audio_file", "audio", "wav_filename", "wav", "file_path",
+              "path", "file_name", "file"),
+    "text": ("text", "transcript", "transcription", "sentence"),
+    "offset": ("offset",),
+    "duration": ("duration",),
+}  # fmt: skip
+_DELIMITERS = "\t,;|"
+_TITLE_LINES = 20  # that may stand above a table's header
+_UNDECODABLE = re.compile("[\ud800-\udfff]")
+
+Record = Mapping[str, object]
+
+
+class ManifestError(ValueError):
+    """The file as a whole cannot be used."""
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    line: int
+    audio: Path
+    text: str
+    offset: float = 0.0  # seconds
+    duration: float | None = None  # set only beside an offset, where it selects a part of the file
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    line: int
+    reason: str
+
+    def __str__(self) -> str:
+        return f"line {self.line}: {self.reason}"
+
+
+@dataclass(frozen=True, slots=True)
+class Manifest:
+    rows: list[Row]
+    problems: list[Problem]
+
+
+def read_manifest(path: Path, *, need_text: bool = True) -> Manifest:
+    """Every row that can be understood, and a problem for each that cannot. The content decides the format."""
+    lines = re.split(r"\r*\n|\r", _read_text(path))
+    manifest = Manifest([], [])
+    is_json = any(re.match(r'\s*\{\s*"', line) for line in lines[:_TITLE_LINES] + lines[-_TITLE_LINES:])
+    for line, record in _json_records(lines) if is_json else _table_records(path, lines, need_text):
+        try:
+            if isinstance(record, str):
+                raise ValueError(record)
+            manifest.rows.append(_row(line, record, path.parent, need_text))
+        except ValueError as error:
+            manifest.problems.append(Problem(line, str(error)))
+    if not manifest.rows and not manifest.problems:
+        raise ManifestError(f"{path} has no rows.")
+    return manifest
+
+
+def comparable(text: str) -> str:
+    """The words that a word error rate counts: no case, and no punctuation but apostrophes inside words."""
+    text = re.sub("[‘’ʼ`´]", "'", unicodedata.normalize("NFC", text))
+    text = unicodedata.normalize("NFKC", text).casefold()
+    text = "".join(mark for mark in text if unicodedata.category(mark) != "Cf")
+    text = "".join(" " if unicodedata.category(mark)[0] == "P" and mark != "'" else mark for mark in text)
+    return " ".join(re.sub(r"(?<!\w)'|'(?!\w)", " ", text).split())
+
+
+def _read_text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise ManifestError(f"Cannot read {path}: {error.strerror}.") from error
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    if b"\0" in data:
+        raise ManifestError(f"{path} is not a text file. Save it as JSON Lines, CSV or TSV in UTF-8.")
+    text = data.decode("utf-8-sig", errors="surrogateescape")
+    # Excel's plain "CSV" is Windows-1252. A file with any real UTF-8 in it is damaged instead, row by row.
+    if _UNDECODABLE.search(text) and _UNDECODABLE.sub("", text).isascii():
+        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="surrogateescape")
+    return text
+
+
+def _json_records(lines: list[str]) -> Iterator[tuple[int, Record | str]]:
+    """Each line's number, with its fields or with what is wrong."""
+    for number, line in enumerate(lines, 1):
+        if not (line := line.strip().lstrip("\ufeff")):  # joined files keep their byte order marks
+            continue
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            yield number, f"not valid JSON ({getattr(error, 'msg', error)}); each line must be one object"
+        else:
+            if isinstance(record, dict):
+                values = list(record.values())
+                yield number, {field: values[index] for field, index in _columns(list(record)).items()}
+            else:
+                yield number, "not a JSON object"
+
+
+def _table_records(path: Path, lines: list[str], need_text: bool) -> Iterator[tuple[int, Record | str]]:
+    start, delimiter, header = _find_header(path, lines, need_text)
+    columns = _columns(header)
+    width = max(index for index, name in enumerate(header) if name.strip()) + 1
+    while start < len(lines):
+        number = start + 1
+        try:
+            cells, taken = _next_cells(lines, start, delimiter, width)
+        except csv.Error as error:
+            yield number, f"cannot be split into columns ({error})"
+            cells, taken = [], 1
+        start += taken
+        if cells == header or not "".join(cells).strip():
+            continue
+        if "".join(cells[len(header) :]).strip() or len(cells) <= max(columns.values()):
+            cure = f"; put quotes around a text that holds {delimiter!r}" if len(cells) > width else ""
+            yield number, f"has {len(cells)} columns where the header has {width}{cure}"
+        else:
+            yield number, {field: cells[index] for field, index in columns.items()}
+
+
+def _find_header(path: Path, lines: list[str], need_text: bool) -> tuple[int, str, list[str]]:
+    """The header's line number, the delimiter that makes it one, and its names."""
+    needed = ["audio", "text"] if need_text else ["audio"]
+    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    if not filled:
+        raise ManifestError(f"{path} has no rows.")
+    for number, line in filled[:_TITLE_LINES]:
+        splits = {mark: next(_reader([line[: csv.field_size_limit()]], mark)) for mark in _DELIMITERS}
+        delimiter = max(splits, key=lambda mark: (len(_columns(splits[mark])), len(splits[mark])))
+        if set(needed) <= set(_columns(splits[delimiter])):
+            return number, delimiter, splits[delimiter]
+    wanted = " and ".join(f"the {field} ({', '.join(_NAMES[field])})" for field in needed)
+    raise ManifestError(f"{path} is neither JSON Lines nor a table whose header names {wanted}.")
+
+
+def _reader(lines: Iterator[str] | list[str], delimiter: str, strict: bool = False) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _next_cells(lines: list[str], start: int, delimiter: str, width: int) -> tuple[list[str], int]:
+    """One row's cells, and how many lines it took. A stray quote never swallows the rows below it."""
+    taken: list[str] = []
+
+    def feed() -> Iterator[str]:
+        for index in range(start, len(lines)):
+            if taken and _starts_row(lines[index], delimiter):
+                return
+            taken.append(lines[index])
+            yield lines[index].rstrip(" ") + "\n"
+
+    try:
+        cells = next(_reader(feed(), delimiter, strict=True))
+    except csv.Error:
+        # Tables such as Common Voice's quote nothing, so a quotation mark there is a part of the text.
+        bare = lines[start].split(delimiter)
+        return bare if len(bare) == width else next(_reader(lines[start : start + 1], delimiter)), 1
+    return cells, len(taken)
+
+
+def _starts_row(line: str, delimiter: str) -> bool:
+    """Whether a line has a cell that looks like the name of an audio file."""
+    audio = r'\.(wav|flac|mp3|ogg|opus|m4a|mp4|webm|sph|aiff?|aac)"?\s*$'
+    before_closing_quote = line.partition('"' + delimiter)[0] if line.count('"') % 2 else line
+    return any(re.search(audio, cell, re.IGNORECASE) for cell in before_closing_quote.split(delimiter))
+
+
+def _columns(names: list[str]) -> dict[str, int]:
+    """Where each field that we know stands among these names."""
+    keys = [_key(name) for name in names]
+    found = {
+        field: [keys.index(key) for key in map(_key, known) if key in keys] for field, known in _NAMES.items()
+    }
+    return {field: indices[0] for field, indices in found.items() if indices}
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _row(line: int, record: Record, folder: Path, need_text: bool) -> Row:
+    audio, text = record.get("audio"), record.get("text", None if need_text else "")
+    if not isinstance(audio, str) or not audio.strip():
+        raise ValueError("no audio path (audio_filepath)")
+    if not isinstance(text, str):
+        raise ValueError("no text" if text is None else f"the text must be a string, not {text!r}")
+    if _UNDECODABLE.search(audio + text):
+        raise ValueError("not valid UTF-8")
+    offset = _seconds(record, "offset")
+    duration = None if offset is None else _seconds(record, "duration")
+    return Row(line, _locate(audio.strip(), folder), " ".join(text.split()), offset or 0.0, duration or None)
+
+
+def _seconds(record: Record, field: str) -> float | None:
+    value = record.get(field)
+    if value is None or not str(value).strip():
+        return None
+    try:
+        seconds = float(str(value).replace(",", "."))
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise ValueError(f"the {field} must be a number of seconds, not {value!r}")
+    return seconds
+
+
+def _locate(name: str, folder: Path) -> Path:
+    """Look beside the manifest, then in Common Voice's `clips` folder, then in the working directory."""
+    spellings = [os.path.expanduser(spelling) for spelling in (name, name.replace("\\", "/"))]  # noqa: PTH111
+    for base in (folder, folder / "clips", Path()):
+        for spelling in spellings:
+            if os.path.isfile(base / spelling):  # noqa: PTH113 (Path.is_file raises for an impossible name)
+                return base / spelling
+    raise ValueError(f"no such audio file: {folder / name}")
