@@ -1,0 +1,1 @@
+"""Greedy search, keyword boosting and word grouping."""

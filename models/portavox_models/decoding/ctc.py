@@ -1,0 +1,44 @@
+"""Batched greedy search for CTC."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from portavox_models.decoding.keywords import Boost
+from portavox_models.decoding.path import Path
+from portavox_models.heads import CtcHead
+
+
+class CtcSearch:
+    def __init__(self, head: CtcHead):
+        self.head = head
+
+    def __call__(self, encoded: Tensor, lengths: Sequence[int], boost: Boost | None = None) -> list[Path]:
+        log_probs = self.head.log_probs(encoded)
+        labels = log_probs.argmax(2) if boost is None else self._boosted(log_probs, boost)
+        chosen = log_probs.gather(2, labels[..., None])[..., 0]
+        rows = torch.stack([labels.float(), chosen], 1).cpu().numpy()
+        return [self._collapse(*row[:, :length]) for row, length in zip(rows, lengths, strict=True)]
+
+    def _boosted(self, log_probs: Tensor, boost: Boost) -> Tensor:
+        """Frame by frame, because each bonus depends on the tokens so far."""
+        state = boost.start
+        labels = [torch.full_like(state, self.head.blank)]
+        for frame in log_probs.unbind(1):
+            # Holding the previous label emits nothing, so like the blank it neither gains nor loses.
+            label = (frame + boost.bonus(state).scatter(1, labels[-1][:, None], 0.0)).argmax(1)
+            emitted = (label != labels[-1]) & (label != self.head.blank)
+            state = torch.where(emitted, boost.advance(state, label), state)
+            labels.append(label)
+        return torch.stack(labels[1:], 1)
+
+    def _collapse(self, labels: NDArray[np.float32], logprobs: NDArray[np.float32]) -> Path:
+        """Each run of one label is a token, as likely as its best frame."""
+        starts = np.flatnonzero(np.diff(labels, prepend=-1))
+        ends = np.append(starts, len(labels))[1:]
+        columns = labels[starts].astype(int), starts, ends, np.maximum.reduceat(logprobs, starts)
+        spoken = labels[starts] != self.head.blank
+        return Path(*(column[spoken].tolist() for column in columns))

@@ -1,0 +1,97 @@
+"""Keyword boosting: an automaton over tokens whose state adds a bonus to the next token's score."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from portavox_models.model import Model
+from portavox_models.vocabulary import Vocabulary
+
+P = dict(first=1.0, per=1.0, cap=6.0, leave=0.0, end=1.0)
+
+
+@dataclass(frozen=True)
+class Boost:
+    """The automata of a whole batch, in one table. Tokens that are in no keyword share a column."""
+
+    start: Tensor  # [batch]: each clip's first state
+    columns: Tensor  # [outputs]
+    bonuses: Tensor  # [states, columns], in nats
+    successors: Tensor  # [states, columns]
+
+    def bonus(self, state: Tensor) -> Tensor:
+        """[batch] -> [batch, outputs]."""
+        return self.bonuses.index_select(0, state).index_select(1, self.columns)
+
+    def advance(self, state: Tensor, label: Tensor) -> Tensor:
+        return self.successors[state, self.columns[label]].long()
+
+
+@dataclass
+class _Node:
+    """A prefix of one or more keywords."""
+
+    letters: int
+    children: dict[int, int]
+    complete: bool = False
+
+
+def boost_for(model: Model, keywords: Sequence[Sequence[str]], device: torch.device) -> Boost | None:
+    """`keywords` holds each clip's own, already normalised. None if there are none at all."""
+    if not any(map(any, keywords)):
+        return None
+    vocabulary, nodes = model.vocabulary, []
+    roots = {words: _add_trie(nodes, vocabulary, words) for words in dict.fromkeys(map(tuple, keywords))}
+
+    # Columns 0 to 2 are for blanks, other tokens that end a word, and other tokens that go on with one.
+    columns = np.zeros(model.head.labels, np.int64)
+    columns[: len(vocabulary)] = [2 if piece[:1].isalnum() else 1 for piece in vocabulary.pieces]
+    ends_word = columns == 1
+    columns[model.head.blank] = 0
+    used = sorted({token for node in nodes for token in node.children})
+    columns[used] = np.arange(3, 3 + len(used))
+    ends_word = np.array([False, True, False, *ends_word[used]])
+
+    bonuses = np.zeros((len(nodes), len(ends_word)), np.float32)
+    successors = np.zeros(bonuses.shape, np.int32)
+    for root in roots.values():
+        successors[root] = root
+        pending = deque([(root, root)])
+        while pending:  # Aho-Corasick: off its keyword, a state acts as its longest suffix that is a prefix
+            state, suffix = pending.popleft()
+            node = nodes[state]
+            successors[state] = successors[suffix]
+            bonuses[state, 1:] = -P["leave"] * _bonus(node.letters) * (node.letters > 0)
+            if node.complete:
+                bonuses[state, ends_word] = P["end"] * _bonus(node.letters)
+            for token, child in node.children.items():
+                pending.append((child, successors[state, columns[token]]))
+                successors[state, columns[token]] = child
+                bonuses[state, columns[token]] = _bonus(node.letters) * (nodes[child].letters > 0)
+
+    start = np.array([roots[tuple(words)] for words in keywords])
+    if vocabulary.is_characters:  # as if a space had been said
+        start = successors[start, columns[vocabulary.encode(" ")[0]]].astype(np.int64)
+    return Boost(*(torch.from_numpy(table).to(device) for table in (start, columns, bonuses, successors)))
+
+
+def _bonus(letters: int) -> float:
+    return min(P["first"] + P["per"] * letters, P["cap"])
+
+
+def _add_trie(nodes: list[_Node], vocabulary: Vocabulary, keywords: Sequence[str]) -> int:
+    root = len(nodes)
+    nodes.append(_Node(0, {}))
+    for keyword in filter(None, keywords):
+        node = nodes[root]
+        for token in vocabulary.encode(" " * vocabulary.is_characters + keyword):
+            if token not in node.children:
+                node.children[token] = len(nodes)
+                nodes.append(_Node(node.letters + len(vocabulary.pieces[token].strip()), {}))
+            node = nodes[node.children[token]]
+        node.complete = True
+    return root

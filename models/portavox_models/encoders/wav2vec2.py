@@ -1,0 +1,208 @@
+"""wav2vec 2.0 (Baevski et al., 2020): convolutions over the waveform, then a transformer."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from portavox_models.accelerator.placement import full_precision
+from portavox_models.encoders.base import Encoder
+from portavox_models.kernels.attention import Attention
+from portavox_models.kernels.convolution import Conv1d
+from portavox_models.kernels.linear import Linear
+from portavox_models.kernels.norm import LayerNorm
+from portavox_models.results import SAMPLE_RATE
+from portavox_models.weights import Weights
+
+FRONT_EPS = 1e-5  # the convolutional front end ignores the config's epsilon
+WAVEFORM_EPS = 1e-7
+
+
+@dataclass(frozen=True)
+class Wav2Vec2Config:
+    """Named as in transformers. The defaults are wav2vec2-base. Every activation is GELU."""
+
+    conv_dim: tuple[int, ...] = (512,) * 7
+    conv_kernel: tuple[int, ...] = (10, 3, 3, 3, 3, 2, 2)
+    conv_stride: tuple[int, ...] = (5, 2, 2, 2, 2, 2, 2)
+    conv_bias: bool = False
+    feat_extract_norm: str = "group"  # or "layer"
+    hidden_size: int = 768
+    intermediate_size: int = 3072
+    num_attention_heads: int = 12
+    num_hidden_layers: int = 12
+    num_conv_pos_embeddings: int = 128
+    num_conv_pos_embedding_groups: int = 16
+    do_stable_layer_norm: bool = False
+    layer_norm_eps: float = 1e-5
+    do_normalize: bool = True
+
+
+def _affine(weights: Weights, *shape: int) -> tuple[Tensor, Tensor]:
+    return weights.take("weight", *shape), weights.take("bias", shape[0])
+
+
+def _valid(lengths: Sequence[int], size: int, device: torch.device) -> Tensor:
+    return (torch.arange(size) < torch.tensor(lengths)[:, None]).to(device)
+
+
+def _centre(x: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+    """[batch, time, n] less its mean over valid times, and zero elsewhere; and how many those are."""
+    count = valid.sum(1)[:, None, None]
+    valid = valid[..., None]
+    return (x - (x * valid).sum(1, keepdim=True) / count) * valid, count
+
+
+class _TimeNormalizedConv(nn.Module):
+    """The first convolution, with each channel normalised over its own clip's frames, never the padding.
+
+    The convolution is linear, so the channels' statistics follow from the small covariance of its input
+    windows. The normalisation thus becomes a scale on the weights, and costs no pass over the output.
+    """
+
+    weight: Tensor
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, weights: Weights, channels: int, width: int, stride: int):
+        super().__init__()
+        self.width, self.stride = width, stride
+        self.register_buffer("weight", weights.take("conv.weight", channels, 1, width)[:, 0].T.contiguous())
+        self.register_buffer("scale", weights.take("layer_norm.weight", channels))
+        self.register_buffer("shift", weights.take("layer_norm.bias", channels))
+        weights.skip("conv.bias")  # subtracting the mean cancels it
+
+    def forward(self, audio: Tensor, samples: Sequence[int], dtype: torch.dtype) -> Tensor:
+        windows = audio.unfold(1, self.width, self.stride)
+        lengths = [(count - self.width) // self.stride + 1 for count in samples]
+        with full_precision(audio.device):
+            windows, count = _centre(windows, _valid(lengths, windows.shape[1], audio.device))
+            variance = ((windows.mT @ windows / count) @ self.weight * self.weight).sum(1, keepdim=True)
+            weight = self.weight * self.scale * (variance.clamp(min=0) + FRONT_EPS).rsqrt()
+            return F.gelu(torch.baddbmm(self.shift, windows, weight).to(dtype))
+
+
+class _FrontEnd(nn.Module):
+    def __init__(self, config: Wav2Vec2Config, weights: Weights):
+        super().__init__()
+        self.first: _TimeNormalizedConv | None = None
+        self.rest = nn.Sequential()
+        sizes = zip(
+            (1, *config.conv_dim), config.conv_dim, config.conv_kernel, config.conv_stride, strict=False
+        )
+        for index, (inputs, outputs, width, stride) in enumerate(sizes):
+            layer = weights / index
+            if index == 0 and config.feat_extract_norm == "group":
+                self.first = _TimeNormalizedConv(layer, outputs, width, stride)
+                continue
+            weight = layer.take("conv.weight", outputs, inputs, width)
+            bias = layer.take("conv.bias", outputs) if config.conv_bias else None
+            if config.feat_extract_norm == "group":
+                self.rest.append(Conv1d(weight, bias, stride=stride, activation="gelu"))
+            else:
+                norm = LayerNorm(*_affine(layer / "layer_norm", outputs), FRONT_EPS)
+                self.rest.extend([Conv1d(weight, bias, stride=stride), norm, nn.GELU()])
+
+    def forward(self, audio: Tensor, samples: Sequence[int], dtype: torch.dtype) -> Tensor:
+        x: Tensor = self.rest(audio[..., None] if self.first is None else self.first(audio, samples, dtype))
+        return x
+
+
+class _Layer(nn.Module):
+    def __init__(self, config: Wav2Vec2Config, weights: Weights):
+        super().__init__()
+        dim, inner, eps = config.hidden_size, config.intermediate_size, config.layer_norm_eps
+        self.heads, self.norm_first = config.num_attention_heads, config.do_stable_layer_norm
+        parts = [_affine(weights / f"attention.{name}_proj", dim, dim) for name in "qkv"]
+        self.qkv = Linear(torch.cat([weight for weight, _ in parts]), torch.cat([bias for _, bias in parts]))
+        self.attention = Attention()
+        self.out = Linear(*_affine(weights / "attention.out_proj", dim, dim))
+        self.attention_norm = LayerNorm(*_affine(weights / "layer_norm", dim), eps)
+        self.feed_forward = nn.Sequential(
+            Linear(*_affine(weights / "feed_forward.intermediate_dense", inner, dim), "gelu"),
+            Linear(*_affine(weights / "feed_forward.output_dense", dim, inner)),
+        )
+        self.final_norm = LayerNorm(*_affine(weights / "final_layer_norm", dim), eps)
+
+    def _attend(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        query, key, value = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        out: Tensor = self.out(self.attention(query, key, value, mask).transpose(1, 2).flatten(2))
+        return out
+
+    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        if self.norm_first:
+            x = x + self._attend(self.attention_norm(x), mask)
+            x = x + self.feed_forward(self.final_norm(x))
+        else:
+            x = self.attention_norm(x + self._attend(x, mask))
+            x = self.final_norm(x + self.feed_forward(x))
+        return x
+
+
+def _position_conv(config: Wav2Vec2Config, weights: Weights) -> Conv1d:
+    """Its weight is stored as a magnitude and a direction, under one of two pairs of names."""
+    dim, width, groups = (
+        config.hidden_size,
+        config.num_conv_pos_embeddings,
+        config.num_conv_pos_embedding_groups,
+    )
+    old = "weight_g" in weights
+    magnitude = weights.take("weight_g" if old else "parametrizations.weight.original0", 1, 1, width)
+    direction = weights.take(
+        "weight_v" if old else "parametrizations.weight.original1", dim, dim // groups, width
+    )
+    weight = direction * (magnitude / direction.square().sum((0, 1), keepdim=True).sqrt())
+    return Conv1d(weight, weights.take("bias", dim), padding=width // 2, groups=groups, activation="gelu")
+
+
+class Wav2Vec2Encoder(Encoder):
+    def __init__(self, config: Wav2Vec2Config, weights: Weights):
+        super().__init__()
+        self.config, self.dim = config, config.hidden_size
+        self.frame_seconds = math.prod(config.conv_stride) / SAMPLE_RATE
+        weights, channels, eps = weights / "wav2vec2", config.conv_dim[-1], config.layer_norm_eps
+        weights.skip("masked_spec_embed")
+        self.front_end = _FrontEnd(config, weights / "feature_extractor.conv_layers")
+        self.projection = nn.Sequential(
+            LayerNorm(*_affine(weights / "feature_projection.layer_norm", channels), eps),
+            Linear(*_affine(weights / "feature_projection.projection", self.dim, channels), sensitive=True),
+        )
+        self.position = _position_conv(config, weights / "encoder.pos_conv_embed.conv")
+        self.norm = LayerNorm(*_affine(weights / "encoder.layer_norm", self.dim), eps)
+        self.layers = nn.ModuleList(
+            _Layer(config, weights / "encoder.layers" / index) for index in range(config.num_hidden_layers)
+        )
+
+    def frames(self, samples: int) -> int:
+        for width, stride in zip(self.config.conv_kernel, self.config.conv_stride, strict=True):
+            samples = max(0, (samples - width) // stride + 1)
+        return samples
+
+    def forward(self, audio: Tensor, samples: Sequence[int]) -> Tensor:
+        if self.placement.fixed_shapes:
+            return self._encode(audio, samples)
+        # One clip already fills a CPU's matrix products, and alone it pays for no padding.
+        total = self.frames(audio.shape[1])
+        clips = [
+            self._encode(clip[None, :count], [count]) for clip, count in zip(audio, samples, strict=True)
+        ]
+        return torch.cat([F.pad(clip, (0, 0, 0, total - clip.shape[1])) for clip in clips])
+
+    def _encode(self, audio: Tensor, samples: Sequence[int]) -> Tensor:
+        if self.config.do_normalize:
+            centred, count = _centre(audio[..., None], _valid(samples, audio.shape[1], audio.device))
+            audio = (centred * (centred.square().sum(1, keepdim=True) / count + WAVEFORM_EPS).rsqrt())[..., 0]
+        x: Tensor = self.projection(self.front_end(audio, samples, self.placement.dtype))
+        mask = None
+        if self.placement.fixed_shapes:
+            valid = _valid([self.frames(count) for count in samples], x.shape[1], x.device)
+            x, mask = x * valid[..., None], valid[:, None, None]
+        x = x + self.position(x)[:, : x.shape[1]]
+        if not self.config.do_stable_layer_norm:
+            x = self.norm(x)
+        for layer in self.layers:
+            x = layer(x, mask)
+        return self.norm(x) if self.config.do_stable_layer_norm else x

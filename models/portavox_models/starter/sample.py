@@ -1,0 +1,15 @@
+"""The clip that ships with the package, synthesised with Piper's LJSpeech voice."""
+
+import wave
+from pathlib import Path
+
+import numpy as np
+
+from portavox_models.results import Waveform
+
+PATH = Path(__file__).with_name("sample.wav")
+
+
+def waveform() -> Waveform:
+    with wave.open(str(PATH)) as file:
+        return np.frombuffer(file.readframes(file.getnframes()), "<i2").astype(np.float32) / 2**15
