@@ -38,7 +38,7 @@ class Limits:
         if not MIN_SAMPLE_RATE <= rate <= self.max_sample_rate:
             raise AudioError(
                 "unsupported_sample_rate",
-                f"The sample rate is {rate} Hz; it must be from {MIN_SAMPLE_RATE} to {self.max_sample_rate} Hz.",
+                f"The sample rate is {rate} Hz; it must be {MIN_SAMPLE_RATE} to {self.max_sample_rate} Hz.",
             )
         if channels > self.max_channels:
             raise AudioError(

@@ -114,8 +114,8 @@ def _matroska_ends_early(source: Source) -> bool:
         if not head or head[0] < 0x10:
             break
         id_length = 9 - head[0].bit_length()
-        if len(head) <= id_length:
-            return True
+        if len(head) <= id_length:  # Chrome ends a whole recording with the first byte of one more block
+            break
         length = 9 - head[id_length].bit_length()
         unknown = (1 << 7 * length) - 1
         size = int.from_bytes(head[id_length : id_length + length]) & unknown

@@ -1,0 +1,184 @@
+"""OpenAI's transcription replies, with confidence, channels and warnings added."""
+
+import math
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Literal, NotRequired
+
+from pydantic_core import to_json
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+
+from portavox.formats import subtitles
+from portavox.formats.transcription import WARNINGS, Segment, Transcription
+from portavox_models.results import SAMPLE_RATE
+
+ResponseFormat = Literal["json", "text", "srt", "vtt", "verbose_json"]
+UNDETERMINED = "und"  # ISO 639's code for a language that is not known
+
+
+@dataclass(frozen=True, slots=True)
+class Detail:
+    """What a JSON reply holds beside the text."""
+
+    language: str = UNDETERMINED
+    segments: bool = True
+    words: bool = False
+    logprobs: bool = False
+
+
+class Usage(TypedDict):
+    type: Literal["duration"]
+    seconds: float
+
+
+class Logprob(TypedDict):
+    token: str
+    bytes: list[int]
+    logprob: float
+
+
+class AudioWarning(TypedDict):
+    code: str
+    message: str
+
+
+class TimedWord(TypedDict):
+    word: str
+    start: float
+    end: float
+    confidence: float
+    channel: NotRequired[int]
+
+
+class TimedSegment(TypedDict):
+    id: int
+    seek: int
+    start: float
+    end: float
+    text: str
+    tokens: list[int]
+    temperature: float
+    avg_logprob: float
+    compression_ratio: float
+    no_speech_prob: float
+    confidence: float
+    channel: NotRequired[int]
+
+
+class TranscriptionReply(TypedDict):
+    text: str
+    usage: Usage
+    language: NotRequired[str]
+    duration: NotRequired[float]
+    segments: NotRequired[list[TimedSegment]]
+    words: NotRequired[list[TimedWord]]
+    logprobs: NotRequired[list[Logprob]]
+    warnings: NotRequired[list[AudioWarning]]
+
+
+def render(transcription: Transcription, form: ResponseFormat, detail: Detail) -> str:
+    match form:
+        case "text":
+            return _plain_text(transcription)
+        case "srt":
+            return subtitles.srt(transcription)
+        case "vtt":
+            return subtitles.vtt(transcription)
+        case "json" | "verbose_json":
+            return to_json(reply(transcription, detail, verbose=form == "verbose_json")).decode()
+
+
+def reply(transcription: Transcription, detail: Detail, *, verbose: bool) -> TranscriptionReply:
+    duration, segments = round(transcription.duration, 4), transcription.segments
+    body: TranscriptionReply = {
+        "text": transcription.text,
+        "usage": {"type": "duration", "seconds": duration},
+    }
+    if verbose:
+        body["language"], body["duration"] = detail.language, duration
+    # Only segments say who spoke, so a reply about separate channels always has them.
+    if (verbose and detail.segments) or any(segment.channel is not None for segment in segments):
+        body["segments"] = [_timed_segment(number, segment) for number, segment in enumerate(segments)]
+    if verbose and detail.words:
+        body["words"] = [word for segment in segments for word in _timed_words(segment)]
+    if detail.logprobs:
+        body["logprobs"] = _logprobs(segments)
+    if transcription.flaws:
+        body["warnings"] = _warnings(transcription)
+    return body
+
+
+def delta_event(segment: Segment, previous: Segment | None, detail: Detail) -> dict[str, object]:
+    event: dict[str, object] = {"type": "transcript.text.delta", "delta": segment.text_after(previous)}
+    if segment.channel is not None:
+        event["channel"] = segment.channel
+    if detail.logprobs:
+        event["logprobs"] = _logprobs([segment])
+    return event
+
+
+def done_event(transcription: Transcription, detail: Detail) -> dict[str, object]:
+    event: dict[str, object] = {"type": "transcript.text.done", "text": transcription.text}
+    if detail.logprobs:
+        event["logprobs"] = _logprobs(transcription.segments)
+    if transcription.flaws:
+        event["warnings"] = _warnings(transcription)
+    return event
+
+
+def _plain_text(transcription: Transcription) -> str:
+    lines = []
+    for channel, turn in groupby(transcription.segments, lambda segment: segment.channel):
+        label = "" if channel is None else f"[Channel {channel}] "
+        lines.append(label + " ".join(segment.text for segment in turn))
+    return "\n".join(lines) + "\n"
+
+
+def _timed_segment(number: int, segment: Segment) -> TimedSegment:
+    tokens, text = segment.tokens, segment.text
+    encoded = text.encode()
+    confidences = [word.confidence for word in segment.words]
+    timed: TimedSegment = {
+        "id": number,
+        "seek": segment.offset * 100 // SAMPLE_RATE,
+        "start": _time(segment.start),
+        "end": _time(segment.end),
+        "text": " " + text,  # as OpenAI's do, so that clients can join them as they are
+        "tokens": [token.id for token in tokens],
+        "temperature": 0.0,  # decoding is greedy
+        "avg_logprob": sum(token.logprob for token in tokens) / len(tokens),
+        "compression_ratio": len(encoded) / len(zlib.compress(encoded)),
+        "no_speech_prob": math.prod(1 - confidence for confidence in confidences),
+        "confidence": sum(confidences) / len(confidences),
+    }
+    if segment.channel is not None:
+        timed["channel"] = segment.channel
+    return timed
+
+
+def _timed_words(segment: Segment) -> Iterable[TimedWord]:
+    for word in segment.words:
+        timed = TimedWord(
+            word=word.word, start=_time(word.start), end=_time(word.end), confidence=word.confidence
+        )
+        if segment.channel is not None:
+            timed["channel"] = segment.channel
+        yield timed
+
+
+def _logprobs(segments: Iterable[Segment]) -> list[Logprob]:
+    return [
+        {"token": token.text, "bytes": list(token.text.encode()), "logprob": token.logprob}
+        for segment in segments
+        for token in segment.tokens
+    ]
+
+
+def _warnings(transcription: Transcription) -> list[AudioWarning]:
+    return [{"code": flaw, "message": WARNINGS[flaw]} for flaw in transcription.flaws]
+
+
+def _time(seconds: float) -> float:
+    return round(seconds, 3)
