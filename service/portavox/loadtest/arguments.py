@@ -1,0 +1,106 @@
+"""The load test's options. They use argparse because deploy/loadtest.py cannot count on typer."""
+
+import argparse
+import importlib.util
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+
+def parse(arguments: Sequence[str] | None, program: str | None) -> argparse.Namespace:
+    parser = _parser(program)
+    options = parser.parse_args(arguments)
+    if not options.url.startswith(("http://", "https://")):
+        options.url = f"http://{options.url}"
+    if options.sweep and options.max_p95 is None and options.max_p99 is None:
+        parser.error("--sweep needs a latency target: --max-p95 or --max-p99")
+    if options.chart and not importlib.util.find_spec("matplotlib"):
+        parser.error("--chart needs matplotlib: pip install matplotlib")
+    if options.chart and options.chart.suffix.lower() not in {".png", ".svg", ".pdf"}:
+        parser.error("--chart must end in .png, .svg or .pdf")
+    if options.clients and options.rate:
+        parser.error("give --clients or --rate, not both")
+    options.clients = options.clients or 8
+    return options
+
+
+def _parser(program: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        program,
+        description="Measure a running server's throughput, latency and errors under load.",
+        epilog="Exit status: 0 if every threshold was met, 1 if not, 2 if the test could not run.",
+    )
+    parser.add_argument("url", metavar="URL", help="the server, such as http://127.0.0.1:8000")
+    _add(parser, "--api-key", str, "KEY", "the server's key")
+    _add(parser, "--audio", Path, "PATH", "a file, a folder or a manifest (default: the built-in sample)")
+
+    load = parser.add_argument_group("load")
+    _add(load, "--clients", _count, "N", "clients that each wait for their answer (default: 8)")
+    _add(load, "--rate", _positive, "N", "requests a second, sent whether or not the server keeps up")
+    _add(
+        load, "--duration", _positive, "SECONDS", "how long to send (default: 30, unless --requests is given)"
+    )
+    _add(load, "--requests", _count, "N", "stop after this many requests")
+    _add(load, "--timeout", _positive, "SECONDS", "give up on a request (default: 120)", default=120)
+    load.add_argument("--sweep", action="store_true", help="find the highest load that meets the thresholds")
+
+    limits = parser.add_argument_group("thresholds")
+    _add(limits, "--max-p95", _positive, "SECONDS", "95th percentile of latency")
+    _add(limits, "--max-p99", _positive, "SECONDS", "99th percentile of latency")
+    _add(limits, "--max-error-rate", _share, "SHARE", "requests with no 200 (default: 0)", default=0.0)
+    _add(limits, "--max-wer", _share, "SHARE", "word error rate against the manifest")
+    _add(limits, "--min-rtfx", _positive, "N", "audio seconds transcribed a second")
+
+    output = parser.add_argument_group("output")
+    output.add_argument(
+        "--json",
+        type=_output,
+        nargs="?",
+        const="-",
+        metavar="FILE",
+        help="write the report (default: to stdout)",
+    )
+    _add(output, "--chart", _output, "FILE", "draw the result: .png, .svg or .pdf")
+    return parser
+
+
+def _add(group: Any, flag: str, kind: Any, metavar: str, text: str, default: float | None = None) -> None:
+    variable = "PORTAVOX_" + flag.removeprefix("--").replace("-", "_").upper()
+    group.add_argument(
+        flag, type=kind, metavar=metavar, help=text, default=os.environ.get(variable) or default
+    )
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def _positive(text: str) -> float:
+    if not 0 < _number(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+    return float(text)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _share(text: str) -> float:
+    if not 0 <= _number(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share from 0 to 1 (5% is 0.05)")
+    return float(text)
+
+
+def _output(text: str) -> Path:
+    """Checked now, so that a long test does not end with nowhere to put its result."""
+    path = Path(text)
+    if text != "-" and (path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK)):
+        raise argparse.ArgumentTypeError(f"cannot write to {text}")
+    return path

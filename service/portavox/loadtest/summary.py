@@ -1,0 +1,107 @@
+"""What a run measured, and which thresholds it missed."""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from portavox.loadtest.traffic import Outcome, Run
+from portavox.manifests import comparable
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    max_p95: float | None = None
+    max_p99: float | None = None
+    max_error_rate: float | None = None
+    max_wer: float | None = None
+    min_rtfx: float | None = None
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Throughput, latency and WER count answered requests alone: a quick refusal is not a quick answer."""
+
+    load: float
+    seconds: float
+    requests: int
+    errors: dict[str, int]
+    error_rate: float
+    audio_seconds: float
+    rtfx: float
+    requests_per_second: float
+    p50: float | None
+    p95: float | None
+    p99: float | None
+    wer: float | None
+    failures: dict[str, str]
+
+    def describe(self, unit: str) -> str:
+        parts = [f"{self.requests} requests in {self.seconds:.1f} s", f"RTFx {self.rtfx:.1f}"]
+        if self.p50 is not None:
+            parts.append(f"p50 {self.p50:.3f} s, p95 {self.p95:.3f} s, p99 {self.p99:.3f} s")
+        if self.wer is not None:
+            parts.append(f"WER {self.wer:.2%}")
+        errors = ", ".join(f"{count} x {status}" for status, count in self.errors.items())
+        parts.append(f"errors: {errors}" if errors else "no errors")
+        missed = "".join(f"\n  missed: {failure}" for failure in self.failures.values())
+        return f"{self.load:g} {unit}: {', '.join(parts)}{missed}"
+
+
+def summarize(load: float, run: Run, thresholds: Thresholds) -> Summary:
+    answered = [outcome for outcome in run.outcomes if outcome.ok]
+    latencies = sorted(outcome.latency for outcome in answered)
+    audio_seconds = sum(outcome.audio_seconds for outcome in answered)
+    errors = Counter(outcome.status for outcome in run.outcomes if not outcome.ok)
+    summary = Summary(
+        load=load,
+        seconds=run.seconds,
+        requests=len(run.outcomes),
+        errors=dict(sorted(errors.items())),
+        error_rate=errors.total() / max(1, len(run.outcomes)),
+        audio_seconds=audio_seconds,
+        rtfx=audio_seconds / run.seconds,
+        requests_per_second=len(answered) / run.seconds,
+        p50=percentile(latencies, 50),
+        p95=percentile(latencies, 95),
+        p99=percentile(latencies, 99),
+        wer=word_error_rate(answered),
+        failures={},
+    )
+    return replace(summary, failures=_failures(summary, thresholds))
+
+
+def percentile(ordered: Sequence[float], rank: int) -> float | None:
+    """By nearest rank, so it is always a value that was seen."""
+    return ordered[math.ceil(rank * len(ordered) / 100) - 1] if ordered else None
+
+
+def word_error_rate(answered: Sequence[Outcome]) -> float | None:
+    """Over every answer whose clip has a reference text."""
+    counts = [_word_errors(each.clip.text, each.text) for each in answered if each.clip.text is not None]
+    words = sum(words for _, words in counts)
+    return sum(errors for errors, _ in counts) / words if words else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _word_errors(reference: str, heard: str) -> tuple[int, int]:
+    """The edit distance in words, and the reference's length. A WER library would be a third dependency."""
+    expected, found = comparable(reference).split(), comparable(heard).split()
+    row = list(range(len(found) + 1))
+    for index, word in enumerate(expected, 1):
+        above, row = row, [index]
+        for column, other in enumerate(found):
+            row.append(min(above[column] + (word != other), above[column + 1] + 1, row[column] + 1))
+    return row[-1], len(expected)
+
+
+def _failures(summary: Summary, thresholds: Thresholds) -> dict[str, str]:
+    failures = {} if summary.p50 is not None else {"answered": "no request was answered"}
+    for name, limit in vars(thresholds).items():
+        bound, measure = name.split("_", 1)
+        value = getattr(summary, measure)
+        if limit is not None and (value is None or (value > limit if bound == "max" else value < limit)):
+            seen = "unknown" if value is None else f"{value:.4g}"
+            failures[name] = f"--{name.replace('_', '-')} {limit:g} (it was {seen})"
+    return failures
