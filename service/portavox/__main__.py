@@ -1,0 +1,3 @@
+from portavox.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Routes, wire formats, errors and access."""

@@ -1,0 +1,63 @@
+"""The application: routes inside middleware. All of it is plain ASGI, since each layer taxes every clip."""
+
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import NoReturn
+
+from fastapi import FastAPI, Request
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+
+from portavox.api import status
+from portavox.api.access import AccessMiddleware, Keys
+from portavox.api.exchange import REPLY_HEADERS, ExchangeMiddleware
+from portavox.api.service import Service
+
+_NAMES = [f"portavox.api.{name}" for name in ("transcriptions", "scores")]
+_ROUTERS = (*(import_module(name).router for name in _NAMES if find_spec(name)), status.router)
+
+
+def create_app(service: Service, keys: Keys) -> FastAPI:
+    app = FastAPI(
+        title="Portavox",
+        summary="Speech to text, and the likelihood of a text for a recording.",
+        version=version("portavox"),
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,  # a redirect would echo the client's Host and path in a header
+        exception_handlers={HTTPException: _pass_on},
+    )
+    app.state.service = service
+    for router in _ROUTERS:
+        app.include_router(router)
+    _document_keys(app)
+
+    # The last to be added is the outermost. CORS is outside the keys, since a preflight carries none.
+    app.add_middleware(AccessMiddleware, service, keys)
+    if origins := service.settings.cors_origin:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=REPLY_HEADERS,
+        )
+    paths = frozenset(getattr(route, "path", "") for router in _ROUTERS for route in router.routes)
+    app.add_middleware(ExchangeMiddleware, service, paths)
+    return app
+
+
+async def _pass_on(request: Request, error: Exception) -> NoReturn:
+    """Leave the router's 404 and 405 to AccessMiddleware, which gives all errors one shape."""
+    raise error
+
+
+def _document_keys(app: FastAPI) -> None:
+    """FastAPI cannot see that middleware checks keys, so add that to the document that it caches."""
+    document = app.openapi()
+    document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    for path, operations in document["paths"].items():
+        if path.startswith("/v1"):
+            for operation in operations.values():
+                operation["security"] = [{"key": []}, {}]  # a server may run without keys

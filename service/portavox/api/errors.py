@@ -1,0 +1,104 @@
+"""Every failure as a status and OpenAI's error object."""
+
+import errno
+import logging
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+
+from portavox.engine import OverloadedError, UnavailableError
+from portavox_models.errors import InputError, OutOfMemoryError
+
+log = logging.getLogger(__name__)
+
+_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
+_MAX_RETRY_AFTER = 60  # seconds; OpenAI's clients disregard a longer one
+
+
+class ErrorDetail(BaseModel):
+    message: str
+    type: str
+    param: str | None
+    code: str | None
+
+
+class ErrorReply(BaseModel):
+    error: ErrorDetail
+
+
+def error_responses(meanings: Mapping[int, str]) -> dict[int | str, dict[str, Any]]:
+    """The OpenAPI entries for these statuses."""
+    return {status: {"model": ErrorReply, "description": text} for status, text in meanings.items()}
+
+
+ACCESS_RESPONSES = error_responses(
+    {401: "The API key is missing or wrong.", 503: "Loading, stopping, or the device has failed."}
+)
+ERROR_RESPONSES = ACCESS_RESPONSES | error_responses(
+    {
+        400: "The form or the audio cannot be used.",
+        408: "The upload stalled.",
+        413: "The upload is past a limit.",
+        429: "Overloaded: try again after `Retry-After` seconds.",
+        507: "There is no room on disk for the upload.",
+    }
+)
+
+
+class ApiError(Exception):
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        *,
+        code: str | None = None,
+        param: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.param = param
+        self.headers = headers
+
+    @property
+    def body(self) -> dict[str, dict[str, str | None]]:
+        kind = _TYPES.get(self.status, "invalid_request_error" if self.status < 500 else "server_error")
+        return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
+
+    def response(self) -> JSONResponse:
+        return JSONResponse(self.body, self.status, self.headers)
+
+
+def as_api_error(error: Exception) -> ApiError:
+    """What to tell the client. Anything unforeseen is logged, and is a 500 that reveals nothing."""
+    match error:
+        case ApiError():
+            return error
+        case InputError():
+            code, param = getattr(error, "code", "invalid_value"), getattr(error, "param", None)
+            return ApiError(400, str(error), code=code, param=param)
+        case HTTPException():
+            code = error.detail.lower().replace(" ", "_")
+            return ApiError(error.status_code, f"{error.detail}.", code=code, headers=error.headers)
+        case OverloadedError():
+            return _try_again(429, str(error), error.code, error.retry_after)
+        case UnavailableError():
+            return _try_again(503, str(error), error.code)
+        case OutOfMemoryError():
+            log.error("A clip does not fit in the device's memory, even alone")
+            return _try_again(503, str(error), "out_of_memory")
+        case OSError(errno=errno.EMFILE | errno.ENFILE):
+            log.error("No file descriptors are left")
+            return _try_again(503, "The server has too many files open. Try again shortly.", "too_many_files")
+    log.error("Unexpected error", exc_info=error)
+    return ApiError(500, "The server failed. Its log has this request's id.", code="internal_error")
+
+
+def _try_again(status: int, message: str, code: str, seconds: float = 1) -> ApiError:
+    wait = min(max(1, math.ceil(seconds)), _MAX_RETRY_AFTER)
+    return ApiError(status, message, code=code, headers={"Retry-After": str(wait)})

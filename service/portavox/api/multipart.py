@@ -1,0 +1,211 @@
+"""A multipart body, read as it arrives and under limits: one file, and text fields."""
+
+import asyncio
+import io
+import logging
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from typing import BinaryIO
+
+from python_multipart import MultipartParser
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import parse_options_header
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect, Request
+
+from portavox.api.errors import ApiError
+from portavox.api.exchange import CLIENT_LEFT
+from portavox.settings import Settings
+
+log = logging.getLogger(__name__)
+
+FILE_FIELD = "file"
+_IN_MEMORY = 2**20  # bytes; 30 s of 16 kHz WAV never touch the disk
+_PART_OVERHEAD = 512  # bytes allowed for each part's boundary and headers
+_PROGRESS = 1024  # bytes that count as progress, so that a trickle cannot hold a slot for ever
+
+
+class Spool:
+    """An upload's bytes: in memory while they are few, then in a file with no name, which cannot leak."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.file: BinaryIO = io.BytesIO()
+        self.size = 0
+        self._folder = folder
+        self._unwritten: list[memoryview] = []
+        self._written = 0
+
+    def add(self, data: memoryview) -> None:
+        self._unwritten.append(data)
+        self.size += len(data)
+
+    async def write_if_large(self) -> None:
+        if self.size - self._written <= _IN_MEMORY:
+            return
+        await self._write_to_disk()
+
+    async def finish(self) -> None:
+        if self._written:
+            await self._write_to_disk()
+            self.file.seek(0)
+        else:
+            self.file = io.BytesIO(b"".join(self._unwritten))
+            self._unwritten.clear()
+
+    def close(self) -> None:
+        self._unwritten.clear()
+        try:
+            self.file.close()
+        except OSError:  # closing tries again to write what a full disk refused
+            log.debug("Discarded the rest of an upload")
+
+    async def _write_to_disk(self) -> None:
+        try:
+            await run_in_threadpool(self._write)  # not the decoders' threads, which may all be busy
+        except OSError as error:
+            log.error("Cannot spool an upload: %s", error.strerror)
+            message = f"The server cannot store the upload: {error.strerror}."
+            raise ApiError(507, message, code="insufficient_storage", param=FILE_FIELD) from error
+
+    def _write(self) -> None:
+        if not self._written:
+            self.file = tempfile.TemporaryFile(prefix="portavox-", dir=self._folder)  # noqa: SIM115
+        self.file.writelines(self._unwritten)
+        self.file.flush()
+        self._unwritten.clear()
+        self._written = self.size
+
+
+async def read_form(request: Request, spool: Spool, settings: Settings) -> dict[str, list[str]]:
+    """Put the file into `spool`, and return the other fields by name, without any trailing `[]`."""
+    form = _Form(spool, settings)
+    form.check_body_size(int(request.headers.get("content-length", 0)))
+    try:
+        await _parse(request, form, settings.stall_timeout)
+    except FormParserError as error:
+        raise _malformed(f"The multipart body is malformed: {error}.") from error
+    except TimeoutError as error:
+        message = f"The upload stalled for {settings.stall_timeout:g} s."
+        raise ApiError(408, message, code="upload_stalled", headers={"Connection": "close"}) from error
+    except ClientDisconnect as error:
+        raise ApiError(CLIENT_LEFT, "The client left during the upload.") from error
+    if not form.ended:
+        raise _malformed("The multipart body ends before its closing boundary.")
+    if not form.has_file:
+        message = "The form has no 'file'. With curl, send it as -F file=@recording.wav."
+        raise ApiError(400, message, code="missing_required_parameter", param=FILE_FIELD)
+    await spool.finish()
+    return form.fields
+
+
+async def _parse(request: Request, form: "_Form", stall_timeout: float) -> None:
+    kind, options = parse_options_header(request.headers.get("content-type"))
+    if kind.lower() != b"multipart/form-data" or not options.get(b"boundary"):
+        message = "Send the recording as multipart/form-data, in the field 'file'."
+        raise ApiError(400, message, code="invalid_content_type", param=FILE_FIELD)
+    parser = form.parser(options[b"boundary"])
+    loop = asyncio.get_running_loop()
+    received = progressed = 0
+    async with asyncio.timeout(stall_timeout) as stall:
+        async for chunk in request.stream():
+            received += len(chunk)
+            form.check_body_size(received)
+            parser.write(chunk)
+            if received - progressed >= _PROGRESS:
+                stall.reschedule(None)  # a slow disk is not the client's fault
+                await form.spool.write_if_large()
+                stall.reschedule(loop.time() + stall_timeout)
+                progressed = received
+
+
+class _Form:
+    """Gathers the parser's events."""
+
+    def __init__(self, spool: Spool, settings: Settings) -> None:
+        self.spool = spool
+        self.fields: dict[str, list[str]] = defaultdict(list)
+        self.has_file = self.ended = False
+        self._settings = settings
+        self._max_file = int(settings.max_upload_mb * 2**20)
+        self._max_text = settings.max_form_kb * 2**10
+        self._field_count = self._text_size = 0
+        self._header_name = self._header_value = b""
+        self._name: str | None = None
+        self._text = bytearray()
+
+    def parser(self, boundary: bytes) -> MultipartParser:
+        return MultipartParser(
+            boundary,
+            {
+                "on_header_field": self._on_header_name,
+                "on_header_value": self._on_header_value,
+                "on_header_end": self._on_header_end,
+                "on_headers_finished": self._on_headers_finished,
+                "on_part_data": self._on_data,
+                "on_part_end": self._on_part_end,
+                "on_end": self._on_end,
+            },
+        )
+
+    def check_body_size(self, size: int) -> None:
+        framing = _PART_OVERHEAD * (self._settings.max_form_fields + 2)
+        if size > self._max_file + self._max_text + framing:
+            raise self._file_too_large()
+
+    def _on_header_name(self, data: bytes, start: int, end: int) -> None:
+        self._header_name += data[start:end]
+
+    def _on_header_value(self, data: bytes, start: int, end: int) -> None:
+        self._header_value += data[start:end]
+
+    def _on_header_end(self) -> None:
+        if self._header_name.lower() == b"content-disposition":
+            name = parse_options_header(self._header_value)[1].get(b"name")
+            self._name = None if name is None else name.decode(errors="replace").removesuffix("[]")
+        self._header_name = self._header_value = b""
+
+    def _on_headers_finished(self) -> None:
+        if self._name is None:
+            raise _malformed("A part of the multipart body has no name.")
+        if self._name == FILE_FIELD:
+            if self.has_file:
+                raise ApiError(400, "Send one file in a request.", code="invalid_form", param=FILE_FIELD)
+            self.has_file = True
+            return
+        self._field_count += 1
+        if self._field_count > (limit := self._settings.max_form_fields):
+            raise ApiError(413, f"The form has more than {limit} fields.", code="too_many_fields")
+
+    def _on_data(self, data: bytes, start: int, end: int) -> None:
+        if self._name == FILE_FIELD:
+            self.spool.add(memoryview(data)[start:end])
+            if self.spool.size > self._max_file:
+                raise self._file_too_large()
+            return
+        self._text += data[start:end]
+        self._text_size += end - start
+        if self._text_size > self._max_text:
+            message = f"The fields other than 'file' hold more than {self._settings.max_form_kb} KiB."
+            raise ApiError(413, message, code="form_too_large")
+
+    def _on_part_end(self) -> None:
+        if self._name is not None and self._name != FILE_FIELD:
+            try:
+                self.fields[self._name].append(self._text.decode())
+            except UnicodeDecodeError as error:
+                message = f"The field {self._name!r} is not UTF-8 text. A recording belongs in 'file'."
+                raise ApiError(400, message, code="invalid_form", param=self._name) from error
+        self._name = None
+        self._text.clear()
+
+    def _on_end(self) -> None:
+        self.ended = True
+
+    def _file_too_large(self) -> ApiError:
+        message = f"The upload is larger than the limit of {self._settings.max_upload_mb:g} MiB."
+        return ApiError(413, message, code="upload_too_large", param=FILE_FIELD)
+
+
+def _malformed(message: str) -> ApiError:
+    return ApiError(400, message, code="invalid_form")

@@ -1,0 +1,65 @@
+"""What all requests to one server share."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from starlette.requests import HTTPConnection
+
+from portavox.engine import Engine, Limits, OverloadedError, State, Ticket, UnavailableError
+from portavox.metrics import Metrics
+from portavox.settings import Settings
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.metrics = Metrics()
+        limits = Limits(settings.max_queue_seconds, settings.queue_timeout, settings.device_timeout)
+        self.engine = Engine(settings, limits, self.metrics)
+        self.draining = asyncio.Event()  # set once new work is refused: sessions should finish and close
+        self._stopping = False
+        self._uploads = 0
+        self._tickets = 0
+        self.metrics.ready.set_function(lambda: self.status == "ready")
+        self.metrics.in_flight.set_function(lambda: self._uploads)
+
+    @property
+    def status(self) -> str:
+        return "draining" if self._stopping and self.engine.state is State.READY else self.engine.state.value
+
+    @contextmanager
+    def admit(self) -> Iterator[Ticket]:
+        """Accept a request or a session. The server does not stop until the block is left."""
+        if self.draining.is_set():
+            raise UnavailableError("The server is shutting down. Try again.", "draining")
+        with self.engine.admit() as ticket:
+            self._tickets += 1
+            try:
+                yield ticket
+            finally:
+                self._tickets -= 1
+
+    @contextmanager
+    def admit_upload(self) -> Iterator[Ticket]:
+        if self._uploads >= self.settings.max_requests:
+            raise OverloadedError("Too many uploads are in progress. Try again shortly.", "too_many_requests")
+        with self.admit() as ticket:
+            self._uploads += 1
+            try:
+                yield ticket
+            finally:
+                self._uploads -= 1
+
+    async def drain(self, delay: float) -> None:
+        """Turn readiness off, give load balancers `delay` seconds to notice, and finish accepted work."""
+        self._stopping = True
+        await asyncio.sleep(delay)
+        self.draining.set()
+        while self._tickets:
+            await asyncio.sleep(0.05)
+
+
+def service_of(connection: HTTPConnection) -> Service:
+    service: Service = connection.app.state.service
+    return service

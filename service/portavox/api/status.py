@@ -1,0 +1,77 @@
+"""What the server says about itself: the model, the device, the probes and the metrics."""
+
+import time
+from dataclasses import asdict
+from typing import Any, Literal
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from pydantic import BaseModel
+from starlette.responses import PlainTextResponse
+
+from portavox.api.errors import ACCESS_RESPONSES, error_responses
+from portavox.api.service import service_of
+from portavox.engine import State, UnavailableError
+
+router = APIRouter(tags=["Status"])
+
+_STARTED = int(time.time())
+
+
+class ModelInfo(BaseModel):
+    id: str
+    object: Literal["model"] = "model"
+    created: int = _STARTED
+    owned_by: str = "portavox"
+
+
+class ModelList(BaseModel):
+    object: Literal["list"] = "list"
+    data: list[ModelInfo]
+
+
+class BackendList(BaseModel):
+    object: Literal["list"] = "list"
+    data: list[dict[str, Any]]
+
+
+class Health(BaseModel):
+    status: str
+
+
+@router.get("/v1/models", responses=ACCESS_RESPONSES)
+async def list_models(request: Request) -> ModelList:
+    """The one model that this process serves."""
+    return ModelList(data=[ModelInfo(id=service_of(request).engine.recognizer.name)])
+
+
+@router.get("/v1/backends", responses=ACCESS_RESPONSES)
+async def list_backends(request: Request) -> BackendList:
+    """The device, with its back end, architecture, precision, start-up checks and any fallback's reason."""
+    recognizer = service_of(request).engine.recognizer
+    return BackendList(data=[asdict(recognizer.backend) | {"model": recognizer.name}])
+
+
+@router.get("/healthz", responses=error_responses({503: "The device is hung or lost: restart the process."}))
+async def liveness(request: Request) -> Health:
+    """Whether the process is alive. It is while it loads and while it drains."""
+    service = service_of(request)
+    if service.engine.state in (State.HUNG, State.LOST):
+        service.engine.check_ready()
+    return Health(status=service.status)
+
+
+@router.get("/readyz", responses=error_responses({503: "Loading, stopping, or the device has failed."}))
+async def readiness(request: Request) -> Health:
+    """Whether to send work here."""
+    service = service_of(request)
+    service.engine.check_ready()
+    if service.status == "draining":
+        raise UnavailableError("The server is shutting down.", "draining")
+    return Health(status=service.status)
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(request: Request) -> Response:
+    """Prometheus metrics."""
+    return Response(generate_latest(service_of(request).metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)

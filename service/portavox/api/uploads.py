@@ -1,0 +1,88 @@
+"""How a route takes a recording and its options.
+
+FastAPI's own `File` and `Form` read the whole body before a route can refuse it, so they are not used.
+"""
+
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, BinaryIO, Generic, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+from starlette.requests import Request
+
+from portavox.api.errors import ApiError
+from portavox.api.exchange import exchange_of
+from portavox.api.multipart import FILE_FIELD, Spool, read_form
+from portavox.api.service import service_of
+from portavox.engine import Ticket
+
+Form = TypeVar("Form", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Upload(Generic[Form]):
+    file: BinaryIO
+    size: int  # bytes
+    form: Form
+    ticket: Ticket
+
+
+async def accept_upload(request: Request, form_type: type[Form]) -> Upload[Form]:
+    """Admit a request, then read it. The file and the ticket stay open until the reply has been sent.
+
+    From here on, the route is cancelled if its client leaves.
+    """
+    service, exchange = service_of(request), exchange_of(request.scope)
+    exchange.ticket = ticket = exchange.resources.enter_context(service.admit_upload())
+    spool = exchange.resources.enter_context(closing(Spool(service.settings.spool_dir)))
+    form = _validate(form_type, await read_form(request, spool, service.settings))
+    exchange.cancel_when_client_leaves(request.receive)
+    return Upload(spool.file, spool.size, form, ticket)
+
+
+def form_schema(form_type: type[BaseModel]) -> dict[str, Any]:
+    """A route's `openapi_extra`: the file, and the fields of `form_type`."""
+    schema = form_type.model_json_schema()
+    schema = _inline(schema, schema.pop("$defs", {}))
+    file = {"type": "string", "format": "binary", "description": "The recording, judged by its content."}
+    schema["properties"] = {FILE_FIELD: file, **schema["properties"]}
+    schema["required"] = [FILE_FIELD, *schema.get("required", ())]
+    return {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": schema}}}}
+
+
+def _inline(node: Any, definitions: dict[str, Any]) -> Any:
+    """Replace references, which would point nowhere once the schema is inside the OpenAPI document."""
+    if isinstance(node, list):
+        return [_inline(item, definitions) for item in node]
+    if not isinstance(node, dict):
+        return node
+    target = definitions[node["$ref"].rpartition("/")[2]] if "$ref" in node else {}
+    return {key: _inline(value, definitions) for key, value in (target | node).items() if key != "$ref"}
+
+
+def _validate(form_type: type[Form], fields: dict[str, list[str]]) -> Form:
+    values: dict[str, str | list[str]] = {}
+    for key, is_list in _keys(form_type).items():
+        sent = fields.get(key.removesuffix("[]"))
+        if sent and (is_list or sent[-1]):  # HTML forms send an empty string for what was left blank
+            values[key] = sent if is_list else sent[-1]
+    try:
+        return form_type.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        param = str(problem["loc"][0]).removesuffix("[]") if problem["loc"] else None
+        reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
+        code = "missing_required_parameter" if problem["type"] == "missing" else "invalid_value"
+        message = f"Invalid '{param}': {reason}." if param else f"{reason}."
+        raise ApiError(400, message, code=code, param=param) from error
+
+
+@cache
+def _keys(form_type: type[BaseModel]) -> dict[str, bool]:
+    """Each field's name on the wire, and whether it may be repeated."""
+    keys = {}
+    for name, field in form_type.model_fields.items():
+        types = (field.annotation, *get_args(field.annotation))
+        keys[field.alias or name] = any(get_origin(kind) in (list, tuple, set, frozenset) for kind in types)
+    return keys

@@ -1,0 +1,67 @@
+"""The `portavox` command. Each subcommand is the function of its name in the module of its name.
+
+`--help` imports all of them, so they import torch and other slow libraries inside the function.
+"""
+
+import logging
+import os
+import sys
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import Annotated, NoReturn
+
+import typer
+
+from portavox.cli.options import Command, with_setting_flags
+from portavox_models.errors import PortavoxError
+
+COMMANDS = ("serve", "transcribe", "evaluate", "score", "doctor", "bench", "loadtest")
+# The load test parses its own flags, since it also runs as a script without typer.
+_CONTEXTS = {"loadtest": {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}}
+_INTERRUPTED = 130  # the shell's status for Ctrl-C
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s")
+    try:
+        _application(sys.argv[1:])(prog_name="portavox")
+    except PortavoxError as error:
+        print(f"portavox: {error}", file=sys.stderr)
+        exit_now(1)
+    except SystemExit as stop:
+        if stop.code == _INTERRUPTED:
+            exit_now(_INTERRUPTED)
+        raise
+
+
+def exit_now(status: int) -> NoReturn:
+    """Exit without waiting for the device's thread, which may be in a download or a hung driver."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
+def _application(arguments: list[str]) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_portavox)
+    for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
+        if find_spec(f"{__name__}.{name}"):
+            command = getattr(import_module(f"{__name__}.{name}"), name)
+            app.command(name, cls=Command, context_settings=_CONTEXTS.get(name))(with_setting_flags(command))
+    return app
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"portavox {version('portavox')}")
+        raise typer.Exit
+
+
+def _portavox(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Speech to text on AMD, NVIDIA, Intel or a CPU.
+
+    Every flag is also a variable: --max-upload-mb is PORTAVOX_MAX_UPLOAD_MB.
+    """

@@ -1,0 +1,82 @@
+"""Flags made from settings, and variables made from flags, so that each is declared once."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_settings import BaseSettings
+from typer.core import TyperCommand, TyperOption
+
+from portavox.settings import flag_of, variable_of
+from portavox_models.errors import PortavoxError
+
+_PANEL = "Settings"
+
+
+class Command(TyperCommand):
+    """A command whose own options can also be given as variables, as the settings can."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for option in self.params:
+            if isinstance(option, TyperOption) and option.rich_help_panel != _PANEL:
+                option.envvar = variable_of(max(option.opts, key=len))
+                option.show_envvar = False
+
+
+def with_setting_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace a command's `settings` parameter by a flag for each field that it does not declare itself."""
+    own = dict(inspect.signature(command, eval_str=True).parameters)
+    if "settings" not in own:
+        return command
+    settings_type: type[BaseSettings] = own.pop("settings").annotation
+    fields = {name: field for name, field in settings_type.model_fields.items() if name not in own}
+    replaced = {name: field.default for name, field in settings_type.model_fields.items() if name in own}
+
+    def run(**arguments: Any) -> None:
+        flags = {name: value for name in fields if (value := arguments.pop(name)) is not None}
+        command(settings=_validate(settings_type, replaced | flags), **arguments)
+
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own.values()]
+    parameters += [_flag(name, field) for name, field in fields.items()]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    run.__doc__ = command.__doc__
+    return run
+
+
+def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
+    """Values stay text here. The settings parse them, so a flag and its variable fail in the same words."""
+    flag, origin = flag_of(name), get_origin(field.annotation)
+    kind: Any = list[str] if origin is list else str
+    metavar = "|".join(get_args(field.annotation)) if origin is Literal else None
+    if field.annotation is bool:
+        flag, kind = f"{flag}/--no-{flag[2:]}", bool
+    elif field.annotation in (int, float):
+        metavar = "NUMBER"
+    default = "" if field.default in (None, []) else f" Default: {str(field.default).lower()}."
+    option = typer.Option(
+        flag,
+        help=f"{field.description}{default}",
+        metavar=metavar,
+        show_default=False,
+        rich_help_panel=_PANEL,
+    )
+    annotation = Annotated[kind | None, option]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _validate(settings_type: type[BaseSettings], flags: dict[str, Any]) -> BaseSettings:
+    try:
+        return settings_type(**flags)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        reason = problem["msg"].removeprefix("Value error, ")
+        if not problem["loc"]:
+            raise PortavoxError(reason) from error
+        flag = flag_of(str(problem["loc"][0]))
+        value = "" if flag == "--api-key" else f" is {problem['input']!r}"
+        raise PortavoxError(f"{flag} ({variable_of(flag)}){value}: {reason}") from error

@@ -1,0 +1,201 @@
+"""The loop that feeds the device, and what it does when a batch goes wrong."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from enum import StrEnum
+from typing import TYPE_CHECKING, Self
+
+from portavox.engine.batching import next_batch
+from portavox.engine.device import Device, load_recognizer
+from portavox.engine.errors import UnavailableError
+from portavox.engine.queue import Entry, Limits, Queue, Ticket
+from portavox.metrics import Metrics
+from portavox.settings import PipelineSettings
+from portavox_models.errors import DeviceLostError
+from portavox_models.results import SAMPLE_RATE, Result
+
+if TYPE_CHECKING:
+    from portavox_models import Recognizer
+
+log = logging.getLogger(__name__)
+
+_TICK = 0.1  # seconds between looks at the deadlines while a batch runs
+
+
+class State(StrEnum):
+    LOADING = "loading"
+    READY = "ready"
+    HUNG = "device_hung"
+    LOST = "device_lost"
+    STOPPED = "stopped"
+
+
+_REFUSALS = {
+    State.LOADING: "The model is still loading. Try again shortly.",
+    State.HUNG: "The device has stopped answering. Try again.",
+    State.LOST: "The device has failed, and this process must be restarted. Try again.",
+    State.STOPPED: "The engine has stopped.",
+}
+
+
+class Engine:
+    """Batches the jobs of all clients onto one device. Use it from the event loop only."""
+
+    def __init__(
+        self, settings: PipelineSettings, limits: Limits | None = None, metrics: Metrics | None = None
+    ) -> None:
+        self.settings = settings
+        self._limits = limits or Limits()
+        self._metrics = metrics or Metrics()
+        # Two batches ahead, so that a long file's next batch is ready when its last one ends.
+        self._queue = Queue(self._limits, 2 * settings.max_batch_seconds, self._metrics)
+        self._device = Device()
+        self._enter(State.LOADING)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, settings: PipelineSettings) -> AsyncIterator[Self]:
+        """A running engine with no limits, for commands."""
+        engine = cls(settings)
+        await engine.load(lambda: load_recognizer(settings))
+        running = asyncio.create_task(engine.run())
+        try:
+            yield engine
+        finally:
+            running.cancel()
+            await asyncio.gather(running, return_exceptions=True)
+
+    @property
+    def recognizer(self) -> "Recognizer":
+        """For its descriptions and `normalize`. Only the device's thread may run it."""
+        return self._device.recognizer
+
+    @property
+    def batch_seconds(self) -> float:
+        """The budget of padded audio. The recognizer lowers its own when it runs out of memory."""
+        return min(self.settings.max_batch_seconds, self.recognizer.max_batch_seconds)
+
+    def check_ready(self) -> None:
+        self._queue.check_open()
+
+    def admit(self) -> Ticket:
+        """A ticket to submit jobs with, or at once the reason why there is none."""
+        self._queue.check_open()
+        self._queue.check_room()
+        return Ticket(self._queue)
+
+    async def load(self, load: Callable[[], "Recognizer"]) -> None:
+        await self._device.load(load)
+        self._metrics.describe(self.recognizer.name, self.recognizer.backend)
+        self._metrics.batch_budget.set_function(lambda: self.batch_seconds)
+        self._metrics.memory_used.set_function(lambda: self._device.memory_bytes)
+        self._enter(State.READY)
+
+    async def run(self) -> None:
+        """Feed the device until cancelled. Raises DeviceLostError when it dies."""
+        try:
+            while True:
+                await self._queue.filled.wait()
+                if not (waiting := self._queue.waiting()):
+                    self._queue.filled.clear()
+                    continue
+                size, padded = self.settings.max_batch_size, self.recognizer.padded_seconds
+                await self._serve(next_batch(waiting, size, self.batch_seconds, padded))
+        finally:
+            if self.state is not State.LOST:
+                self._enter(State.STOPPED)
+            self._device.close()
+
+    def _enter(self, state: State) -> None:
+        self.state = state
+        if state is State.READY:
+            self._queue.closed = None
+        else:
+            self._queue.close(_refusal(state))
+
+    async def _serve(self, batch: list[Entry]) -> None:
+        """Take a batch off the queue, answer it, and charge the time to its tickets."""
+        start = time.monotonic()
+        waits: dict[Ticket, float] = {}
+        for entry in batch:
+            self._queue.remove(entry)
+            self._metrics.queue_wait.observe(start - entry.queued_at)
+            waits[entry.ticket] = max(waits.get(entry.ticket, 0), start - entry.waiting_since)
+        for ticket, wait in waits.items():
+            ticket.started = True
+            ticket.queue_seconds += wait
+        await self._answer(batch)
+        for ticket in waits:
+            ticket.served_at = time.monotonic()
+
+    async def _answer(self, batch: list[Entry]) -> None:
+        try:
+            results, seconds = await self._compute(batch)
+        except DeviceLostError as error:
+            log.error("The device is lost: %s", error)
+            self._give_up(batch, State.LOST)
+            raise
+        except Exception as error:
+            await self._isolate(batch, error)
+        else:
+            self._record(batch, seconds)
+            for entry, result in zip(batch, results, strict=True):
+                if not entry.future.done():
+                    entry.future.set_result(result)
+
+    async def _isolate(self, batch: list[Entry], error: Exception) -> None:
+        """Run a failed batch again clip by clip, so that only the clip at fault gets the error."""
+        if len(batch) == 1:
+            batch[0].fail(error)
+            return
+        log.warning("A batch of %d failed, and is run again clip by clip", len(batch), exc_info=error)
+        error.__traceback__ = None  # its frames hold the failed batch's tensors
+        try:
+            for entry in batch:
+                if not entry.future.done():
+                    await self._answer([entry])
+        except DeviceLostError:
+            self._give_up(batch, State.LOST)
+            raise
+
+    async def _compute(self, batch: list[Entry]) -> tuple[list[Result], float]:
+        deadline = time.monotonic() + self._limits.device_timeout
+        running = self._device.run([entry.job for entry in batch])
+        try:
+            while not (await asyncio.wait([running], timeout=_TICK))[0]:
+                self._queue.waiting()
+                if self.state is State.READY and time.monotonic() > deadline:
+                    log.error("The device has not finished a batch in %g s", self._limits.device_timeout)
+                    self._give_up(batch, State.HUNG)
+        finally:
+            running.cancel()
+        if self.state is State.HUNG:
+            log.warning("The device is answering again")
+            self._enter(State.READY)
+        return running.result()
+
+    def _give_up(self, batch: list[Entry], state: State) -> None:
+        self._enter(state)
+        for entry in batch:
+            entry.fail(_refusal(state))
+
+    def _record(self, batch: list[Entry], seconds: float) -> None:
+        lengths = [entry.samples for entry in batch]
+        audio = sum(lengths) / SAMPLE_RATE
+        for ticket in {entry.ticket for entry in batch}:
+            ticket.compute_seconds += seconds
+        self._queue.record_pace(seconds, audio)
+        metrics = self._metrics
+        metrics.audio.inc(sum(entry.billed_seconds for entry in batch))
+        metrics.compute.inc(seconds)
+        metrics.padding.inc(max(0, self.recognizer.padded_seconds(lengths) - audio))
+        metrics.batch_size.observe(len(batch))
+        if audio:
+            metrics.real_time_factor.observe(seconds / audio)
+
+
+def _refusal(state: State) -> UnavailableError:
+    return UnavailableError(_REFUSALS[state], state.value)

@@ -1,0 +1,184 @@
+"""Work that waits for the device: who may add to it, whose turn it is, and when it is given up.
+
+Everything here runs on the event loop, so nothing needs a lock.
+"""
+
+import asyncio
+import math
+import time
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Self
+
+from portavox.engine.errors import DroppedError, OverloadedError, UnavailableError
+from portavox.metrics import Metrics
+from portavox_models.results import SAMPLE_RATE, Job, Result
+
+PARTIAL_TIMEOUT = 1.0  # seconds; by then the session has newer audio to ask about
+_PACE_MEMORY = 0.9  # the weight that the measured pace keeps at each new batch
+
+
+class Priority(IntEnum):
+    LIVE = 0  # the final text of a live turn: someone is waiting to answer
+    UPLOAD = 1
+    PARTIAL = 2  # a guess at a turn that is still being spoken
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The default is no limit, for commands that are their own only client."""
+
+    queue_seconds: float = math.inf  # of audio
+    queue_timeout: float = math.inf
+    device_timeout: float = math.inf
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    job: Job
+    ticket: "Ticket"
+    priority: Priority
+    billed_seconds: float
+    future: asyncio.Future[Result]
+    queued_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def samples(self) -> int:
+        return len(self.job.waveform)
+
+    @property
+    def waiting_since(self) -> float:
+        """A long file goes to the back of the line after each of its batches, so it starves nobody."""
+        return max(self.queued_at, self.ticket.served_at)
+
+    def fail(self, error: BaseException) -> None:
+        if not self.future.done():
+            self.future.set_exception(error)
+            self.future.exception()  # a request stops at its first error and never reads the others
+
+
+class Queue:
+    def __init__(self, limits: Limits, read_ahead_seconds: float, metrics: Metrics) -> None:
+        self.limits = limits
+        self.read_ahead_seconds = read_ahead_seconds
+        self.closed: UnavailableError | None = None  # why no work is taken, while that is so
+        self.filled = asyncio.Event()
+        self._metrics = metrics
+        self._entries: dict[Entry, None] = {}  # a set that keeps the order of arrival
+        self._samples = 0
+        self._recent_compute = self._recent_audio = 0.0
+        metrics.queue_depth.set_function(lambda: len(self._entries))
+        metrics.queue_audio.set_function(lambda: self.seconds)
+
+    @property
+    def seconds(self) -> float:
+        return self._samples / SAMPLE_RATE
+
+    @property
+    def expected_wait(self) -> float:
+        # The extra audio keeps a few tiny clips, whose cost is all overhead, from setting the pace.
+        return self.seconds * self._recent_compute / (self._recent_audio + 10)
+
+    @property
+    def fullness(self) -> float:
+        """1 at the bound on audio, or where a newcomer would use up half of its deadline."""
+        limits = self.limits
+        return max(self.seconds / limits.queue_seconds, 2 * self.expected_wait / limits.queue_timeout)
+
+    def record_pace(self, compute_seconds: float, audio_seconds: float) -> None:
+        self._recent_compute = _PACE_MEMORY * self._recent_compute + compute_seconds
+        self._recent_audio = _PACE_MEMORY * self._recent_audio + audio_seconds
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise UnavailableError(str(self.closed), self.closed.code)
+
+    def check_room(self) -> None:
+        if self.fullness >= 1:
+            message = "Too much audio is waiting to be transcribed. Try again shortly."
+            raise OverloadedError(message, "queue_full", self.expected_wait / 2)
+
+    def add(self, entry: Entry) -> None:
+        self._entries[entry] = None
+        self._samples += entry.samples
+        self.filled.set()
+
+    def remove(self, entry: Entry) -> None:
+        del self._entries[entry]
+        self._samples -= entry.samples
+
+    def drop(self, entry: Entry, reason: str) -> None:
+        if entry in self._entries:
+            self.remove(entry)
+            self._metrics.dropped_jobs.labels(reason).inc()
+
+    def waiting(self) -> list[Entry]:
+        """What is still worth running. Abandoned and expired work leaves the queue here."""
+        now = time.monotonic()
+        for entry in list(self._entries):
+            waited = now - entry.queued_at
+            if entry.future.done():
+                self.drop(entry, "abandoned")
+            elif entry.priority is Priority.PARTIAL and waited > PARTIAL_TIMEOUT:
+                self.drop(entry, "partial")
+                entry.fail(DroppedError("The device is too busy for partial results."))
+            elif waited > self.limits.queue_timeout and not entry.ticket.started:
+                self.drop(entry, "expired")
+                message = f"The request waited over {self.limits.queue_timeout:g} s for the device."
+                entry.fail(OverloadedError(message, "queue_timeout", self.expected_wait / 2))
+        return list(self._entries)
+
+    def close(self, reason: UnavailableError) -> None:
+        self.closed = reason
+        for entry in list(self._entries):
+            self.remove(entry)
+            entry.fail(reason)
+
+
+class Ticket:
+    """The place in the queue of one request, file or session. Closing it cancels its remaining work."""
+
+    def __init__(self, queue: Queue) -> None:
+        self.queue_seconds = 0.0  # spent waiting for the device
+        self.compute_seconds = 0.0  # spent in batches, which other requests may have shared
+        self.started = False  # whether any of its jobs has reached the device
+        self.served_at = -math.inf
+        self._queue = queue
+        self._accepted = False
+        self._pending: dict[asyncio.Future[Result], Entry] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for future in list(self._pending):
+            future.cancel()
+
+    @property
+    def has_room(self) -> bool:
+        """Whether a long file may queue another piece. Half of the queue is kept for new requests."""
+        pending = [entry.samples for future, entry in self._pending.items() if not future.done()]
+        ahead = sum(pending) / SAMPLE_RATE
+        return not pending or (ahead < self._queue.read_ahead_seconds and self._queue.fullness < 0.5)
+
+    def submit(
+        self, job: Job, priority: Priority = Priority.UPLOAD, seconds: float | None = None
+    ) -> asyncio.Future[Result]:
+        """Queue a job. Only an upload's first job can be refused for load: accepted work is finished.
+
+        `seconds` is what the job adds to the count of audio served, where that is not its length.
+        """
+        self._queue.check_open()
+        if priority is Priority.UPLOAD and not self._accepted:
+            self._queue.check_room()
+        self._accepted = True
+        if seconds is None:
+            seconds = 0 if priority is Priority.PARTIAL else len(job.waveform) / SAMPLE_RATE
+        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        self._pending[future] = entry = Entry(job, self, priority, seconds, future)
+        future.add_done_callback(self._forget)
+        self._queue.add(entry)
+        return future
+
+    def _forget(self, future: asyncio.Future[Result]) -> None:
+        self._queue.drop(self._pending.pop(future), "abandoned")

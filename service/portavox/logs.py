@@ -1,0 +1,54 @@
+"""One line for each event, on standard error, with the id of the request that caused it."""
+
+import json
+import logging
+import sys
+import traceback
+from contextvars import ContextVar
+from datetime import UTC, datetime
+
+request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
+
+
+def configure(level: str, style: str) -> None:
+    as_json = style == "json" or (style == "auto" and not sys.stderr.isatty())
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(as_json))
+    # Libraries stay at warnings: below that they log paths, queries and headers, which may hold keys.
+    logging.basicConfig(level=max(logging.WARNING, _number(level)), handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    for package in ("portavox", "portavox_models"):
+        logging.getLogger(package).setLevel(_number(level))
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # its warnings quote the body
+
+
+def _number(level: str) -> int:
+    return logging.getLevelNamesMapping()[level.upper()]
+
+
+class _Formatter(logging.Formatter):
+    """Adds `extra={"fields": {...}}` to the line. Values are JSON-escaped in both styles."""
+
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        moment = datetime.fromtimestamp(record.created, UTC)
+        fields = _fields(record)
+        if self._as_json:
+            head = {"time": moment.isoformat(timespec="milliseconds"), "level": record.levelname.lower()}
+            return json.dumps(head | {"message": record.getMessage()} | fields)
+        pairs = (f"{name}={json.dumps(value)}" for name, value in fields.items())
+        return " ".join([f"{moment.astimezone():%H:%M:%S} {record.levelname:7}", record.getMessage(), *pairs])
+
+
+def _fields(record: logging.LogRecord) -> dict[str, object]:
+    fields: dict[str, object] = {"request_id": request_id.get()} if request_id.get() else {}
+    fields |= getattr(record, "fields", {})
+    if record.exc_info and (error := record.exc_info[1]):
+        # An exception's message is left out, since it may quote a transcript or a form field.
+        frames = traceback.walk_tb(error.__traceback__)
+        fields["exception"] = type(error).__name__
+        fields["traceback"] = [f"{frame.f_code.co_filename}:{line}" for frame, line in frames]
+    return fields

@@ -1,0 +1,73 @@
+"""Every Prometheus metric. Dashboards depend on these names: add freely, rename nothing."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
+
+if TYPE_CHECKING:
+    from portavox_models.accelerator.report import Backend
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+_FACTORS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
+_SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+
+
+class Metrics:
+    """A collector. The labels that name the device are added at each scrape, once a model is loaded."""
+
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        self._process = ProcessCollector(registry=None)
+        self._labels: dict[str, str] = {}
+
+        self.audio = self._counter("audio_seconds", "Audio transcribed or scored.")
+        self.compute = self._counter("compute_seconds", "Time the device spent on batches.")
+        self.padding = self._counter("padding_seconds", "Padding that was computed beside the audio.")
+        self.requests = self._counter("requests", "Requests answered.", "route", "status")
+        self.dropped_jobs = self._counter("dropped_jobs", "Clips that left the queue unrun.", "reason")
+        for reason in ("abandoned", "expired", "partial"):
+            self.dropped_jobs.labels(reason)  # `rate` misses the first event of a series that was absent
+
+        self.real_time_factor = self._histogram("real_time_factor", "Compute over audio time.", _FACTORS)
+        self.batch_size = self._histogram("batch_size", "Clips in a batch.", _SIZES)
+        self.queue_wait = self._histogram("queue_wait_seconds", "A clip's wait for the device.", _SECONDS)
+        self.latency = self._histogram("request_duration_seconds", "Time to answer.", _SECONDS, "route")
+
+        self.ready = self._gauge("ready", "1 while /readyz answers 200.")
+        self.in_flight = self._gauge("requests_in_flight", "Uploads being received or answered.")
+        self.queue_depth = self._gauge("queue_depth", "Clips waiting for the device.")
+        self.queue_audio = self._gauge("queue_audio_seconds", "Audio waiting for the device.")
+        self.batch_budget = self._gauge("batch_budget_seconds", "Most padded audio in a batch.")
+        self.memory_used = self._gauge("device_memory_used_bytes", "Device memory this process uses.")
+        self._memory_capacity = self._gauge("device_memory_capacity_bytes", "The device's memory.")
+        self._fallbacks = self._gauge("fallbacks", "Fallbacks in force; /v1/backends has their reasons.")
+
+    def describe(self, model: str, backend: "Backend") -> None:
+        self._labels = {
+            "backend": backend.backend,
+            "device": backend.device,
+            "precision": backend.precision,
+            "model": model,
+        }
+        self._memory_capacity.set(backend.memory_bytes)
+        self._fallbacks.set_function(lambda: len(backend.fallbacks))  # a late graph capture can add one
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._process.collect()
+        for metric in self._registry.collect():
+            metric.samples = [
+                sample._replace(labels=self._labels | sample.labels)
+                for sample in metric.samples
+                if not sample.name.endswith("_created")
+            ]
+            yield metric
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"portavox_{name}", meaning, labels, registry=self._registry)
+
+    def _gauge(self, name: str, meaning: str) -> Gauge:
+        return Gauge(f"portavox_{name}", meaning, registry=self._registry)
+
+    def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+        return Histogram(f"portavox_{name}", meaning, labels, registry=self._registry, buckets=buckets)

@@ -1,0 +1,162 @@
+"""The serving process from start to end: bind, load, serve, drain."""
+
+import asyncio
+import gc
+import ipaddress
+import logging
+import signal
+import socket
+import ssl
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, cast
+
+import uvicorn
+
+from portavox.api.access import Keys
+from portavox.api.app import create_app
+from portavox.api.connection import Connection
+from portavox.api.service import Service
+from portavox.engine import State, load_recognizer
+from portavox.settings import Settings
+from portavox_models.errors import DeviceLostError, PortavoxError
+
+if TYPE_CHECKING:
+    from portavox_models import Recognizer
+
+log = logging.getLogger(__name__)
+
+_KEEP_ALIVE = 75  # seconds; longer than proxies keep an idle connection, so that they close it first
+_LAST_WRITES = 10  # seconds for finished replies to leave their buffers at the end
+
+
+class Server:
+    """Making one checks every setting and takes the port, so that mistakes show before any download."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.service = Service(settings)
+        self.keys = Keys(settings)
+        _check_spool(settings)
+        self._http = _Http(_http_config(self.service, self.keys))
+        self._socket = _listen(settings)
+        host, port = self._socket.getsockname()[:2]
+        address = ipaddress.ip_address(host)
+        if not address.is_loopback and not self.keys:
+            log.warning("Listening on %s with no --api-key: anyone who can reach it can use it", host)
+        host = "localhost" if address.is_unspecified else settings.host
+        host = f"[{host}]" if ":" in host else host
+        self.url = f"{'https' if settings.tls_cert else 'http'}://{host}:{port}"
+
+    def run(self, on_ready: Callable[[], None]) -> None:
+        """Serve until a signal asks to stop. Raises if the model cannot be loaded or the device fails."""
+        # Not closed: that would wait for the threads, and one may be in a download or a hung driver.
+        runner = asyncio.Runner(loop_factory=self._http.config.get_loop_factory())
+        runner.run(self._serve(on_ready))
+
+    async def _serve(self, on_ready: Callable[[], None]) -> None:
+        settings, engine = self.service.settings, self.service.engine
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(settings.max_decodes, "decode"))
+        stop = asyncio.create_task(_stop_signal().wait())
+        http = asyncio.create_task(self._http.serve([self._socket]))
+        log.info("Listening, and loading the model", extra={"fields": {"url": self.url}})
+        work = asyncio.create_task(self._work(on_ready))
+        await asyncio.wait([stop, http, work], return_when=asyncio.FIRST_COMPLETED)
+
+        log.info("Finishing accepted work")
+        if engine.state is State.LOADING:
+            work.cancel()
+        await self.service.drain(settings.shutdown_delay if engine.state is State.READY else 0)
+        self._http.should_exit = True
+        await http
+        if work.done() and not work.cancelled():
+            work.result()
+        if engine.state is State.HUNG:
+            raise DeviceLostError("The device was hung when the server stopped.")
+        log.info("Stopped")
+
+    async def _work(self, on_ready: Callable[[], None]) -> None:
+        engine = self.service.engine
+        await engine.load(partial(_load_and_warm_up, self.service.settings))
+        # Full collections would otherwise walk torch's million objects while requests wait.
+        gc.freeze()
+        log.info("Ready", extra={"fields": {"model": engine.recognizer.name}})
+        on_ready()
+        await engine.run()
+
+
+class _Http(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn would close the port at once, leaving no /readyz to ask, and then die by the signal."""
+        yield
+
+
+def _stop_signal() -> asyncio.Event:
+    """Set by SIGTERM or Ctrl-C. A second Ctrl-C ends the process at once."""
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+
+    def handle(number: int, _: object) -> None:
+        if number == signal.SIGINT:
+            signal.signal(number, signal.SIG_DFL)
+        loop.call_soon_threadsafe(stop.set)
+
+    signal.signal(signal.SIGTERM, handle)
+    signal.signal(signal.SIGINT, handle)
+    return stop
+
+
+def _load_and_warm_up(settings: Settings) -> "Recognizer":
+    recognizer = load_recognizer(settings)
+    recognizer.warm_up(settings.max_batch_size, settings.max_batch_seconds)
+    return recognizer
+
+
+def _http_config(service: Service, keys: Keys) -> uvicorn.Config:
+    settings = service.settings
+    tls = _tls_context(settings)
+    return uvicorn.Config(
+        create_app(service, keys),
+        http=cast(type[asyncio.Protocol], partial(Connection, stall_timeout=settings.stall_timeout)),
+        ssl_context_factory=(lambda *_: tls) if tls else None,
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE,
+        timeout_graceful_shutdown=_LAST_WRITES,
+    )
+
+
+def _tls_context(settings: Settings) -> ssl.SSLContext | None:
+    if settings.tls_cert is None:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")  # never prompt
+    except OSError as error:
+        message = f"--tls-cert and --tls-key are not a PEM certificate and its unencrypted key: {error}"
+        raise PortavoxError(message) from error
+    return context
+
+
+def _check_spool(settings: Settings) -> None:
+    try:
+        tempfile.TemporaryFile(dir=settings.spool_dir).close()
+    except OSError as error:
+        folder = settings.spool_dir or "the temporary folder"
+        raise PortavoxError(f"--spool-dir: cannot write to {folder}: {error.strerror}") from error
+
+
+def _listen(settings: Settings) -> socket.socket:
+    try:
+        found = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
+        family, *_, address = min(found, key=lambda entry: entry[0])  # IPv4 where a name has both
+        return socket.create_server(address, family=family, dualstack_ipv6=settings.host == "::")
+    except (OSError, ValueError) as error:
+        reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        place = f"--host {settings.host} --port {settings.port}"
+        raise PortavoxError(f"cannot listen on {place}: {reason}") from error

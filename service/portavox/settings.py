@@ -1,0 +1,116 @@
+"""Every setting, once. A field `max_upload_mb` is `--max-upload-mb` and `PORTAVOX_MAX_UPLOAD_MB`."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import DirectoryPath, Field, FilePath, SecretStr, field_validator, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+PREFIX = "PORTAVOX_"
+DEFAULT_PORT = 8000
+
+
+class ModelSettings(BaseSettings):
+    """What to load, and where. The fields are the arguments of `Recognizer.load`."""
+
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, env_ignore_empty=True, frozen=True, allow_inf_nan=False
+    )
+
+    model: str | None = Field(
+        None, description="A .nemo file, a folder, a Hugging Face id, or parakeet, jasper or starter."
+    )
+    device: str = Field("auto", description="auto, cpu, cuda, rocm, xpu or mps, with an optional :N.")
+    precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = Field(
+        "auto", description="The number format; auto is BF16 where the device has it natively."
+    )
+    decoder: Literal["auto", "transducer", "ctc"] = Field(
+        "auto", description="The head to use, for models that have both."
+    )
+    convolution: Literal["auto", "direct", "spectral"] = Field(
+        "auto", description="How wide convolutions are computed."
+    )
+    tf32: bool = Field(False, description="Let FP32 products use TF32.")
+    graphs: bool = Field(True, description="Capture the decode step as a graph where the device can.")
+    force_precision: bool = Field(False, description="Keep a named precision that fails its start-up check.")
+
+
+class PipelineSettings(ModelSettings):
+    """What every command that turns files into batches needs."""
+
+    max_batch_size: int = Field(32, ge=1, description="Most clips in a batch.")
+    max_batch_seconds: float = Field(120, gt=0, description="Most padded audio in a batch, in seconds.")
+    max_audio_seconds: float = Field(4 * 3600, gt=0, description="Longest recording, in seconds.")
+    max_sample_rate: int = Field(768_000, ge=1, description="Highest sample rate, in Hz.")
+    max_channels: int = Field(64, ge=1, description="Most channels in a recording.")
+
+
+class Settings(PipelineSettings):
+    """The server's settings."""
+
+    host: str = Field("127.0.0.1", min_length=1, description="The address to listen on.")
+    port: int = Field(DEFAULT_PORT, ge=0, le=65_535, description="The port to listen on; 0 takes a free one.")
+    api_key: Annotated[list[SecretStr], NoDecode] = Field(
+        [], description="A key that clients must send. Repeat it, or separate several with commas."
+    )
+    api_key_file: FilePath | None = Field(None, description="A file of keys, one a line.")
+    tls_cert: FilePath | None = Field(None, description="A PEM certificate chain, to serve HTTPS.")
+    tls_key: FilePath | None = Field(None, description="The certificate's PEM private key.")
+    cors_origin: Annotated[list[str], NoDecode] = Field(
+        [], description="An origin whose pages may call the API, or *. Repeat it, or separate with commas."
+    )
+
+    max_upload_mb: float = Field(1024, gt=0, description="Largest uploaded file, in MiB.")
+    max_form_fields: int = Field(2000, ge=1, description="Most form fields beside the file.")
+    max_form_kb: int = Field(1024, ge=1, description="Most text in all form fields together, in KiB.")
+    max_keywords: int = Field(1000, ge=0, description="Most keywords in a request.")
+    max_keyword_length: int = Field(100, ge=1, description="Longest keyword, in characters.")
+    max_score_seconds: float = Field(120, gt=0, description="Longest recording to score, in seconds.")
+    max_score_characters: int = Field(4000, ge=1, description="Longest text to score, in characters.")
+    max_candidates: int = Field(64, ge=1, description="Most texts to score against one recording.")
+
+    max_requests: int = Field(256, ge=1, description="Most uploads being received or answered at once.")
+    max_decodes: int = Field(4, ge=1, description="Most recordings being decoded at once.")
+    max_queue_seconds: float = Field(1800, gt=0, description="Most audio waiting for the device, in seconds.")
+    queue_timeout: float = Field(60, gt=0, description="Seconds a request may wait for its first batch.")
+    stall_timeout: float = Field(30, gt=0, description="Seconds a client may stall in sending or reading.")
+    device_timeout: float = Field(300, gt=0, description="Seconds after which a batch counts as hung.")
+    shutdown_delay: float = Field(
+        0, ge=0, description="Seconds to go on accepting work after SIGTERM has turned /readyz off."
+    )
+    spool_dir: DirectoryPath | None = Field(
+        None, description="Where large uploads are kept; the system's temporary folder if unset."
+    )
+
+    log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least to log.")
+    log_format: Literal["auto", "json", "text"] = Field(
+        "auto", description="auto is text on a terminal and JSON lines elsewhere."
+    )
+
+    @field_validator("api_key", "cors_origin", mode="before")
+    @classmethod
+    def _split_on_commas(cls, value: str | list[str]) -> list[str]:
+        groups = [value] if isinstance(value, str) else value
+        items = [item.strip() for group in groups for item in group.split(",") if item.strip()]
+        if groups and not items:  # `--api-key "$UNSET"` must not open the server
+            raise ValueError("it is empty")
+        return items
+
+    @field_validator("port", mode="before")
+    @classmethod
+    def _ignore_service_link(cls, value: object) -> object:
+        """Kubernetes sets PORTAVOX_PORT=tcp://... in every pod beside a Service named portavox."""
+        return DEFAULT_PORT if str(value).startswith("tcp://") else value
+
+    @model_validator(mode="after")
+    def _tls_is_a_pair(self) -> Self:
+        if (self.tls_cert is None) != (self.tls_key is None):
+            raise ValueError("--tls-cert and --tls-key must be given together")
+        return self
+
+
+def flag_of(field: str) -> str:
+    return "--" + field.replace("_", "-")
+
+
+def variable_of(flag: str) -> str:
+    return PREFIX + flag.lstrip("-").replace("-", "_").upper()
