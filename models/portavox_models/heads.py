@@ -53,7 +53,7 @@ class TransducerHead(nn.Module):
         self.loss_type: LossType = "tdt" if durations else "multiblank" if big_blanks else "rnnt"
 
     def predict_all(self, tokens: Tensor) -> Tensor:
-        """[batch, tokens] -> [batch, tokens + 1, joint]: the prediction before each token, and after the last."""
+        """[batch, tokens] -> [batch, tokens + 1, joint]: one prediction for each prefix."""
         start = tokens.new_full((len(tokens), 1), self.prediction.start_token)
         state, steps = self.prediction.initial_state(len(tokens)), []
         for column in torch.cat([start, tokens], 1).unbind(1):

@@ -1,0 +1,97 @@
+"""The batched searches against plain loops over one clip, on random heads that stress every rule."""
+
+import itertools
+
+import pytest
+import torch
+
+from portavox_models.decoding.ctc import CtcSearch
+from portavox_models.decoding.transducer import TransducerSearch
+from portavox_models.heads import CtcHead, TransducerHead
+from portavox_models.kernels.linear import Linear
+from portavox_models.kernels.prediction import Prediction
+
+TOKENS, SIZE = 6, 12
+LENGTHS = [37, 1, 0, 20, 36]
+KINDS = {
+    "rnnt": {},
+    "tdt": {"durations": (0, 1, 2, 3, 4)},
+    "tdt with long skips": {"durations": (0, 1, 11)},
+    "multiblank": {"big_blanks": (2, 4, 9)},
+}
+
+
+def random_head(blank_bias, durations=(), big_blanks=()):
+    blank = TOKENS + len(big_blanks)
+    outputs = blank + 1 + len(durations)
+    bias = torch.zeros(outputs)
+    bias[TOKENS : blank + 1] = blank_bias
+    layers = [(torch.randn(4 * SIZE, SIZE), torch.randn(4 * SIZE, SIZE) / 4, torch.randn(4 * SIZE))] * 2
+    prediction = Prediction(torch.randn(TOKENS, SIZE), layers, torch.randn(SIZE, SIZE), torch.zeros(SIZE))
+    output = Linear(torch.randn(outputs, SIZE) / 3, bias)
+    return TransducerHead(Linear(torch.eye(SIZE)), prediction, output, blank, "tanh", durations, big_blanks, 3)
+
+
+def plain_search(head, frames):
+    found, time, symbols = [], 0, 0
+    while time < len(frames):
+        history = torch.tensor([[token for token, *_ in found]], dtype=torch.long)
+        logits = head.join(frames[time], head.predict_all(history)[0, -1])
+        logprob, label = logits[: head.labels].log_softmax(0).max(0)
+        skip = head.durations[logits[head.labels :].argmax()] if head.durations else 0
+        if label == head.blank:
+            skip = max(skip, 1)
+        elif label >= TOKENS:
+            skip = head.big_blanks[head.blank - 1 - label]
+        else:
+            found.append((int(label), time, time + (skip if head.durations else 1), float(logprob)))
+            symbols += 1
+            skip = max(skip, symbols == head.max_symbols)
+        time += skip
+        symbols *= skip == 0
+    return found
+
+
+@pytest.mark.parametrize("capture", [None, lambda step, state: step], ids=["cpu", "fixed steps"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_transducer_search_equals_a_plain_loop(kind, capture):
+    torch.manual_seed(0)
+    tokens = 0
+    for blank_bias in (-1.0, 1.0, 2.0):
+        head = random_head(blank_bias, **KINDS[kind])
+        search = TransducerSearch(head, capture)
+        for lengths in ([2] * 5, LENGTHS, [9] * 5):  # a kept loop grows, then is reused for a shorter batch
+            encoded = 2 * torch.randn(len(lengths), max(lengths), SIZE)
+            for path, frames, length in zip(search(encoded, lengths), encoded, lengths, strict=True):
+                expected = plain_search(head, frames[:length])
+                assert list(zip(*path[:3], strict=True)) == [token[:3] for token in expected]
+                assert path.logprobs == pytest.approx([token[3] for token in expected], abs=1e-3)
+                tokens += len(expected)
+    assert tokens > 50
+
+
+def test_a_model_that_never_says_blank_stops_at_the_cap():
+    (path,) = TransducerSearch(random_head(-100.0))(torch.randn(1, 4, SIZE), [4])
+    assert path.starts == [0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 3]
+
+
+def test_ctc_search_merges_runs_and_drops_blanks():
+    torch.manual_seed(0)
+    encoded = torch.randn(len(LENGTHS), max(LENGTHS), 3)
+    paths = CtcSearch(CtcHead(Linear(torch.eye(3)), blank=1))(encoded, LENGTHS)
+    for path, frames, length in zip(paths, encoded, LENGTHS, strict=True):
+        labels = frames[:length].argmax(1).tolist()
+        runs = [(label, list(times)) for label, times in itertools.groupby(range(length), labels.__getitem__)]
+        expected = [(label, times[0], times[-1] + 1) for label, times in runs if label != 1]
+        assert list(zip(*path[:3], strict=True)) == expected
+
+
+def test_prediction_network_equals_torch_lstm():
+    torch.manual_seed(0)
+    lstm, embedding = torch.nn.LSTM(SIZE, SIZE, 2, batch_first=True).requires_grad_(False), torch.randn(5, SIZE)
+    layers = [(ih, hh, bias_ih + bias_hh) for ih, hh, bias_ih, bias_hh in lstm.all_weights]
+    prediction = Prediction(embedding, layers, torch.eye(SIZE), torch.zeros(SIZE))
+    head = TransducerHead(Linear(torch.eye(SIZE)), prediction, Linear(torch.eye(6, SIZE)), 5)
+    tokens = torch.randint(5, (3, 7))
+    expected = lstm(torch.cat([torch.zeros(3, 1, SIZE), embedding[tokens]], 1))[0]
+    torch.testing.assert_close(head.predict_all(tokens), expected)
