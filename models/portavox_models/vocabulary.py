@@ -16,7 +16,8 @@ class Vocabulary:
     """The tokens of a model, without the blanks that follow them.
 
     `pieces` holds each token's text: a leading space starts a word, and a control token is empty.
-    `alphabet` holds the characters that `encode` can spell.
+    `alphabet` holds the characters that `encode` can spell. With `is_characters`, the space is a token
+    of its own.
     """
 
     def __init__(
@@ -27,12 +28,12 @@ class Vocabulary:
         tight_punctuation: bool = True,
     ):
         """`tokens` are written as SentencePiece writes them. Without `tokenize` they are characters."""
-        self._tokenize = tokenize
+        self._tokenize, self.is_characters = tokenize, tokenize is None
         self._bytes = [_spelling(token, subwords=tokenize is not None) for token in tokens]
         self.pieces: Sequence[str] = tuple(piece.decode(errors="replace") for piece in self._bytes)
         plain = {piece: id for id, piece in enumerate(self.pieces) if not _TAG.fullmatch(tokens[id])}
         self._characters = {piece: id for piece, id in plain.items() if len(piece) == 1}
-        self.alphabet = frozenset(self._characters)
+        self.alphabet = frozenset(self._characters) | frozenset(" " if tokenize else "")
         inner = "".join(piece for piece in plain if not piece.startswith(" "))
         marks = "".join(mark for mark in set(inner) if unicodedata.category(mark).startswith("P"))
         self._gap = re.compile(rf"\s(?=[{re.escape(marks)}])") if marks and tight_punctuation else None

@@ -1,0 +1,106 @@
+"""Find a model by name, and build it from whichever layout it is stored in."""
+
+import logging
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from portavox_models.checkpoints import nemo, sources, transformers
+from portavox_models.checkpoints.files import archive_files, fingerprint, folder_files
+from portavox_models.checkpoints.languages import languages_of
+from portavox_models.checkpoints.options import uses_transducer
+from portavox_models.errors import CheckpointError
+from portavox_models.heads import CtcHead
+from portavox_models.model import Model
+from portavox_models.starter.head import transducer_head
+
+__all__ = ["Checkpoint", "find"]
+
+PARAKEET = "nvidia/parakeet-tdt-0.6b-v3"
+STARTER_ENCODER = "facebook/wav2vec2-base-960h"
+DEFAULT_PATIENCE = 5.0  # seconds for the Hub to answer before `starter` is served instead
+
+_HUB_ID = re.compile(r"[A-Za-z0-9][\w-]*/[A-Za-z0-9][\w.-]*", re.ASCII)
+_FILE_SUFFIXES = (".nemo", ".safetensors", ".bin", ".ckpt", ".pt", ".onnx", ".json")
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str  # shown to clients, so never a path
+    path: Path
+    is_starter: bool = False
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes when the files do."""
+        paths = (
+            [file.path for file in folder_files(self.path).values()] if self.path.is_dir() else [self.path]
+        )
+        return fingerprint(paths)
+
+    def build(self, decoder: str = "auto") -> Model:
+        """The model in FP32 on the CPU, its weights still mapped from the file."""
+        try:
+            model = self._read("ctc" if self.is_starter else decoder)
+        except Exception as error:
+            # Damaged data surfaces from a dozen parsers as nearly any exception.
+            known = isinstance(error, CheckpointError | OSError)
+            cause = str(error) if known else f"It is damaged, or not a checkpoint ({error!r:.200})."
+            raise CheckpointError(" ".join(f"Cannot load {self.name}: {cause}".split())) from error
+        if self.is_starter and uses_transducer(decoder, has_transducer=True, has_ctc=True):
+            assert isinstance(model.head, CtcHead)
+            model.head = transducer_head(model.head)
+        model.languages = languages_of(self.name)
+        return model
+
+    def _read(self, decoder: str) -> Model:
+        if not self.path.is_dir():
+            return nemo.build(archive_files(self.path), decoder)
+        files = folder_files(self.path)
+        archives = [file.path for name, file in files.items() if name.endswith(".nemo")]
+        if nemo.CONFIG in files:
+            return nemo.build(files, decoder)
+        if transformers.CONFIG in files and (transformers.has_weights(files) or not archives):
+            return transformers.build(files, decoder)
+        if len(archives) != 1:
+            raise CheckpointError(
+                f"The folder holds {len(archives)} .nemo files and no config. Name one model."
+            )
+        return nemo.build(archive_files(archives[0]), decoder)
+
+
+def find(model: str | Path | None = None) -> Checkpoint:
+    """`model` is a path, a Hub id, `parakeet`, `jasper` or `starter`. Only None ever falls back."""
+    match model:
+        case None:
+            return _default()
+        case "parakeet":
+            return find(PARAKEET)
+        case "jasper":
+            return Checkpoint("stt_en_jasper10x5dr", sources.jasper())
+        case "starter":
+            return Checkpoint("starter", sources.hub_model(STARTER_ENCODER), is_starter=True)
+    try:
+        path = Path(model).expanduser()
+        if model and (path.is_file() or path.is_dir()):
+            return Checkpoint(path.absolute().name.removesuffix(".nemo"), path.absolute())
+    except (OSError, RuntimeError) as error:
+        raise CheckpointError(f"Cannot read the model: {error}") from error
+    if isinstance(model, str) and _HUB_ID.fullmatch(model) and not model.endswith(_FILE_SUFFIXES):
+        return Checkpoint(model, sources.hub_model(model))
+    raise CheckpointError(
+        f"There is no model at {str(model)!r}. Give a .nemo file, a folder, a Hugging Face id "
+        f"such as {PARAKEET}, or one of parakeet, jasper and starter."
+    )
+
+
+def _default() -> Checkpoint:
+    try:
+        return Checkpoint(PARAKEET, sources.hub_model(PARAKEET, DEFAULT_PATIENCE))
+    except CheckpointError as error:
+        logger.warning(
+            "Using the starter model (English, lower case, less accurate) in place of parakeet. %s", error
+        )
+    return find("starter")

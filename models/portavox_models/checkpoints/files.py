@@ -1,0 +1,120 @@
+"""A checkpoint's files, read where they lie: in a folder, or inside a tar archive."""
+
+import gzip
+import hashlib
+import json
+import os
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from portavox_models.cache import cache_folder
+from portavox_models.errors import CheckpointError
+
+MAX_TEXT_BYTES = 64 << 20  # of a config or a tokenizer
+MAX_MEMBERS = 1000
+MAX_EXPANSION = 20  # weights hardly compress, so an archive that grows more than this is a bomb
+
+
+@dataclass(frozen=True)
+class Span:
+    """A run of bytes in a file."""
+
+    path: Path
+    offset: int
+    size: int
+
+    def read(self) -> bytes:
+        if self.size > MAX_TEXT_BYTES:
+            raise CheckpointError(f"A config or tokenizer of {self.size:,} bytes is too large to be one.")
+        with self.path.open("rb") as file:
+            file.seek(self.offset)
+            return file.read(self.size)
+
+
+class Files(dict[str, Span]):
+    """By base name. Only these can be read, whatever path a config gives."""
+
+    def __missing__(self, name: str) -> Span:
+        raise CheckpointError(f"The checkpoint lacks the file {name}.")
+
+    def json(self, name: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self[name].read()))
+        except (ValueError, TypeError) as error:
+            raise CheckpointError(f"{name} is not a JSON object ({error}).") from error
+
+
+def folder_files(folder: Path) -> Files:
+    return Files(
+        {path.name: Span(path, 0, path.stat().st_size) for path in folder.iterdir() if path.is_file()}
+    )
+
+
+def archive_files(path: Path) -> Files:
+    """Nothing is extracted, so no member's name or link can lead anywhere."""
+    path = _unpacked(path) if is_gzip(path) else path
+    files = Files()
+    try:
+        with tarfile.open(path, "r:") as archive:
+            for count, member in enumerate(archive):
+                if count > MAX_MEMBERS:
+                    raise CheckpointError(f"The archive has more than {MAX_MEMBERS} members.")
+                if member.isreg() and not member.issparse():
+                    files[PurePosixPath(member.name).name] = Span(path, member.offset_data, member.size)
+    except tarfile.TarError as error:
+        raise CheckpointError(
+            f"It is not a whole .nemo archive ({error}). Download or copy it again."
+        ) from error
+    return files
+
+
+def fingerprint(paths: Iterable[Path]) -> str:
+    """Changes when a file does, without reading any."""
+    facts = [(path.resolve(), path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(paths)]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+def is_gzip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
+def gunzip(source: Path, target: Path) -> None:
+    """`target` appears whole or not at all."""
+    limit = MAX_EXPANSION * source.stat().st_size + MAX_TEXT_BYTES
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        partial = Path(folder, target.name)
+        try:
+            with gzip.open(source) as packed, partial.open("wb") as plain:
+                while block := packed.read(1 << 20):
+                    plain.write(block)
+                    if plain.tell() > limit:
+                        raise CheckpointError(f"The archive unpacks to over {MAX_EXPANSION} times its size.")
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise CheckpointError(f"The archive is damaged ({error}). Download or copy it again.") from error
+        partial.replace(target)
+
+
+def _unpacked(path: Path) -> Path:
+    """A gzipped archive cannot be mapped, so the cache keeps the plain tar of its latest version."""
+    folder = cache_folder() / "unpacked-v1"
+    source = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
+    target = folder / f"{source}-{fingerprint([path])}.tar"
+    if target.exists():
+        return target
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for stale in set(folder.glob(f"{source}-*.tar")) - {target}:
+            stale.unlink(missing_ok=True)
+        gunzip(path, target)
+    except OSError as error:
+        raise CheckpointError(
+            f"It cannot be unpacked into {folder} ({error.strerror}). "
+            "Point PORTAVOX_CACHE_DIR at a writable folder with room."
+        ) from error
+    return target

@@ -1,0 +1,136 @@
+"""A .nemo archive, or the folder that it unpacks to, as a `Model`."""
+
+from pathlib import PurePosixPath
+from typing import Any, Literal
+
+from sentencepiece import SentencePieceProcessor
+
+from portavox_models.checkpoints import nemo_heads as heads
+from portavox_models.checkpoints.files import Files
+from portavox_models.checkpoints.nemo_config import read_config
+from portavox_models.checkpoints.nemo_encoders import ConformerOptions, JasperOptions, MelOptions
+from portavox_models.checkpoints.options import SomeOptions, unsupported, uses_transducer
+from portavox_models.checkpoints.pickles import read_state_dict
+from portavox_models.checkpoints.tensors import MappedTensors
+from portavox_models.encoders.base import Encoder
+from portavox_models.encoders.conformer import ConformerEncoder
+from portavox_models.encoders.jasper import JasperEncoder
+from portavox_models.errors import CheckpointError
+from portavox_models.heads import CtcHead, TransducerHead
+from portavox_models.model import Model
+from portavox_models.vocabulary import Vocabulary
+from portavox_models.weights import Weights
+
+CONFIG = "model_config.yaml"
+Config = dict[str, Any]
+
+_MODELS = (
+    "EncDecCTCModel",
+    "EncDecCTCModelBPE",
+    "EncDecRNNTModel",
+    "EncDecRNNTBPEModel",
+    "EncDecHybridRNNTCTCModel",
+    "EncDecHybridRNNTCTCBPEModel",
+)
+
+
+class _Tokenizer(SomeOptions):
+    type: Literal["bpe"] = "bpe"  # NeMo's name for SentencePiece, unigram models included
+    model_path: str | None = None
+    special_tokens: None = None
+
+
+class _Root(SomeOptions):
+    target: str = _MODELS[0]
+    sample_rate: Literal[16000] = 16000
+    tokenizer: _Tokenizer | None = None
+
+
+def build(files: Files, decoder: str) -> Model:
+    if "module.yaml" in files:
+        raise CheckpointError(
+            "It is from NeMo 0.x, whose format is not supported. Get a later release of it."
+        )
+    config = read_config(files[CONFIG].read())
+    root = _Root.read(config, "")
+    _class_name("target", root.target, *_MODELS)
+    weights = Weights(MappedTensors(read_state_dict(files["model_weights.ckpt"])))
+    encoder = _encoder(config, weights)
+    vocabulary = _subwords(files, root.tokenizer) if root.tokenizer else _characters(config)
+    head = _head(config, weights, encoder.dim, len(vocabulary), decoder)
+    weights.check_all_taken()
+    return Model(encoder, head, vocabulary)
+
+
+def _encoder(config: Config, weights: Weights) -> Encoder:
+    kind, section = _module(config, "encoder", "ConformerEncoder", "ConvASREncoder")
+    _, preprocessor = _module(config, "preprocessor", "AudioToMelSpectrogramPreprocessor")
+    features = MelOptions.read(preprocessor, "preprocessor").config(weights)
+    if kind == "ConformerEncoder":
+        return ConformerEncoder(ConformerOptions.read(section, "encoder").config(features), weights)
+    return JasperEncoder(JasperOptions.read(section, "encoder").config(features), weights)
+
+
+def _head(config: Config, weights: Weights, dim: int, tokens: int, decoder: str) -> CtcHead | TransducerHead:
+    kind, section = _module(config, "decoder", "RNNTDecoder", "ConvASRDecoder")
+    transducer = kind == "RNNTDecoder"
+    hybrid = transducer and "aux_ctc" in config
+    if uses_transducer(decoder, has_transducer=transducer, has_ctc=hybrid or not transducer):
+        if hybrid:
+            weights.skip("ctc_decoder.decoder_layers.0")
+        return heads.transducer_head(
+            weights,
+            dim,
+            tokens,
+            heads.PredictionOptions.read(section, "decoder"),
+            heads.JointOptions.read(_module(config, "joint", "RNNTJoint")[1], "joint"),
+            heads.DecodingOptions.read(config.get("decoding") or {}, "decoding"),
+            heads.LossOptions.read(config.get("loss") or {}, "loss"),
+        )
+    if hybrid:
+        weights.skip("decoder.prediction")
+        weights.skip("joint")
+    config, where = (config["aux_ctc"], "aux_ctc.") if hybrid else (config, "")
+    heads.CtcOptions.read(_module(config, "decoder", "ConvASRDecoder")[1], where + "decoder")
+    heads.DecodingOptions.read(config.get("decoding") or {}, where + "decoding")
+    return heads.ctc_head(
+        weights / ("ctc_decoder" if hybrid else "decoder") / "decoder_layers.0", dim, tokens
+    )
+
+
+def _subwords(files: Files, options: _Tokenizer) -> Vocabulary:
+    # Before 2021 the path was the one on the training machine, and the member had no prefix.
+    name = PurePosixPath((options.model_path or "tokenizer.model").removeprefix("nemo:")).name
+    if name not in files and "tokenizer.model" in files:
+        name = "tokenizer.model"
+    tokenizer = SentencePieceProcessor()
+    try:
+        tokenizer.LoadFromSerializedProto(files[name].read())
+    except RuntimeError as error:
+        raise CheckpointError(f"{name} is not a SentencePiece model.") from error
+    return Vocabulary(tokenizer.id_to_piece(list(range(len(tokenizer)))), tokenizer.encode)
+
+
+def _characters(config: Config) -> Vocabulary:
+    name = "joint" if "joint" in config else "decoder"
+    labels = config[name].get("vocabulary") or config.get("labels")
+    if not isinstance(labels, list) or not all(isinstance(label, str) for label in labels):
+        raise unsupported(
+            f"{name}.vocabulary", labels, "a model without a tokenizer must list its characters"
+        )
+    return Vocabulary(labels)
+
+
+def _module(config: Config, name: str, *supported: str) -> tuple[str, Config]:
+    """A module's class, and its section of the config."""
+    section = config.get(name)
+    if not isinstance(section, dict) or "_target_" not in section:
+        raise CheckpointError(f"The config lacks {name}._target_, so it is not a speech recognition model.")
+    return _class_name(f"{name}._target_", section["_target_"], *supported), section
+
+
+def _class_name(option: str, target: object, *supported: str) -> str:
+    package, _, name = str(target).rpartition(".")
+    if name not in supported or (package and not package.startswith("nemo.collections.asr")):
+        raise unsupported(option, target, f"Portavox runs NeMo's {', '.join(supported)}")
+    return name

@@ -1,0 +1,153 @@
+"""NeMo's options and weights for heads and their decoding."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from portavox_models.checkpoints.options import Count, Frames, Options, Size, SomeOptions, unsupported
+from portavox_models.heads import CtcHead, JointActivation, TransducerHead
+from portavox_models.kernels.linear import Linear
+from portavox_models.kernels.prediction import Prediction
+from portavox_models.weights import Weights
+
+UNCAPPED_SYMBOLS = 100  # a frame's limit where the config sets none, since a search must end
+
+
+class CtcOptions(Options):
+    harmless = "_target_ feat_in num_classes init_mode"
+
+    vocabulary: list[str] | None = None
+    add_blank: Literal[True] = True
+
+
+class _Prednet(Options):
+    harmless = "dropout forget_gate_bias t_max weights_init_scale hidden_hidden_bias_scale"
+
+    pred_hidden: Size
+    pred_rnn_layers: Count
+    rnn_hidden_size: int = -1
+
+
+class PredictionOptions(Options):
+    harmless = "_target_ vocab_size random_state_sampling"
+
+    prednet: _Prednet
+    blank_as_pad: bool = True
+    normalization_mode: None = None
+
+
+class _Jointnet(Options):
+    harmless = "encoder_hidden pred_hidden"
+
+    joint_hidden: Size
+    activation: JointActivation
+    dropout: float | None = 0.0
+
+
+class JointOptions(Options):
+    harmless = """
+        _target_ num_classes log_softmax preserve_memory masking_prob
+        fuse_loss_wer experimental_fuse_loss_wer fused_batch_size
+    """
+
+    jointnet: _Jointnet
+    num_extra_outputs: Frames = 0
+    vocabulary: list[str] | None = None
+
+
+class _Boosting(SomeOptions):
+    model_path: None = None
+    key_phrases_file: None = None
+    key_phrases_list: None = None
+    key_phrase_items_list: None = None
+
+
+class _Greedy(SomeOptions):
+    max_symbols: Frames | None = None
+    max_symbols_per_step: Frames | None = None
+    ngram_lm_model: None = None
+    boosting_tree: _Boosting | None = None
+
+
+class DecodingOptions(SomeOptions):
+    """Its other options are about beam search, or about what NeMo reports beside the text."""
+
+    strategy: Literal["greedy", "greedy_batch", "greedy_batched"] = "greedy_batch"
+    greedy: _Greedy | None = None
+    temperature: Annotated[float, Field(ge=1, le=1)] = 1.0
+    durations: list[Frames] | None = None
+    big_blank_durations: list[Count] | None = None
+
+
+class _LossArguments(SomeOptions):
+    durations: list[Frames] | None = None
+    big_blank_durations: list[Count] | None = None
+
+
+class LossOptions(SomeOptions):
+    loss_name: str = "default"
+    tdt_kwargs: _LossArguments | None = None
+    multiblank_rnnt_kwargs: _LossArguments | None = None
+
+
+def ctc_head(weights: Weights, dim: int, tokens: int) -> CtcHead:
+    weight, bias = weights.take("weight", tokens + 1, dim, 1), weights.take("bias", tokens + 1)
+    return CtcHead(Linear(weight[:, :, 0], bias, sensitive=True), blank=tokens)
+
+
+def transducer_head(
+    weights: Weights,
+    dim: int,
+    tokens: int,
+    prediction: PredictionOptions,
+    joint: JointOptions,
+    decoding: DecodingOptions,
+    loss: LossOptions,
+) -> TransducerHead:
+    durations, big_blanks = _skips(decoding, loss, joint.num_extra_outputs)
+    width, outputs = joint.jointnet.joint_hidden, tokens + 1 + joint.num_extra_outputs
+    output = weights / "joint.joint_net" / (2 if joint.jointnet.dropout else 1)
+    greedy = decoding.greedy or _Greedy()
+    return TransducerHead(
+        project=Linear(weights.take("joint.enc.weight", width, dim), weights.take("joint.enc.bias", width)),
+        prediction=_prediction(weights, prediction, tokens, width),
+        output=Linear(output.take("weight", outputs, width), output.take("bias", outputs), sensitive=True),
+        blank=tokens + len(big_blanks),
+        activation=joint.jointnet.activation,
+        durations=durations,
+        big_blanks=big_blanks,
+        max_symbols=greedy.max_symbols or greedy.max_symbols_per_step or UNCAPPED_SYMBOLS,
+    )
+
+
+def _skips(decoding: DecodingOptions, loss: LossOptions, count: int) -> tuple[Sequence[int], Sequence[int]]:
+    """TDT's durations and the big blanks' durations. As in NeMo, the loss overrules `decoding`."""
+    durations, big_blanks = decoding.durations or [], decoding.big_blank_durations or []
+    if loss.loss_name == "tdt" and loss.tdt_kwargs:
+        durations = loss.tdt_kwargs.durations or durations
+    if loss.loss_name == "multiblank_rnnt" and loss.multiblank_rnnt_kwargs:
+        big_blanks = loss.multiblank_rnnt_kwargs.big_blank_durations or big_blanks
+    if durations and (big_blanks or max(durations) == 0):
+        raise unsupported("decoding.durations", durations, "one must be positive, and big blanks absent")
+    if len(durations) + len(big_blanks) != count:
+        raise unsupported("joint.num_extra_outputs", count, "it must count the durations or the big blanks")
+    return durations, big_blanks
+
+
+def _prediction(weights: Weights, options: PredictionOptions, tokens: int, width: int) -> Prediction:
+    hidden, lstm = options.prednet.pred_hidden, weights / "decoder.prediction.dec_rnn.lstm"
+    if 0 < options.prednet.rnn_hidden_size != hidden:
+        size = options.prednet.rnn_hidden_size
+        raise unsupported("decoder.prednet.rnn_hidden_size", size, "it must equal pred_hidden")
+    layers = [
+        (
+            lstm.take(f"weight_ih_l{layer}", 4 * hidden, hidden),
+            lstm.take(f"weight_hh_l{layer}", 4 * hidden, hidden),
+            lstm.take(f"bias_ih_l{layer}", 4 * hidden) + lstm.take(f"bias_hh_l{layer}", 4 * hidden),
+        )
+        for layer in range(options.prednet.pred_rnn_layers)
+    ]
+    embedding = weights.take("decoder.prediction.embed.weight", tokens + options.blank_as_pad, hidden)
+    projection = weights.take("joint.pred.weight", width, hidden), weights.take("joint.pred.bias", width)
+    return Prediction(embedding[:tokens], layers, *projection)
