@@ -9,21 +9,17 @@ import torch
 from torch import Tensor
 
 from portavox_models.decoding.path import Path
-from portavox_models.decoding.words import group_words
-from portavox_models.errors import InputError
+from portavox_models.decoding.words import transcript_of
 from portavox_models.heads import CtcHead, TransducerHead
 from portavox_models.losses.ctc import ctc_lattice
 from portavox_models.losses.lattice import Lattice
 from portavox_models.losses.transducer import Topology, frame_slices
 from portavox_models.model import Model
-from portavox_models.results import Candidate, Word
+from portavox_models.results import Candidate
+from portavox_models.score_limits import ScoreLimits
 from portavox_models.spelling import normalize
 
-# Work and memory grow with frames x tokens, and a job holds the device until it ends.
-MAX_SECONDS = 150
-MAX_CANDIDATES = 100
-MAX_CHARACTERS = 3_000  # in one candidate
-MAX_TOTAL_CHARACTERS = 20_000
+check_limits = ScoreLimits().check
 
 _CPU_SLICE, _ACCELERATOR_SLICE = 1 << 20, 1 << 24  # joint activations that exist at one time
 _GROUP_NODES = 1 << 21  # short candidates share one sweep, up to this many lattice nodes
@@ -39,22 +35,10 @@ class _Alignment(NamedTuple):
 _IMPOSSIBLE = _Alignment(math.inf, Path([], [], [], []))
 
 
-def check_limits(texts: Sequence[str], seconds: float = 0) -> None:
-    """Raise InputError for a job too large to score."""
-    if isinstance(texts, str) or not texts:
-        raise InputError("Scoring needs a list of one or more texts.")
-    for amount, limit, what in [
-        (seconds, MAX_SECONDS, "seconds of audio"),
-        (len(texts), MAX_CANDIDATES, "candidates"),
-        (max(map(len, texts)), MAX_CHARACTERS, "characters in one text"),
-        (sum(map(len, texts)), MAX_TOTAL_CHARACTERS, "characters in all texts together"),
-    ]:
-        if amount > limit:
-            raise InputError(f"Scoring takes at most {limit} {what}, not {amount:.8g}.")
-
-
-def score_candidates(model: Model, encoded: Tensor, texts: Sequence[str]) -> tuple[Candidate, ...]:
-    """Score each text against one clip's encoder frames [frames, dim]."""
+def score_candidates(
+    model: Model, encoded: Tensor, texts: Sequence[str], duration: float = math.inf
+) -> tuple[Candidate, ...]:
+    """Score each text against one clip's encoder frames [frames, dim]. No word ends after `duration`."""
     spelled = [normalize(model.vocabulary, text) for text in texts]
     tokens = [tuple(model.vocabulary.encode(text)) for text in spelled]
     distinct = sorted(set(tokens), key=lambda ids: (len(ids), ids))
@@ -65,7 +49,8 @@ def score_candidates(model: Model, encoded: Tensor, texts: Sequence[str]) -> tup
     for text, normalized, ids, posterior in zip(texts, spelled, tokens, posteriors, strict=True):
         loss, path = found[ids]
         losses = (loss, loss / max(1, len(ids))) if loss < math.inf else (None, None)
-        candidates.append(Candidate(text, normalized, *losses, posterior, _words(model, path)))
+        words = transcript_of(model, path, duration).words
+        candidates.append(Candidate(text, normalized, *losses, posterior, words))
     return tuple(candidates)
 
 
@@ -75,12 +60,6 @@ def _posteriors(losses: list[float]) -> list[float]:
         return [0.0] * len(losses)
     odds = [math.exp(least - loss) for loss in losses]
     return [odd / sum(odds) for odd in odds]
-
-
-def _words(model: Model, path: Path) -> tuple[Word, ...]:
-    seconds = model.encoder.frame_seconds
-    starts, ends = ([round(frame * seconds, 3) for frame in frames] for frames in (path.starts, path.ends))
-    return group_words(model.vocabulary, path.ids, starts, ends, path.logprobs)
 
 
 def _align(head: CtcHead | TransducerHead, encoded: Tensor, texts: list[Ids]) -> Iterator[_Alignment]:

@@ -1,0 +1,86 @@
+"""`POST /v1/audio/scores`: how likely is each of these texts for this recording?"""
+
+import asyncio
+from collections.abc import Callable
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from portavox.api.errors import ERROR_RESPONSES, ApiError
+from portavox.api.service import service_of
+from portavox.api.uploads import Upload, accept_upload, form_schema
+from portavox.audio import Limits, Recording
+from portavox.settings import Settings
+from portavox_models.errors import InputError
+from portavox_models.results import SAMPLE_RATE, Job, LossType
+from portavox_models.score_limits import ScoreLimits
+
+router = APIRouter()
+
+
+class ScoreForm(BaseModel):
+    text: list[str] = Field(description="A candidate transcript. Repeat the field to compare several.")
+
+
+class ScoredWord(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    word: str
+    start: float
+    end: float
+    confidence: float = Field(description="The probability of its least likely token on the best path.")
+
+
+class ScoredCandidate(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    text: str
+    normalized_text: str = Field(description="What was scored: the text as the model spells it.")
+    loss: float | None = Field(description="Negative log-likelihood in nats; null if no alignment exists.")
+    loss_per_token: float | None
+    posterior: float = Field(description="Its share of the likelihood of all the candidates.")
+    words: list[ScoredWord]
+
+
+class Scores(BaseModel):
+    model: str
+    duration: float
+    loss_type: LossType
+    candidates: list[ScoredCandidate]
+
+
+@router.post(
+    "/v1/audio/scores", openapi_extra=form_schema(ScoreForm), responses=ERROR_RESPONSES, response_model=Scores
+)
+async def score(request: Request) -> Response:
+    """Score candidate transcripts against a recording, and time their words."""
+    upload = await accept_upload(request, ScoreForm)
+    service = service_of(request)
+    recognizer = service.engine.recognizer
+    job = await asyncio.to_thread(_prepare, upload, service.settings, recognizer.normalize)
+    result = await upload.ticket.submit(job)
+    scores = Scores(
+        model=recognizer.name,
+        duration=len(job.waveform) / SAMPLE_RATE,
+        loss_type=recognizer.loss_type,
+        candidates=[ScoredCandidate.model_validate(candidate) for candidate in result.candidates],
+    )
+    return Response(scores.model_dump_json(), media_type="application/json")
+
+
+def _prepare(upload: Upload[ScoreForm], settings: Settings, normalize: Callable[[str], str]) -> Job:
+    """Refuse what can be refused before the device is involved, the cheapest checks first."""
+    texts = upload.form.text
+    limits = ScoreLimits(
+        candidates=settings.max_candidates,
+        characters=settings.max_score_characters,
+        total_characters=settings.max_score_total_characters,
+    )
+    try:
+        limits.check(texts)
+        limits.check([normalize(text) for text in texts])  # one character may be spelled with several
+    except InputError as error:
+        raise ApiError(400, str(error), code="invalid_value", param="text") from error
+    seconds = min(settings.max_score_seconds, settings.max_audio_seconds)
+    recording = Recording(upload.file, Limits(seconds, settings.max_sample_rate, settings.max_channels))
+    return Job(recording.read(), transcribe=False, candidates=tuple(texts))
