@@ -5,8 +5,11 @@ from typing import Annotated, Literal, Self
 from pydantic import DirectoryPath, Field, FilePath, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from portavox_models.score_limits import ScoreLimits
+
 PREFIX = "PORTAVOX_"
 DEFAULT_PORT = 8000
+_SCORE = ScoreLimits()
 
 
 class ModelSettings(BaseSettings):
@@ -44,7 +47,18 @@ class PipelineSettings(ModelSettings):
     max_channels: int = Field(64, ge=1, description="Most channels in a recording.")
 
 
-class Settings(PipelineSettings):
+class ScoreSettings(PipelineSettings):
+    """What `portavox score` and the server share."""
+
+    max_score_seconds: float = Field(
+        _SCORE.seconds, gt=0, description="Longest recording to score, in seconds."
+    )
+    max_score_characters: int = Field(
+        _SCORE.characters, ge=1, description="Most characters in a text to score."
+    )
+
+
+class Settings(ScoreSettings):
     """The server's settings."""
 
     host: str = Field("127.0.0.1", min_length=1, description="The address to listen on.")
@@ -64,9 +78,10 @@ class Settings(PipelineSettings):
     max_form_kb: int = Field(1024, ge=1, description="Most text in all form fields together, in KiB.")
     max_keywords: int = Field(1000, ge=0, description="Most keywords in a request.")
     max_keyword_length: int = Field(100, ge=1, description="Longest keyword, in characters.")
-    max_score_seconds: float = Field(120, gt=0, description="Longest recording to score, in seconds.")
-    max_score_characters: int = Field(4000, ge=1, description="Longest text to score, in characters.")
-    max_candidates: int = Field(64, ge=1, description="Most texts to score against one recording.")
+    max_candidates: int = Field(_SCORE.candidates, ge=1, description="Most texts to score in a request.")
+    max_score_total_characters: int = Field(
+        _SCORE.total_characters, ge=1, description="Most characters in all of a request's texts to score."
+    )
 
     max_requests: int = Field(256, ge=1, description="Most uploads being received or answered at once.")
     max_decodes: int = Field(4, ge=1, description="Most recordings being decoded at once.")
