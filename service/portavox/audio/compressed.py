@@ -20,15 +20,29 @@ CONTAINERS = (
     "w64,wav,wv"
 )
 SHORTEST_GAP = 0.5  # seconds; smaller jumps in the timestamps are jitter, or a recorder starting up
-LENGTH_SLACK = 0.1  # seconds; a stated length may include the codec's padding
 MAX_BAD_PACKETS = 10_000  # in a row: minutes of audio
 SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 
 
 def read_blocks(source: Source, limits: Limits) -> Generator[Block]:
-    with _open(source) as container:
+    container = _open(source)
+    if (container.duration or 0) / av.time_base > limits.max_seconds:
+        with container:
+            _measure(container, limits)
+        container = _open(source)
+    with container:
         track = _sound_track(container)
         yield from _gather(_timeline(container, _frames(container, track, source), limits))
+
+
+def _measure(container: InputContainer, limits: Limits) -> None:
+    """Refuse a long file before hours of it are transcribed. Its header may be wrong, so count packets."""
+    track = _sound_track(container)
+    tick, seconds = float(track.time_base or 0), -1.0  # a near thing is left for decoding to settle
+    with suppress(av.FFmpegError, IndexError):
+        for packet in container.demux(track):
+            seconds += (packet.duration or 0) * tick
+            limits.check_length(seconds)
 
 
 @cache
@@ -73,6 +87,8 @@ def _sound_track(container: InputContainer) -> av.AudioStream:
         raise AudioError("unsupported_audio", "The audio track's codec is not supported.")
     track = max(decodable, key=lambda track: bool(track.disposition & track.disposition.default))
     track.codec_context.thread_count = 1  # requests are decoded side by side already
+    if track.codec_context.name == "flac":
+        track.codec_context.options = {"err_detect": "crccheck+explode"}  # or damage decodes as loud noise
     for stream in container.streams:
         if stream is not track:
             stream.discard = Discard.all
@@ -81,7 +97,9 @@ def _sound_track(container: InputContainer) -> av.AudioStream:
 
 def _frames(container: InputContainer, track: av.AudioStream, source: Source) -> Iterator[av.AudioFrame]:
     """Every frame that decodes. What does not is noted among the source's flaws."""
-    seconds, failures = 0.0, 0
+    name = container.format.name
+    seconds = reached = 0.0
+    failures, last = 0, None
     try:
         for packet in container.demux(track):
             try:
@@ -91,32 +109,43 @@ def _frames(container: InputContainer, track: av.AudioStream, source: Source) ->
                 if failures > MAX_BAD_PACKETS:
                     break
                 continue
-            if failures and packet.size:
-                source.flaws.add("damaged")
-                failures = 0
+            if packet.size:
+                if failures:
+                    source.flaws.add("damaged")
+                failures, last = 0, packet
             for frame in frames:
                 if frame.samples and frame.sample_rate:
                     seconds += frame.samples / frame.sample_rate
+                    reached = max(seconds, (frame.time or 0) + frame.samples / frame.sample_rate)
                     yield frame
     except (av.FFmpegError, IndexError):  # PyAV's IndexError: a stream appeared that the header did not list
         failures += 1
-    if not seconds and (failures or source.flaws or container.format.name in ("mp3", "aac")):
+
+    # MP3 and AAC have no header, so FFmpeg may have taken anything for them.
+    if not seconds and (failures or source.flaws or name in ("mp3", "aac")):
         raise AudioError("corrupt_audio", "The audio is corrupt: none of it can be decoded.")
-    if failures or seconds < _promised_seconds(container, track, source) - LENGTH_SLACK:
+    promised = _promised_seconds(container, track, source)
+    half_a_frame = name == "mp3" and last is not None and truncation.mp3_frame_ends_early(bytes(last))
+    if failures or half_a_frame or reached < promised:
         source.flaws.add("truncated")
+    elif seconds < promised:
+        source.flaws.add("damaged")
 
 
 def _promised_seconds(container: InputContainer, track: av.AudioStream, source: Source) -> float:
-    """The length that the header states, or 0. FFmpeg guesses most others from the bit rate."""
-    name = container.format.name
-    stated = name == "flac" or (name == "mp3" and truncation.mp3_states_length(source))
-    return float(track.duration * track.time_base) if stated and track.duration and track.time_base else 0.0
+    """The least length that the header allows, or 0. FFmpeg guesses most others from the bit rate."""
+    stated = float((track.duration or 0) * (track.time_base or 0))
+    if container.format.name == "flac":
+        return stated - 0.001
+    if container.format.name == "mp3" and truncation.mp3_states_length(source):
+        return stated - 0.3  # it may count the encoder's padding
+    return 0.0
 
 
 def _timeline(container: InputContainer, frames: Iterator[av.AudioFrame], limits: Limits) -> Iterator[Block]:
     """Frames as blocks, with silence wherever the track pauses, so that subtitles stay with the picture."""
     # Other containers have no timestamps of their own, or ones that may jump.
-    timed = container.format.name.startswith(("mov", "matroska"))
+    timed = container.format.name.startswith(("mov", "matroska", "ogg", "flac", "flv"))
     clock = (container.start_time or 0) / av.time_base
     for frame in frames:
         rate, channels = frame.sample_rate, frame.layout.nb_channels

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from portavox_models.errors import PortavoxError
+from portavox_models.errors import InputError
 
 MIN_SAMPLE_RATE = 1_000  # Hz; no speech fits below it, and resampling would multiply the samples
 
@@ -20,8 +20,10 @@ Cause = Literal[
 ]
 
 
-class AudioError(PortavoxError):
+class AudioError(InputError):
     """A file that cannot be transcribed. The fault is the file's, and `code` names it for programs."""
+
+    param = "file"
 
     def __init__(self, code: Cause, message: str) -> None:
         super().__init__(message)

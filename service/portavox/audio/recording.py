@@ -21,6 +21,7 @@ class Recording:
     def __init__(self, file: IO[bytes], limits: Limits | None = None, *, separate: bool = False) -> None:
         self.separate = separate  # keep the channels apart rather than mix them
         self.duration = 0.0  # seconds decoded so far
+        self.channels = 0  # known once decoding has begun
         self._source = Source(file)
         self._limits = limits or Limits()
 
@@ -28,6 +29,11 @@ class Recording:
     def flaws(self) -> tuple[Flaw, ...]:
         """What was wrong with the file, short of stopping it. Known once all of it has been read."""
         return tuple(sorted(self._source.flaws))
+
+    @property
+    def progress(self) -> float:
+        """Roughly how much of the file has been read, from 0 to 1."""
+        return min(self._source.tell() / max(self._source.size, 1), 1)
 
     def read(self) -> Waveform:
         """All of the audio at once, for a recording whose channels are mixed."""
@@ -56,14 +62,13 @@ class Recording:
 
     def _arrange(self, blocks: Iterator[Block]) -> Iterator[Block]:
         mixers: dict[int, Mixer] = {}
-        first_count = 0
         for block in blocks:
             channels, frames = block.samples.shape
             self.duration += frames / block.rate
             self._limits.check_length(self.duration)
-            first_count = first_count or channels
+            self.channels = self.channels or channels
             if self.separate:
-                yield Block(fit_channels(block.samples, first_count), block.rate)
+                yield Block(fit_channels(block.samples, self.channels), block.rate)
             else:
                 yield Block(mixers.setdefault(channels, Mixer(channels)).mix(block.samples), block.rate)
 

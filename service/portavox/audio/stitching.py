@@ -13,7 +13,7 @@ class Stitcher:
     """Takes one channel's pieces in order, and gives each word once, timed from the recording's start."""
 
     def __init__(self) -> None:
-        self.settled = 0.0  # the time up to which words have been given
+        self.settled = 0.0  # no word that is still to come starts before this
         self._held: list[Word] = []  # those that the next piece will hear too
         self._overlap_end = 0.0
 
@@ -26,6 +26,8 @@ class Stitcher:
         self.settled, self._overlap_end = end - piece.shared / SAMPLE_RATE, end
         ready = sum(word.end <= self.settled for word in words) if piece.shared else len(words)
         self._held = words[ready:]
+        if self._held:
+            self.settled = min(self.settled, self._held[0].start)
         return words[:ready]
 
 

@@ -8,6 +8,9 @@ from portavox.audio.source import Source
 MAX_CHUNKS = 10_000
 MAX_ELEMENTS = 1_000_000  # hours of a browser's recording, which has an element for every packet
 LONGEST_OGG_PAGE = 65_307  # bytes
+TS_PACKET = 188  # bytes, the first of them a G
+MPEG1_KILOBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
+MPEG2_KILOBITS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0)
 
 ByteOrder = Literal["little", "big"]
 
@@ -36,6 +39,8 @@ def ends_early(source: Source) -> bool:
             return _ogg_ends_early(source)
         case b"\x1a\x45\xdf\xa3":
             return _matroska_ends_early(source)
+    if source.read_at(0, 3 * TS_PACKET)[::TS_PACKET] == b"GGG":
+        return source.size % TS_PACKET != 0
     return head[4:8] == b"ftyp" and _mp4_ends_early(source)
 
 
@@ -44,6 +49,16 @@ def mp3_states_length(source: Source) -> bool:
     head = source.read_at(0, 10)
     tag_size = sum(byte << 7 * place for place, byte in enumerate(head[:5:-1])) if head[:3] == b"ID3" else 0
     return re.search(rb"Xing|Info|VBRI", source.read_at(tag_size, 64)) is not None
+
+
+def mp3_frame_ends_early(frame: bytes) -> bool:
+    """Whether a frame is shorter than its bit rate makes it. FFmpeg decodes such a frame all the same."""
+    if len(frame) < 4 or frame[0] != 0xFF or frame[1] & 0xE6 != 0xE2:  # not layer III
+        return False
+    version = frame[1] >> 3 & 3  # 3: MPEG-1; 2: MPEG-2; 0: MPEG-2.5
+    kilobits = (MPEG1_KILOBITS if version == 3 else MPEG2_KILOBITS)[frame[2] >> 4]
+    rate = (44_100, 48_000, 32_000, 48_000)[frame[2] >> 2 & 3]  # MPEG-2 halves both the rate and the frame
+    return len(frame) < (2 if version == 0 else 1) * 144_000 * kilobits // rate
 
 
 def _is_placeholder(size: int) -> bool:

@@ -29,6 +29,7 @@ def open_sound(source: Source) -> soundfile.SoundFile | None:
 def read_blocks(sound: soundfile.SoundFile, source: Source, limits: Limits) -> Generator[Block]:
     with sound:
         limits.check_format(sound.samplerate, sound.channels)
+        limits.check_length(sound.frames / sound.samplerate)  # counted from the file's real size
         frames = block_frames(sound.samplerate, sound.channels)
         dtype = "int16" if sound.subtype == "PCM_16" else "float32"  # one read, not one for every 8 kB
         left = sound.frames

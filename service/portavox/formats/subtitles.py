@@ -53,7 +53,7 @@ def cues(transcription: Transcription) -> list[Cue]:
             end = min(end, start + LONGEST_CUE, next_start.get(segment.channel, transcription.duration))
             found.append(Cue(start, max(end, start + 0.001), _lines(words), segment.channel))
             next_start[segment.channel] = start
-    return sorted(reversed(found), key=lambda cue: cue.start)
+    return sorted(found[::-1], key=lambda cue: cue.start)
 
 
 def _split(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
