@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from portavox_models.accelerator.faults import describe, is_out_of_memory
+from portavox_models.accelerator.faults import describe, is_out_of_memory, why_dead
 from portavox_models.accelerator.placement import Kind, Placement
 from portavox_models.accelerator.report import Check
 from portavox_models.errors import DeviceLostError
@@ -80,18 +80,6 @@ def compare_encoder(
     return _judge("encoder", precision, ENCODER_FLOOR_DB[precision], placement, ratios())
 
 
-def require_alive(device: torch.device) -> None:
-    try:
-        (torch.ones(8, device=device) + 1).sum().item()
-    except RuntimeError as error:
-        if is_out_of_memory(error):
-            raise
-        raise DeviceLostError(
-            f"The device cannot add two numbers ({describe(error)}). It has failed, or this build of "
-            "PyTorch has no code for its architecture. --device cpu serves without it."
-        ) from error
-
-
 def snr_db(found: Tensor, expected: Tensor) -> float:
     """Signal to noise in decibels. NaN if either tensor is not finite."""
     found, expected = found.cpu().double(), expected.double()
@@ -113,7 +101,9 @@ def _judge(
     except (RuntimeError, TypeError) as error:  # MPS refuses a number format with a TypeError
         if is_out_of_memory(error):
             raise
-        require_alive(placement.device)
+        # A missing kernel and a dead device raise the same type, so ask the device which it is.
+        if why_dead(placement.device):
+            raise DeviceLostError(f"The device failed at start-up: {describe(error)}.") from error
         return check(error=describe(error))
     if any(map(math.isnan, found)):
         return check(error="values that are not finite")

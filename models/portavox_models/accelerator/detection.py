@@ -3,6 +3,7 @@
 import platform
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -31,6 +32,11 @@ class Device:
         """As --device takes it. PyTorch itself calls an AMD card "cuda"."""
         index = self.torch_device.index
         return self.backend if index is None else f"{self.backend}:{index}"
+
+    def summary(self) -> dict[str, Any]:
+        """The fields that a report shows."""
+        shown = ("name", "architecture", "memory_bytes", "runtime", "native_bf16")
+        return {"backend": self.backend, "device": self.label} | {name: getattr(self, name) for name in shown}
 
 
 @dataclass(frozen=True)

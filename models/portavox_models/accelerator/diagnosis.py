@@ -52,7 +52,7 @@ def why_absent(backend: str) -> str:
     causes = [_wrong_build(backend), _no_access(backend), _masked(backend)]
     return " ".join(filter(None, causes)) or (
         f"The {VENDORS[backend]} driver is loaded, but PyTorch {torch.__version__} finds no GPU through it. "
-        f"The driver may be too old for this build, or the card may be one that {LABELS[backend]} lacks."
+        f"The driver may be too old for this build, or {LABELS[backend]} may not support the card."
     )
 
 

@@ -34,6 +34,17 @@ def is_device_lost(error: BaseException) -> bool:
     return isinstance(error, torch.AcceleratorError) or _mentions(error, _DEVICE_LOST)
 
 
+def why_dead(device: torch.device) -> str | None:
+    """None if the device can add two numbers."""
+    try:
+        (torch.ones(8, device=device) + 1).sum().item()
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
+        return describe(error)
+    return None
+
+
 def describe(error: BaseException) -> str:
     """The error's type and first line. PyTorch follows that with a paragraph of advice on debugging."""
     return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]]).rstrip(".")

@@ -1,7 +1,10 @@
 """What was detected, chosen and checked at start-up. `dataclasses.asdict` turns it into JSON."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+from portavox_models.errors import DeviceError
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +33,9 @@ class Fallback:
     instead: str
     reason: str
 
+    def __str__(self) -> str:
+        return f"Fallback for {self.operation}: using {self.instead}. {self.reason}"
+
 
 @dataclass(frozen=True)
 class Backend:
@@ -54,10 +60,12 @@ class Backend:
 
     def fall_back(self, fallback: Fallback) -> None:
         self.fallbacks.append(fallback)
-        logger.warning(
-            "Fallback for %s on %s: using %s. %s",
-            fallback.operation,
-            self.device,
-            fallback.instead,
-            fallback.reason,
-        )
+        logger.warning("%s", fallback)
+
+
+class CheckFailedError(DeviceError):
+    """The device gave wrong numbers, and no fallback cured that."""
+
+    def __init__(self, message: str, checks: Sequence[Check] = ()):
+        super().__init__(message)
+        self.checks = tuple(checks)

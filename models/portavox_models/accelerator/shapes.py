@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-SAMPLE_RATE = 16_000
+from portavox_models.results import SAMPLE_RATE
+
 _SHORTEST = 2 * SAMPLE_RATE
 _LONGEST_WARMED = 32 * SAMPLE_RATE
 

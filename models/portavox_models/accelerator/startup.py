@@ -1,17 +1,18 @@
 """From a plain model to one that is placed on a device and proven there."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, get_args
 
 import torch
 from torch import Tensor
 
-from portavox_models.accelerator import checks, detection, faults, host, memory, policy, verdict
+from portavox_models.accelerator import detection, faults, host, memory, policy, verdict
 from portavox_models.accelerator.detection import Choice, Device
 from portavox_models.accelerator.placement import Convolution, Placement, Precision
-from portavox_models.accelerator.report import Backend, Fallback
+from portavox_models.accelerator.report import Backend, CheckFailedError, Fallback
 from portavox_models.accelerator.verdict import Verdict
 from portavox_models.errors import DeviceError, DeviceLostError, OutOfMemoryError
 from portavox_models.kernels.base import place
@@ -36,29 +37,17 @@ def start(
     """Call this on the thread that will run the model. `build` is called again after a step down."""
     _require_one_of("precision", precision, ("auto", *get_args(Precision)))
     _require_one_of("convolution", convolution, get_args(Convolution))
-    choice = detection.choose(device)
+    with _explained_faults():
+        choice = _working(device)
     chosen, threads = choice.device, host.limit_threads()
     _announce(choice)
     wanted = policy.wanted_placement(chosen, precision, convolution)
-    try:
+    key = (fingerprint, chosen, precision, convolution, tf32)
+    with _explained_faults():
         _prepare(chosen, tf32)
-        key = (fingerprint, chosen, precision, convolution, tf32)
         model, found, cached = _place(build, torch.as_tensor(sample), wanted, key, precision, force_precision)
-    except (RuntimeError, MemoryError) as error:
-        if faults.is_out_of_memory(error):
-            message = f"The model does not fit in the memory of {chosen.label}: {faults.describe(error)}."
-            raise OutOfMemoryError(message) from error
-        if faults.is_device_lost(error):
-            raise DeviceLostError(f"{chosen.label} failed at start-up: {faults.describe(error)}.") from error
-        raise
     backend = Backend(
-        backend=chosen.backend,
-        device=chosen.label,
-        name=chosen.name,
-        architecture=chosen.architecture,
-        memory_bytes=chosen.memory_bytes,
-        runtime=chosen.runtime,
-        native_bf16=chosen.native_bf16,
+        **chosen.summary(),
         precision=policy.precision_of(found.placement),
         precision_reason=_precision_reason(chosen, precision, wanted, found.placement),
         convolution=found.placement.convolution,
@@ -73,6 +62,36 @@ def start(
     for fallback in found.fallbacks:
         backend.fall_back(fallback)
     return model, found.placement, backend
+
+
+@contextmanager
+def _explained_faults() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        cause = faults.describe(error)
+        if faults.is_out_of_memory(error):
+            raise OutOfMemoryError(
+                f"The device has too little free memory for the model: {cause}."
+            ) from error
+        if faults.is_device_lost(error):
+            raise DeviceLostError(f"The device failed at start-up: {cause}.") from error
+        raise
+
+
+def _working(name: str) -> Choice:
+    """PyTorch lists cards that it has no code for, such as the graphics in most Ryzen processors."""
+    choice = detection.choose(name)
+    device = choice.device
+    if not (cause := faults.why_dead(device.torch_device)):
+        return choice
+    problem = (
+        f"{device.label} ({device.name}) cannot compute: {cause}. "
+        f"It has failed, or this build of PyTorch has no code for {device.architecture}."
+    )
+    if name.strip().lower() != "auto":
+        raise DeviceError(problem)
+    return Choice(detection.cpu(), choice.others, (f"Running on the CPU, because {problem}",))
 
 
 def _place(
@@ -99,9 +118,10 @@ def _place(
         logger.warning(found.warnings[-1])
     else:
         other = "--device cpu" if failure.precision == "fp32" else "--precision auto"
-        raise DeviceError(
+        raise CheckFailedError(
             f"This device does not compute the model correctly. {policy.explain(failure)} "
-            f"Use {other}, or --force-precision to run regardless."
+            f"Use {other}, or --force-precision to run regardless.",
+            found.checks,
         )
     return model, found, False
 
@@ -117,7 +137,6 @@ def _prepare(device: Device, tf32: bool) -> None:
         libraries = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
     for library in libraries:
         library.fp32_precision = "tf32" if tf32 else "ieee"
-    checks.require_alive(device.torch_device)
 
 
 def _announce(choice: Choice) -> None:

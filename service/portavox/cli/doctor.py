@@ -1,0 +1,93 @@
+"""`portavox doctor`: what was detected, chosen and checked, in a form to paste into a bug report."""
+
+import json
+import platform
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from typing import Annotated, Any
+
+import typer
+
+from portavox.settings import ModelSettings
+from portavox_models.errors import PortavoxError
+
+Report = dict[str, Any]
+
+
+def doctor(
+    settings: ModelSettings,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Show the device, the precision and the start-up checks. Exits with 1 if something is wrong."""
+    report = _examine(settings)
+    print(json.dumps(report, indent=2) if as_json else "\n\n".join(_sections(report)))
+    if not report["ok"]:
+        raise typer.Exit(1)
+
+
+def _examine(settings: ModelSettings) -> Report:
+    from portavox.engine import load_recognizer
+    from portavox_models.accelerator import detection, verdict
+    from portavox_models.accelerator.report import CheckFailedError
+    from portavox_models.starter import sample
+
+    report: Report = {
+        "portavox": version("portavox"),
+        "system": f"{platform.platform()}, Python {platform.python_version()}",
+        **detection.cpu().summary(),
+    }
+    verdict.forget_all()  # whoever asks suspects the device, so check it anew
+    try:
+        report |= detection.choose(settings.device).device.summary()
+        recognizer = load_recognizer(settings)
+        heard = recognizer.transcribe([sample.waveform()])[0].text  # which also tries a graph capture
+    except (PortavoxError, RuntimeError) as error:  # the table matters most when a driver misbehaves
+        checks = error.checks if isinstance(error, CheckFailedError) else ()
+        return report | {"checks": list(map(asdict, checks)), "problems": [str(error)], "ok": False}
+    backend = recognizer.backend
+    problems = [*backend.warnings, *map(str, backend.fallbacks)]
+    findings = {"model": recognizer.name, "sample_text": heard, "problems": problems, "ok": not problems}
+    return report | asdict(backend) | findings
+
+
+def _sections(report: Report) -> Iterator[str]:
+    yield _table(("Item", "Value"), list(_facts(report)))
+    if report["checks"]:
+        header = ("Check", "Precision", "Signal to noise", "Floor", "Result")
+        yield _table(header, [_check_row(check) for check in report["checks"]])
+    yield "\n".join(f"Problem: {problem}" for problem in report["problems"]) or "No problems found."
+
+
+def _facts(report: Report) -> Iterator[tuple[str, str]]:
+    yield "Portavox", report["portavox"]
+    yield "System", report["system"]
+    yield "Runtime", report["runtime"]
+    yield "Device", f"{report['device']} ({report['name']})"
+    yield "Architecture", report["architecture"]
+    yield "Memory", f"{report['memory_bytes'] / 2**30:.1f} GiB"
+    if "model" not in report:
+        return
+    if others := report["other_devices"]:
+        yield "Other devices", f"{', '.join(others)} (start a process for each, with --device)"
+    yield "CPU threads", str(report["threads"])
+    yield "Model", report["model"]
+    yield "Precision", f"{report['precision']} ({report['precision_reason']})"
+    yield "TF32", "on" if report["tf32"] else "off"
+    yield "Convolution", report["convolution"]
+    failed = any(fallback["operation"] == "graph" for fallback in report["fallbacks"])
+    yield "Graph capture", "failed" if failed else "on" if report["graphs"] else "off"
+    yield "Sample heard as", report["sample_text"]
+
+
+def _check_row(check: Report) -> tuple[str, ...]:
+    ratio = "none" if check["snr_db"] is None else f"{check['snr_db']:.1f} dB"
+    result = "passed" if check["passed"] else "FAILED"
+    return check["operation"], check["precision"], ratio, f"{check['floor_db']:g} dB", result
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Markdown, which reads as well in a terminal as in an issue tracker."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
