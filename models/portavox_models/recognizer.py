@@ -170,11 +170,14 @@ class Recognizer:
             for row, index in enumerate(rows):
                 transcripts[index], encodings[index] = heard[row], encoded[row, : frames[index]]
         return [
-            Result(
-                transcript, scoring.score_candidates(model, clip, job.candidates) if job.candidates else ()
-            )
+            Result(transcript, self._score(job, clip))
             for job, transcript, clip in zip(jobs, transcripts, encodings, strict=True)
         ]
+
+    def _score(self, job: Job, encoded: Tensor) -> tuple[Candidate, ...]:
+        if not job.candidates:
+            return ()
+        return scoring.score_candidates(self._model, encoded, job.candidates, len(job.waveform) / SAMPLE_RATE)
 
     def _encode(self, waveforms: Sequence[Waveform]) -> Tensor:
         """[rows, frames, dim]. Rows that only fill a fixed shape hold silence."""
