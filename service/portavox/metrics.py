@@ -20,6 +20,7 @@ class Metrics:
         self._registry = CollectorRegistry()
         self._process = ProcessCollector(registry=None)
         self._labels: dict[str, str] = {}
+        self._backend: Backend | None = None
 
         self.audio = self._counter("audio_seconds", "Audio transcribed or scored.")
         self.compute = self._counter("compute_seconds", "Time the device spent on batches.")
@@ -41,7 +42,8 @@ class Metrics:
         self.batch_budget = self._gauge("batch_budget_seconds", "Most padded audio in a batch.")
         self.memory_used = self._gauge("device_memory_used_bytes", "Device memory this process uses.")
         self._memory_capacity = self._gauge("device_memory_capacity_bytes", "The device's memory.")
-        self._fallbacks = self._gauge("fallbacks", "Fallbacks in force; /v1/backends has their reasons.")
+        self._fallbacks = self._gauge("fallbacks", "1 for each fallback in force.", "operation")
+        self._fallbacks.labels("")  # a series at 0, so that a sum has a value on a healthy device
 
     def describe(self, model: str, backend: "Backend") -> None:
         self._labels = {
@@ -51,10 +53,12 @@ class Metrics:
             "model": model,
         }
         self._memory_capacity.set(backend.memory_bytes)
-        self._fallbacks.set_function(lambda: len(backend.fallbacks))  # a late graph capture can add one
+        self._backend = backend
 
     def collect(self) -> Iterator[Metric]:
         yield from self._process.collect()
+        for fallback in self._backend.fallbacks if self._backend else ():  # a late graph capture can add one
+            self._fallbacks.labels(fallback.operation).set(1)
         for metric in self._registry.collect():
             metric.samples = [
                 sample._replace(labels=self._labels | sample.labels)
@@ -66,8 +70,8 @@ class Metrics:
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"portavox_{name}", meaning, labels, registry=self._registry)
 
-    def _gauge(self, name: str, meaning: str) -> Gauge:
-        return Gauge(f"portavox_{name}", meaning, registry=self._registry)
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"portavox_{name}", meaning, labels, registry=self._registry)
 
     def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
         return Histogram(f"portavox_{name}", meaning, labels, registry=self._registry, buckets=buckets)

@@ -7,10 +7,11 @@ import logging
 import signal
 import socket
 import ssl
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _KEEP_ALIVE = 75  # seconds; longer than proxies keep an idle connection, so that they close it first
+_OPEN_FILES = 65_536
 _LAST_WRITES = 10  # seconds for finished replies to leave their buffers at the end
 
 
@@ -40,6 +42,7 @@ class Server:
         self.service = Service(settings)
         self.keys = Keys(settings)
         _check_spool(settings)
+        _allow_many_files()
         self._http = _Http(_http_config(self.service, self.keys))
         self._socket = _listen(settings)
         host, port = self._socket.getsockname()[:2]
@@ -149,6 +152,16 @@ def _check_spool(settings: Settings) -> None:
     except OSError as error:
         folder = settings.spool_dir or "the temporary folder"
         raise PortavoxError(f"--spool-dir: cannot write to {folder}: {error.strerror}") from error
+
+
+def _allow_many_files() -> None:
+    """Each upload holds a socket and a file, and the usual soft limit is 1,024 or less."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
 
 
 def _listen(settings: Settings) -> socket.socket:

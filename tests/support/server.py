@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from support import NEMO
+from support import NEMO, ROOT
 
 TINY = NEMO / "fastconformer_tdt.nemo"
 PATIENCE = 300  # seconds; generous, since a loaded machine must not fail a test
@@ -98,3 +98,25 @@ def serve(*flags, model=TINY, env=None, ready=True, program=("-m", "portavox"), 
         finally:
             process.kill()
             process.wait()
+
+
+class Faults:
+    """The switches of support/faulty_server.py."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.options = {"program": ["-m", "support.faulty_server"]}
+        self.options["env"] = {"FAULTS": folder, "PYTHONPATH": ROOT / "tests"}
+
+    @contextmanager
+    def on(self, name, value=""):
+        (self.folder / "next").write_text(str(value))
+        (self.folder / "next").rename(self.folder / name)
+        try:
+            yield
+        finally:
+            (self.folder / name).unlink()
+
+    def batches(self):
+        """The lengths of the clips in each batch that has reached the device."""
+        return [json.loads(line) for line in (self.folder / "batches").read_text().split("\n")[:-1]]

@@ -1,21 +1,18 @@
 """The application: routes inside middleware. All of it is plain ASGI, since each layer taxes every clip."""
 
-from importlib import import_module
 from importlib.metadata import version
-from importlib.util import find_spec
 from typing import NoReturn
 
 from fastapi import FastAPI, Request
 from starlette.exceptions import HTTPException
-from starlette.middleware.cors import CORSMiddleware
 
-from portavox.api import status
+from portavox.api import scores, status, transcriptions
 from portavox.api.access import AccessMiddleware, Keys
-from portavox.api.exchange import REPLY_HEADERS, ExchangeMiddleware
+from portavox.api.cors import Cors
+from portavox.api.exchange import ExchangeMiddleware
 from portavox.api.service import Service
 
-_NAMES = [f"portavox.api.{name}" for name in ("transcriptions", "scores")]
-_ROUTERS = (*(import_module(name).router for name in _NAMES if find_spec(name)), status.router)
+_ROUTERS = (transcriptions.router, scores.router, status.router)
 
 
 def create_app(service: Service, keys: Keys) -> FastAPI:
@@ -36,13 +33,7 @@ def create_app(service: Service, keys: Keys) -> FastAPI:
     # The last to be added is the outermost. CORS is outside the keys, since a preflight carries none.
     app.add_middleware(AccessMiddleware, service, keys)
     if origins := service.settings.cors_origin:
-        app.add_middleware(
-            CORSMiddleware,
-            allow_origins=origins,
-            allow_methods=["GET", "POST"],
-            allow_headers=["*"],
-            expose_headers=REPLY_HEADERS,
-        )
+        app.add_middleware(Cors, origins)
     paths = frozenset(getattr(route, "path", "") for router in _ROUTERS for route in router.routes)
     app.add_middleware(ExchangeMiddleware, service, paths)
     return app

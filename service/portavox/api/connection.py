@@ -5,7 +5,9 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-MAX_HEAD_BYTES = 64 * 2**10
+from portavox.api.errors import ApiError
+
+_MAX_HEADER_BYTES = 64 * 2**10
 
 
 class Connection(HttpToolsProtocol):
@@ -18,11 +20,11 @@ class Connection(HttpToolsProtocol):
         super().__init__(*args, **kwargs)
         self._stall_timeout = stall_timeout
         self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._head_bytes: int | None = None  # None outside a request's head
+        self._header_bytes = 0  # of headers or trailers that have not ended yet
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._start("sending")
+        self._start("sending", self._stall_timeout)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop("sending")
@@ -31,33 +33,44 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         if self.cycle is None or self.cycle.response_complete:
-            self._start("sending")
+            self._start("sending", self._stall_timeout)
+        self._header_bytes += len(data)
         super().data_received(data)
-        if self._head_bytes is not None:
-            self._head_bytes += len(data)
-            if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
-                self.send_400_response("The request's headers are too large.")
-
-    def on_message_begin(self) -> None:
-        super().on_message_begin()
-        self._head_bytes = 0
+        if self._header_bytes > _MAX_HEADER_BYTES and not self.transport.is_closing():
+            self.send_400_response("The request's headers are too large.")
 
     def on_headers_complete(self) -> None:
-        self._head_bytes = None
+        self._header_bytes = 0
         self._stop("sending")
         super().on_headers_complete()
 
+    def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        if "sending" in self._timers:  # a refused body has ended, so the connection is merely idle
+            self._stop("sending")
+            self._start("sending", self.timeout_keep_alive)
+
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._start("reading")
+        self._start("reading", self._stall_timeout)
 
     def resume_writing(self) -> None:
         super().resume_writing()
         self._stop("reading")
 
-    def _start(self, activity: str) -> None:
+    def send_400_response(self, msg: str) -> None:
+        reply = ApiError(400, msg, code="invalid_http", headers={"Connection": "close"}).response()
+        lines = [b"HTTP/1.1 400 Bad Request", *(b": ".join(header) for header in reply.raw_headers)]
+        self.transport.write(b"\r\n".join([*lines, b"", reply.body]))
+        self.transport.close()
+
+    def _start(self, activity: str, seconds: float) -> None:
         if activity not in self._timers:
-            self._timers[activity] = self.loop.call_later(self._stall_timeout, self.transport.abort)
+            self._timers[activity] = self.loop.call_later(seconds, self.transport.abort)
 
     def _stop(self, activity: str) -> None:
         if timer := self._timers.pop(activity, None):

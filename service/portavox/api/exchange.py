@@ -18,7 +18,6 @@ from portavox.engine import Ticket
 log = logging.getLogger(__name__)
 
 CLIENT_LEFT = 499  # nginx's status for a request that nobody is waiting for
-REPLY_HEADERS = ("X-Request-Id", "X-Portavox-Model", "Server-Timing", "Retry-After")
 _SAFE_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
 _POLLED = {"/healthz", "/readyz", "/metrics"}
 _REPLY_STARTS = {"http.response.start", "websocket.http.response.start", "websocket.accept"}

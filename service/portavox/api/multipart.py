@@ -5,6 +5,7 @@ import io
 import logging
 import tempfile
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,6 +17,7 @@ from starlette.requests import ClientDisconnect, Request
 
 from portavox.api.errors import ApiError
 from portavox.api.exchange import CLIENT_LEFT
+from portavox.api.service import Service
 from portavox.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -41,9 +43,8 @@ class Spool:
         self.size += len(data)
 
     async def write_if_large(self) -> None:
-        if self.size - self._written <= _IN_MEMORY:
-            return
-        await self._write_to_disk()
+        if self.size - self._written > _IN_MEMORY:
+            await self._write_to_disk()
 
     async def finish(self) -> None:
         if self._written:
@@ -55,10 +56,8 @@ class Spool:
 
     def close(self) -> None:
         self._unwritten.clear()
-        try:
+        with suppress(OSError):  # closing tries again to write what a full disk refused
             self.file.close()
-        except OSError:  # closing tries again to write what a full disk refused
-            log.debug("Discarded the rest of an upload")
 
     async def _write_to_disk(self) -> None:
         try:
@@ -77,12 +76,13 @@ class Spool:
         self._written = self.size
 
 
-async def read_form(request: Request, spool: Spool, settings: Settings) -> dict[str, list[str]]:
+async def read_form(request: Request, spool: Spool, service: Service) -> dict[str, list[str]]:
     """Put the file into `spool`, and return the other fields by name, without any trailing `[]`."""
+    settings = service.settings
     form = _Form(spool, settings)
-    form.check_body_size(int(request.headers.get("content-length", 0)))
+    form.check_body_size(float(request.headers.get("content-length", 0)))
     try:
-        await _parse(request, form, settings.stall_timeout)
+        await _parse(request, form, service)
     except FormParserError as error:
         raise _malformed(f"The multipart body is malformed: {error}.") from error
     except TimeoutError as error:
@@ -99,18 +99,19 @@ async def read_form(request: Request, spool: Spool, settings: Settings) -> dict[
     return form.fields
 
 
-async def _parse(request: Request, form: "_Form", stall_timeout: float) -> None:
+async def _parse(request: Request, form: "_Form", service: Service) -> None:
     kind, options = parse_options_header(request.headers.get("content-type"))
     if kind.lower() != b"multipart/form-data" or not options.get(b"boundary"):
         message = "Send the recording as multipart/form-data, in the field 'file'."
         raise ApiError(400, message, code="invalid_content_type", param=FILE_FIELD)
     parser = form.parser(options[b"boundary"])
-    loop = asyncio.get_running_loop()
+    loop, stall_timeout = asyncio.get_running_loop(), service.settings.stall_timeout
     received = progressed = 0
     async with asyncio.timeout(stall_timeout) as stall:
         async for chunk in request.stream():
             received += len(chunk)
             form.check_body_size(received)
+            service.engine.check_ready()  # a process whose device has died must not wait for a long upload
             parser.write(chunk)
             if received - progressed >= _PROGRESS:
                 stall.reschedule(None)  # a slow disk is not the client's fault
@@ -148,7 +149,7 @@ class _Form:
             },
         )
 
-    def check_body_size(self, size: int) -> None:
+    def check_body_size(self, size: float) -> None:
         framing = _PART_OVERHEAD * (self._settings.max_form_fields + 2)
         if size > self._max_file + self._max_text + framing:
             raise self._file_too_large()

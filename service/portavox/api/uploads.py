@@ -36,7 +36,7 @@ async def accept_upload(request: Request, form_type: type[Form]) -> Upload[Form]
     service, exchange = service_of(request), exchange_of(request.scope)
     exchange.ticket = ticket = exchange.resources.enter_context(service.admit_upload())
     spool = exchange.resources.enter_context(closing(Spool(service.settings.spool_dir)))
-    form = _validate(form_type, await read_form(request, spool, service.settings))
+    form = _validate(form_type, await read_form(request, spool, service))
     exchange.cancel_when_client_leaves(request.receive)
     return Upload(spool.file, spool.size, form, ticket)
 

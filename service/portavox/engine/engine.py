@@ -53,6 +53,7 @@ class Engine:
         # Two batches ahead, so that a long file's next batch is ready when its last one ends.
         self._queue = Queue(self._limits, 2 * settings.max_batch_seconds, self._metrics)
         self._device = Device()
+        self._batch: list[Entry] = []  # off the queue, and not yet answered
         self._enter(State.LOADING)
 
     @classmethod
@@ -96,32 +97,46 @@ class Engine:
 
     async def run(self) -> None:
         """Feed the device until cancelled. Raises DeviceLostError when it dies."""
+        end = State.STOPPED
         try:
             while True:
                 await self._queue.filled.wait()
-                if not (waiting := self._queue.waiting()):
+                if self._take_batch():
+                    await self._serve(self._batch)
+                else:
                     self._queue.filled.clear()
-                    continue
-                size, padded = self.settings.max_batch_size, self.recognizer.padded_seconds
-                await self._serve(next_batch(waiting, size, self.batch_seconds, padded))
+        except DeviceLostError as error:
+            log.error("The device is lost: %s", error)
+            end = State.LOST
+            raise
         finally:
-            if self.state is not State.LOST:
-                self._enter(State.STOPPED)
+            self._enter(end)
             self._device.close()
 
     def _enter(self, state: State) -> None:
+        """Any state but READY refuses new work, and fails what is waiting or running."""
         self.state = state
         if state is State.READY:
             self._queue.closed = None
-        else:
-            self._queue.close(_refusal(state))
+            return
+        refusal = UnavailableError(_REFUSALS[state], state.value)
+        self._queue.close(refusal)
+        for entry in self._batch:
+            entry.fail(refusal)
+
+    def _take_batch(self) -> bool:
+        size, padded = self.settings.max_batch_size, self.recognizer.padded_seconds
+        waiting = self._queue.waiting()
+        self._batch = next_batch(waiting, size, self.batch_seconds, padded) if waiting else []
+        for entry in self._batch:
+            self._queue.remove(entry)
+        return bool(self._batch)
 
     async def _serve(self, batch: list[Entry]) -> None:
-        """Take a batch off the queue, answer it, and charge the time to its tickets."""
+        """Answer a batch, and charge the wait to its tickets."""
         start = time.monotonic()
         waits: dict[Ticket, float] = {}
         for entry in batch:
-            self._queue.remove(entry)
             self._metrics.queue_wait.observe(start - entry.queued_at)
             waits[entry.ticket] = max(waits.get(entry.ticket, 0), start - entry.waiting_since)
         for ticket, wait in waits.items():
@@ -134,9 +149,7 @@ class Engine:
     async def _answer(self, batch: list[Entry]) -> None:
         try:
             results, seconds = await self._compute(batch)
-        except DeviceLostError as error:
-            log.error("The device is lost: %s", error)
-            self._give_up(batch, State.LOST)
+        except DeviceLostError:
             raise
         except Exception as error:
             await self._isolate(batch, error)
@@ -153,34 +166,25 @@ class Engine:
             return
         log.warning("A batch of %d failed, and is run again clip by clip", len(batch), exc_info=error)
         error.__traceback__ = None  # its frames hold the failed batch's tensors
-        try:
-            for entry in batch:
-                if not entry.future.done():
-                    await self._answer([entry])
-        except DeviceLostError:
-            self._give_up(batch, State.LOST)
-            raise
+        for entry in batch:
+            if not entry.future.done():
+                await self._answer([entry])
 
     async def _compute(self, batch: list[Entry]) -> tuple[list[Result], float]:
         deadline = time.monotonic() + self._limits.device_timeout
         running = self._device.run([entry.job for entry in batch])
         try:
             while not (await asyncio.wait([running], timeout=_TICK))[0]:
-                self._queue.waiting()
+                self._queue.prune()
                 if self.state is State.READY and time.monotonic() > deadline:
                     log.error("The device has not finished a batch in %g s", self._limits.device_timeout)
-                    self._give_up(batch, State.HUNG)
+                    self._enter(State.HUNG)
         finally:
             running.cancel()
         if self.state is State.HUNG:
             log.warning("The device is answering again")
             self._enter(State.READY)
         return running.result()
-
-    def _give_up(self, batch: list[Entry], state: State) -> None:
-        self._enter(state)
-        for entry in batch:
-            entry.fail(_refusal(state))
 
     def _record(self, batch: list[Entry], seconds: float) -> None:
         lengths = [entry.samples for entry in batch]
@@ -195,7 +199,3 @@ class Engine:
         metrics.batch_size.observe(len(batch))
         if audio:
             metrics.real_time_factor.observe(seconds / audio)
-
-
-def _refusal(state: State) -> UnavailableError:
-    return UnavailableError(_REFUSALS[state], state.value)

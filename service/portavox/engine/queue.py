@@ -113,7 +113,11 @@ class Queue:
             self._metrics.dropped_jobs.labels(reason).inc()
 
     def waiting(self) -> list[Entry]:
-        """What is still worth running. Abandoned and expired work leaves the queue here."""
+        """What is still worth running."""
+        self.prune()
+        return list(self._entries)
+
+    def prune(self) -> None:
         now = time.monotonic()
         for entry in list(self._entries):
             waited = now - entry.queued_at
@@ -126,7 +130,6 @@ class Queue:
                 self.drop(entry, "expired")
                 message = f"The request waited over {self.limits.queue_timeout:g} s for the device."
                 entry.fail(OverloadedError(message, "queue_timeout", self.expected_wait / 2))
-        return list(self._entries)
 
     def close(self, reason: UnavailableError) -> None:
         self.closed = reason

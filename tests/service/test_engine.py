@@ -1,0 +1,244 @@
+"""Scheduling, against a recognizer that runs a batch only when the test lets it."""
+
+import asyncio
+import math
+import threading
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from portavox.engine import DroppedError, Engine, Limits, OverloadedError, Priority, State, UnavailableError
+from portavox.engine import queue as queue_module
+from portavox.settings import PipelineSettings
+from portavox_models.accelerator.shapes import padded_shape
+from portavox_models.results import Job, Result, Transcript
+
+RATE = 16_000
+
+
+class Gated:
+    name = "gated"
+    backend = SimpleNamespace(backend="cpu", device="cpu", precision="fp32", memory_bytes=1, fallbacks=[])
+    max_batch_seconds = math.inf
+
+    def __init__(self):
+        self.batches = []
+        self.gate = threading.Event()
+
+    def run(self, jobs):
+        self.batches.append(lengths := [len(job.waveform) / RATE for job in jobs])
+        self.gate.wait()
+        return [Result(Transcript(f"{seconds:g}", ())) for seconds in lengths]
+
+    def padded_seconds(self, samples):
+        return len(samples) * max(samples) / RATE
+
+    def memory_bytes(self):
+        return 1
+
+
+def job(seconds):
+    return Job(np.zeros(int(seconds * RATE), np.float32))
+
+
+@asynccontextmanager
+async def busy_engine(limits=None, **settings):
+    """An engine whose device is held by a first, lone clip. `batches` leaves that one out."""
+    engine, device = Engine(PipelineSettings(**settings), limits), Gated()
+    await engine.load(lambda: device)
+    running = asyncio.create_task(engine.run())
+    engine.admit().submit(job(0.5))
+    while not device.batches:
+        await asyncio.sleep(0.001)
+    assert device.batches.pop() == [0.5]
+    try:
+        yield engine, device
+    finally:
+        device.gate.set()
+        running.cancel()
+        await asyncio.gather(running, return_exceptions=True)
+
+
+def batches_of(lengths, priorities=None, prepare=lambda device: None, **settings):
+    """How clips from separate clients, all waiting at once, are batched."""
+
+    async def scenario():
+        async with busy_engine(**settings) as (engine, device):
+            prepare(device)
+            ranks = priorities or [Priority.UPLOAD] * len(lengths)
+            futures = [engine.admit().submit(job(n), rank) for n, rank in zip(lengths, ranks, strict=True)]
+            device.gate.set()
+            texts = [result.transcript.text for result in await asyncio.gather(*futures)]
+            assert texts == [f"{seconds:g}" for seconds in lengths]
+            return device.batches
+
+    return asyncio.run(scenario())
+
+
+@pytest.fixture(autouse=True)
+def patient_partials(monkeypatch):
+    monkeypatch.setattr(queue_module, "PARTIAL_TIMEOUT", math.inf)
+
+
+def test_the_oldest_goes_first_with_those_nearest_in_length():
+    assert batches_of([20, 2, 21, 3, 19.5, 2.5]) == [[20, 19.5, 21], [2, 2.5, 3]]
+
+
+def test_a_batch_keeps_to_its_size():
+    assert batches_of([1] * 5, max_batch_size=2) == [[1, 1], [1, 1], [1]]
+
+
+def test_the_budget_counts_padding_and_lets_a_longer_clip_run_alone():
+    assert batches_of([10, 9, 9, 40], max_batch_seconds=29) == [[10, 9], [9], [40]]
+
+
+def test_the_budget_follows_the_recognizer_down():
+    def lower(device):
+        device.max_batch_seconds = 10
+
+    assert batches_of([5] * 4, prepare=lower) == [[5, 5], [5, 5]]
+
+
+def test_bucketed_shapes_are_filled():
+    def bucket(device):
+        device.padded_seconds = lambda samples: math.prod(padded_shape(samples)) / RATE
+
+    assert [len(batch) for batch in batches_of([7] * 13, prepare=bucket)] == [8, 4, 1]
+
+
+def test_final_live_text_goes_first_and_partial_text_last():
+    ranks = [Priority.PARTIAL, Priority.UPLOAD, Priority.LIVE]
+    assert batches_of([1, 2, 3], ranks, max_batch_size=1) == [[3], [2], [1]]
+
+
+def test_partial_text_shares_a_batch_with_uploads_but_not_with_final_text():
+    assert batches_of([2, 2.5], [Priority.PARTIAL, Priority.UPLOAD]) == [[2.5, 2]]
+    assert batches_of([2, 2.5], [Priority.PARTIAL, Priority.LIVE]) == [[2.5], [2]]
+
+
+def test_stale_partial_text_is_dropped(monkeypatch):
+    monkeypatch.setattr(queue_module, "PARTIAL_TIMEOUT", 0)
+
+    async def scenario():
+        async with busy_engine() as (engine, device):
+            ticket = engine.admit()
+            partial, final = ticket.submit(job(1), Priority.PARTIAL), ticket.submit(job(2), Priority.LIVE)
+            with pytest.raises(DroppedError):
+                await partial
+            device.gate.set()
+            await final
+            assert device.batches == [[2]]
+
+    asyncio.run(scenario())
+
+
+def test_a_long_file_takes_turns_with_short_requests():
+    async def scenario():
+        async with busy_engine(max_batch_seconds=60) as (engine, device):
+            long = engine.admit()
+            futures = [long.submit(job(30)) for _ in range(6)]
+            futures.append(engine.admit().submit(job(1)))
+            device.gate.set()
+            await asyncio.gather(*futures)
+            assert device.batches == [[30, 30], [1], [30, 30], [30, 30]]
+
+    asyncio.run(scenario())
+
+
+def test_long_files_read_ahead_only_so_far_and_leave_room_for_others():
+    async def scenario():
+        async with busy_engine(Limits(queue_seconds=400), max_batch_seconds=60) as (engine, _):
+            queued = []
+            for ticket in [engine.admit() for _ in range(4)]:
+                queued.append(0)
+                while ticket.has_room:
+                    ticket.submit(job(30))
+                    queued[-1] += 1
+            assert queued == [4, 3, 1, 1]
+            engine.admit().submit(job(1))
+
+    asyncio.run(scenario())
+
+
+def test_a_full_queue_refuses_new_requests_and_finishes_accepted_ones():
+    async def scenario():
+        async with busy_engine(Limits(queue_seconds=10)) as (engine, device):
+            accepted, uploading = engine.admit(), engine.admit()
+            futures = [accepted.submit(job(10)), accepted.submit(job(10))]
+            with pytest.raises(OverloadedError):
+                engine.admit()
+            with pytest.raises(OverloadedError):
+                uploading.submit(job(1))
+            device.gate.set()
+            await asyncio.gather(*futures)
+            await engine.admit().submit(job(1))
+
+    asyncio.run(scenario())
+
+
+def test_a_slow_device_refuses_what_it_could_not_start_in_time():
+    async def scenario():
+        async with busy_engine(Limits(queue_timeout=60)) as (engine, _):
+            engine._queue.record_pace(compute_seconds=100, audio_seconds=90)
+            engine.admit().submit(job(29))
+            engine.admit().submit(job(2))
+            with pytest.raises(OverloadedError) as refusal:
+                engine.admit()
+            assert refusal.value.retry_after == pytest.approx(15.5)
+
+    asyncio.run(scenario())
+
+
+def test_the_deadline_spares_a_file_that_has_made_progress():
+    async def scenario():
+        async with busy_engine() as (engine, device):
+            long = engine.admit()
+            device.gate.set()
+            await long.submit(job(1))
+            device.gate.clear()
+            held = long.submit(job(2))
+            while len(device.batches) < 2:
+                await asyncio.sleep(0.001)
+            piece, newcomer = long.submit(job(3)), engine.admit().submit(job(4))
+            engine._queue.limits = Limits(queue_timeout=0.01)
+            with pytest.raises(OverloadedError, match="waited"):
+                await newcomer
+            device.gate.set()
+            await asyncio.gather(held, piece)
+            assert device.batches == [[1], [2], [3]]
+
+    asyncio.run(scenario())
+
+
+def test_cancelled_work_never_reaches_the_device():
+    async def scenario():
+        async with busy_engine() as (engine, device):
+            with engine.admit() as left:
+                left.submit(job(1))
+            stayed = engine.admit()
+            stayed.submit(job(2)).cancel()
+            device.gate.set()
+            await stayed.submit(job(3))
+            assert device.batches == [[3]]
+            assert stayed.queue_seconds > 0 and stayed.compute_seconds > 0
+
+    asyncio.run(scenario())
+
+
+def test_nobody_is_left_waiting_when_the_engine_stops():
+    async def scenario():
+        engine, device = Engine(PipelineSettings(max_batch_size=1)), Gated()
+        await engine.load(lambda: device)
+        running = asyncio.create_task(engine.run())
+        futures = [engine.admit().submit(job(1)) for _ in range(2)]
+        while not device.batches:
+            await asyncio.sleep(0.001)
+        running.cancel()
+        _, *outcomes = await asyncio.gather(running, *futures, return_exceptions=True)
+        device.gate.set()
+        assert [type(outcome) for outcome in outcomes] == [UnavailableError] * 2
+        assert engine.state is State.STOPPED
+
+    asyncio.run(scenario())
