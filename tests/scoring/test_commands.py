@@ -1,0 +1,97 @@
+"""`portavox score` and `portavox evaluate` as processes."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+
+from support import NEMO, clips
+from support.server import environment
+
+CLIPS = clips()
+
+
+def portavox(command, manifest, *flags):
+    model = ["--model", NEMO / "jasper.nemo", "--device", "cpu", "--precision", "fp32"]
+    arguments = [sys.executable, "-m", "portavox", command, manifest, *model, *flags]
+    return subprocess.run(arguments, capture_output=True, encoding="utf-8", env=environment())
+
+
+@pytest.fixture
+def table(tmp_path):
+    """As a European spreadsheet saves it. Line 3 has one wrong word, and lines 5 to 7 are bad."""
+    soundfile.write(tmp_path / "two.wav", np.concatenate([CLIPS[0]["audio"], CLIPS[1]["audio"]]), 16_000)
+    (tmp_path / "noise.wav").write_text("not audio")
+    first = len(CLIPS[0]["audio"]) / 16_000
+    lines = [
+        "\ufeffAudio_Filepath;Text;Offset;Duration",
+        f"two.wav;{CLIPS[0]['written']};0;{first}",
+        f"two.wav;It’s a good brown apple.;{first};",
+        "",
+        "gone.wav;hello;;",
+        "noise.wav;hello;;",
+        "two.wav;hello;99;1",
+        f"{CLIPS[2]['path']};{CLIPS[2]['written']};;",
+    ]
+    (tmp_path / "table.csv").write_text("\r\n".join(lines), encoding="utf-8")
+    return tmp_path / "table.csv"
+
+
+def assert_bad_rows(done, reasons):
+    assert done.returncode == 1
+    for line, reason in reasons.items():
+        [report] = [report for report in done.stderr.splitlines() if f"table.csv, line {line}: " in report]
+        assert reason in report
+    assert f"{len(reasons)} of " in done.stderr
+
+
+def test_score_puts_the_worst_row_first(table):
+    with table.open("a") as file:
+        file.write(f"\ntwo.wav;room 7;;\ntwo.wav;{'hello ' * 40};;\ntwo.wav;{'a' * 301};;\nlong.wav;a;;")
+    soundfile.write(table.with_name("long.wav"), np.zeros(6 * 16_000), 16_000)
+    done = portavox("score", table, "--max-score-characters", "300", "--max-score-seconds", "5")
+    rows = [json.loads(line) for line in done.stdout.splitlines()]
+    assert [row["line"] for row in rows[:2]] == [10, 3]
+    assert sorted(row["line"] for row in rows[2:]) == [2, 8]
+    impossible, wrong, *right = rows
+    assert impossible["loss"] is None
+    assert wrong["loss"] > 10 > 0.1 > right[0]["loss"] >= right[1]["loss"]
+    assert (wrong["text"], wrong["heard"]) == ("It’s a good brown apple.", CLIPS[1]["text"])
+    assert wrong["weakest_words"][0]["word"] == "brown"
+    assert_bad_rows(
+        done, {5: "no such audio", 6: "noise.wav", 7: "past the end", 9: "'7'", 11: "300", 12: "5 seconds"}
+    )
+
+
+def test_evaluate_counts_word_errors_in_the_rows_that_work(table):
+    done = portavox("evaluate", table, "--json")
+    report = json.loads(done.stdout)
+    words = sum(len(clip["text"].split()) for clip in CLIPS[:3])
+    assert report["wer"] == pytest.approx(1 / words)
+    assert [report[key] for key in ("words", "substitutions", "rows", "bad_rows")] == [words, 1, 3, 3]
+    seconds = sum(len(clip["audio"]) for clip in CLIPS[:3]) / 16_000
+    assert report["audio_seconds"] == pytest.approx(seconds, abs=1e-3)
+    assert report["rtfx"] > 0
+    assert_bad_rows(done, {5: "no such audio", 6: "noise.wav", 7: "past the end"})
+
+
+def test_a_clean_manifest_succeeds(tmp_path):
+    rows = [json.dumps({"audio_filepath": str(clip["path"]), "text": clip["written"]}) for clip in CLIPS]
+    (tmp_path / "clean.jsonl").write_text("\n".join(rows))
+    done = portavox("evaluate", tmp_path / "clean.jsonl")
+    assert done.returncode == 0
+    assert done.stdout.startswith("WER   0.00% (0 substitutions")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [("a,b\n1,2\n", "header names"), ("audio,text\ngone.wav,a\n", "No row of")]
+)
+def test_a_useless_manifest_is_one_clear_error(tmp_path, content, message):
+    (tmp_path / "table.csv").write_text(content)
+    done = portavox("score", tmp_path / "table.csv")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert message in done.stderr.splitlines()[-1]
+    assert "Traceback" not in done.stderr

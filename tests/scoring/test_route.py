@@ -1,0 +1,95 @@
+"""`POST /v1/audio/scores` on a real server."""
+
+import io
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import soundfile
+
+from support import NEMO, clips
+from support.server import serve
+
+CLIPS = clips()
+RECORD = json.loads((NEMO / "fastconformer_tdt.json").read_text())["clips"]
+
+
+@pytest.fixture(scope="module")
+def server():
+    with serve(model=NEMO / "fastconformer_tdt.nemo") as server:
+        yield server
+
+
+def wav(seconds):
+    file = io.BytesIO()
+    soundfile.write(file, np.resize(CLIPS[0]["audio"], round(seconds * 16_000)), 16_000, format="WAV")
+    return file.getvalue()
+
+
+def score(server, audio, texts):
+    return server.client.post("/v1/audio/scores", files={"file": ("upload", audio)}, data={"text": texts})
+
+
+def test_the_reply(server):
+    texts = ["It’s a good  green apple.", "Hello, little bee.", ""]
+    reply = score(server, CLIPS[0]["path"].read_bytes(), texts).json()
+    wrong, true, empty = reply.pop("candidates")
+    assert reply == {
+        "model": "fastconformer_tdt",
+        "duration": pytest.approx(1.312, abs=1e-3),
+        "loss_type": "tdt",
+    }
+    assert list(true) == ["text", "normalized_text", "loss", "loss_per_token", "posterior", "words"]
+    assert (wrong["text"], wrong["normalized_text"]) == (texts[0], "It's a good green apple.")
+    assert wrong["loss"] == pytest.approx(RECORD[0]["loss"]["wrong"]["nll"], rel=1e-3)
+    assert true["posterior"] == pytest.approx(1, abs=1e-3)
+    assert [list(word) for word in true["words"]] == [["word", "start", "end", "confidence"]] * 3
+    assert [(word["word"], word["start"], word["end"]) for word in true["words"]] == [
+        (word["word"], word["start"], word["end"]) for word in RECORD[0]["words"]
+    ]
+    assert empty["words"] == []
+
+
+def test_scores_and_transcripts_at_the_same_time(server):
+    before = server.metric("portavox_audio_seconds_total")
+    with ThreadPoolExecutor(12) as pool:
+        scores = [pool.submit(score, server, clip["path"].read_bytes(), [clip["written"]]) for clip in CLIPS]
+        transcripts = [pool.submit(server.transcribe, clip["path"]) for clip in CLIPS]
+    assert [reply.result().json()["text"] for reply in transcripts] == [clip["written"] for clip in CLIPS]
+    losses = [reply.result().json()["candidates"][0]["loss"] for reply in scores]
+    assert losses == pytest.approx([record["loss"]["true"]["nll"] for record in RECORD], abs=1e-3)
+    seconds = sum(len(clip["audio"]) for clip in CLIPS) / 16_000
+    assert server.metric("portavox_audio_seconds_total") - before == pytest.approx(2 * seconds)
+
+
+def test_the_longest_recording(server):
+    reply = score(server, wav(120), ["Hello, little bee. " * 90]).json()
+    assert reply["duration"] == 120
+    assert len(reply["candidates"][0]["words"]) == 270
+
+
+def test_no_alignment_is_null(server):
+    [candidate] = score(server, wav(0.001), ["hello"]).json()["candidates"]
+    assert (candidate["loss"], candidate["posterior"], candidate["words"]) == (None, 0, [])
+
+
+@pytest.mark.parametrize(
+    ("audio", "texts", "param", "message"),
+    [
+        (1, [], "text", "required"),
+        (1, ["hello", "hello 42 €"], "text", "'4', '2', '€'"),
+        (1, ["a"] * 65, "text", "at most 64 candidates"),
+        (1, ["a" * 4001], "text", "at most 4000 characters"),
+        (1, ["ﬄ" * 2000], "text", "at most 4000 characters"),
+        (1, ["a" * 4000] * 5, "text", "at most 16000 characters"),
+        (120.1, ["hello"], "file", "120 seconds"),
+        (b"", ["hello"], "file", "empty"),
+    ],
+)
+def test_refusals_never_reach_the_device(server, audio, texts, param, message):
+    batches = server.metric("portavox_batch_size_count")
+    reply = score(server, audio if isinstance(audio, bytes) else wav(audio), texts)
+    assert (reply.status_code, reply.json()["error"]["param"]) == (400, param)
+    assert message in reply.json()["error"]["message"]
+    assert server.metric("portavox_batch_size_count") == batches
