@@ -12,7 +12,15 @@ _PLAIN = {
     **dict.fromkeys("‘’‚‛ʼʻ`´′", "'"),
     **dict.fromkeys("“”„‟«»″", '"'),
     **dict.fromkeys("‐‑", "-"),
-    **{"ß": "ss", "æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "ð": "d", "þ": "th", "ı": "i"},
+    "ß": "ss",
+    "æ": "ae",
+    "œ": "oe",
+    "ø": "o",
+    "ł": "l",
+    "đ": "d",
+    "ð": "d",
+    "þ": "th",
+    "ı": "i",
 }
 _SPOKEN = "#%&@§‰"  # punctuation to Unicode, but dropping one would drop a word
 _GAP = "\0"  # where a mark was dropped: it still separates words

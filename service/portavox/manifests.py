@@ -58,7 +58,7 @@ class Manifest:
 
 
 def read_manifest(path: Path, *, need_text: bool = True) -> Manifest:
-    """Every row that can be understood, and a problem for each that cannot. The content decides the format."""
+    """The rows that can be used, and a problem for each of the rest. The content decides the format."""
     lines = re.split(r"\r*\n|\r", _read_text(path))
     manifest = Manifest([], [])
     is_json = any(re.match(r'\s*\{\s*"', line) for line in lines[:_TITLE_LINES] + lines[-_TITLE_LINES:])

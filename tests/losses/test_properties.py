@@ -40,7 +40,9 @@ def test_costs_and_gradients_equal_the_sum_over_paths(kind, seed):
     logits, frames, labels, blank, shape = random_batch(kind, seed)
     targets = torch.tensor([ids + [-1] * (4 - len(ids)) for ids in labels])
     batch = targets, torch.tensor(frames), torch.tensor([len(ids) for ids in labels])
-    options = {"sigma": 0.05 * (seed % 2), **{"durations": value for value in shape.values()}}
+    options = {"sigma": 0.05 * (seed % 2)}
+    if shape:
+        [options["durations"]] = shape.values()
     costs = KINDS[kind][0](logits.requires_grad_(), *batch, blank, reduction="none", check=True, **options)
     scales = torch.tensor([1.0, -2.0, 0.5])
     costs.backward(scales)

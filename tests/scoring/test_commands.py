@@ -83,7 +83,7 @@ def test_a_clean_manifest_succeeds(tmp_path):
     (tmp_path / "clean.jsonl").write_text("\n".join(rows))
     done = portavox("evaluate", tmp_path / "clean.jsonl")
     assert done.returncode == 0
-    assert done.stdout.startswith("WER   0.00% (0 substitutions")
+    assert done.stdout.startswith("WER   0.00% (0 substituted")
 
 
 @pytest.mark.parametrize(

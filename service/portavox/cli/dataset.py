@@ -13,7 +13,7 @@ from typing import IO, Generic, TypeVar
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from portavox.audio import AudioError, Limits, Recording
+from portavox.audio import Limits, Recording
 from portavox.audio.source import Samples
 from portavox.engine import Engine, Ticket
 from portavox.formats.transcription import WARNINGS
@@ -106,7 +106,7 @@ async def _run(
                 with row.audio.open("rb") as file, engine.admit() as ticket:
                     excerpt = Excerpt(file, row, audio_limits(settings), max_seconds)
                     answers[row] = await work(row, excerpt, engine, ticket)
-            except (AudioError, InputError, OutOfMemoryError, OSError) as error:
+            except (InputError, OutOfMemoryError, OSError) as error:
                 _report(path, Problem(row.line, f"{row.audio}: {error}"))
             else:
                 lengths.append(excerpt.seconds)

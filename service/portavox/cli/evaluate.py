@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from portavox.engine import Engine, Ticket
 
 _SUMMARY = """\
-WER   {percent} ({substitutions} substitutions, {deletions} deletions, {insertions} insertions in {words} words)
+WER   {percent} ({substitutions} substituted, {deletions} deleted, {insertions} inserted; {words} words)
 RTFx  {rtfx:.1f} ({audio_seconds:.1f} s of audio in {seconds:.1f} s; {rows} rows; {model} in {precision})"""
 
 
