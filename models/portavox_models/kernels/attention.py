@@ -27,3 +27,43 @@ class Attention(Kernel):
 
     def placed(self, placement: Placement) -> Kernel:
         return Attention(placement.dtype_of(self.kind))
+
+
+class RelativeAttention(Kernel):
+    """Attention whose scores also depend on the distance from query to key (Dai et al., 2019).
+
+    Both biases are [heads, 1, size]: what is added to a query before it meets keys, and distances.
+    """
+
+    kind = "attention"
+
+    def __init__(self, key_bias: Tensor, distance_bias: Tensor):
+        super().__init__()
+        self.key_bias, self.distance_bias, self.dtype = key_bias, distance_bias, key_bias.dtype
+
+    def forward(self, qkv: Tensor, distances: Tensor, mask: Tensor | None, hubs: range = range(0)) -> Tensor:
+        """[3, batch, heads, frames, size] -> [batch, heads, frames, size].
+
+        `distances` is [heads, 2 * frames - 1, size], from frames - 1 down to 1 - frames. `mask` is True
+        where a query may look. Every query also sees the frames in `hubs`, by content alone.
+        """
+        query, key, value = qkv.to(self.dtype)
+        frames, scale = query.shape[2], query.shape[3] ** -0.5
+        scores = ((query + self.distance_bias) * scale) @ distances.to(self.dtype).mT
+        # Query i needs the columns from frames - 1 - i on, so each row starts one column earlier.
+        scores = scores.flatten(2)[..., frames - 1 :].unfold(2, frames, max(1, 2 * frames - 2))
+        if mask is not None:
+            scores = torch.where(mask[..., :frames], scores, -torch.inf)
+        if hubs:
+            picked = slice(hubs.start, hubs.stop, hubs.step)
+            unbiased = (-scale * self.key_bias @ key[:, :, picked].mT).expand(-1, -1, frames, -1)
+            if mask is not None:
+                unbiased = torch.where(mask[..., frames:], unbiased, -torch.inf)
+            scores = torch.cat([scores, unbiased], 3)
+            key, value = (torch.cat([part, part[:, :, picked]], 2) for part in (key, value))
+        return F.scaled_dot_product_attention(query + self.key_bias, key, value, scores)
+
+    def placed(self, placement: Placement) -> Kernel:
+        device, dtype = placement.device, placement.dtype_of(self.kind)
+        biases = self.key_bias, self.distance_bias
+        return RelativeAttention(*(bias.to(device, dtype, copy=True) for bias in biases))

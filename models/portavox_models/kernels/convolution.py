@@ -1,40 +1,48 @@
-"""Convolutions. Channels come last everywhere, as in the linear layers around them."""
+"""Direct convolutions. Channels come last everywhere, as in the linear layers around them."""
 
 import copy
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from portavox_models.accelerator.placement import Placement
+from portavox_models.kernels import onednn
 from portavox_models.kernels.activations import Activation, activate
 from portavox_models.kernels.base import Kernel
 
+Pair = tuple[int, int]
 
-class Conv1d(Kernel):
-    """[batch, frames, in] -> [batch, frames, out]. `weight` is [out, in / groups, width]."""
+
+class Conv2d(Kernel):
+    """[batch, height, width, in] -> [batch, height, width, out]. `weight` is [out, in / groups, h, w]."""
 
     def __init__(
         self,
         weight: Tensor,
         bias: Tensor | None = None,
         *,
-        stride: int = 1,
-        padding: int = 0,
-        dilation: int = 1,
+        stride: Pair = (1, 1),
+        padding: Pair = (0, 0),
+        dilation: Pair = (1, 1),
         groups: int = 1,
         activation: Activation | None = None,
     ):
         super().__init__()
         self.kind = "depthwise_convolution" if groups > 1 and weight.shape[1] == 1 else "convolution"
-        self.weight, self.bias, self.activation = weight.unsqueeze(2), bias, activation
+        self.weight, self.bias, self.activation = weight, bias, activation
         self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
 
     def forward(self, x: Tensor) -> Tensor:
-        image = x.to(self.dtype).unsqueeze(1).permute(0, 3, 1, 2)
-        geometry = (1, self.stride), (0, self.padding), (1, self.dilation)
-        out = F.conv2d(image, self.weight, self.bias, *geometry, self.groups)
-        return activate(out.squeeze(2).transpose(1, 2), self.activation)
+        x = x.to(self.dtype).permute(0, 3, 1, 2)
+        if self.weight.is_mkldnn:
+            geometry = self.padding, self.stride, self.dilation, self.groups
+            x = onednn.convolve(x, self.weight, self.bias, geometry, self.activation)
+        else:
+            x = F.conv2d(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
+            x = activate(x, self.activation)
+        return x.permute(0, 2, 3, 1)
 
     def placed(self, placement: Placement) -> Kernel:
         device, dtype = placement.device, placement.dtype_of(self.kind)
@@ -42,4 +50,48 @@ class Conv1d(Kernel):
         twin.dtype = dtype
         twin.weight = self.weight.to(device, dtype, copy=True, memory_format=torch.channels_last)
         twin.bias = None if self.bias is None else self.bias.to(device, dtype, copy=True)
+        if onednn.can_convolve(device, dtype):
+            geometry = self.padding, self.stride, self.dilation, self.groups
+            twin.weight = onednn.pack_convolution(twin.weight, geometry)
         return twin
+
+
+class Conv1d(Conv2d):
+    """`weight` is [out, in / groups, width]. `padding` is one size, or a pair: before and after."""
+
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        *,
+        stride: int = 1,
+        padding: int | Pair = 0,
+        dilation: int = 1,
+        groups: int = 1,
+        activation: Activation | None = None,
+    ):
+        before, after = (padding, padding) if isinstance(padding, int) else padding
+        both = min(before, after)
+        super().__init__(
+            weight.unsqueeze(2),
+            bias,
+            stride=(1, stride),
+            padding=(0, both),
+            dilation=(1, dilation),
+            groups=groups,
+            activation=activation,
+        )
+        self.uneven = before - both, after - both
+
+    def forward(self, x: Tensor, spans: Sequence[int] | None = None) -> Tensor:
+        """[batch, frames, in]; or, given each clip's number of rows, clips end to end as [rows, in]."""
+        if spans is None:
+            return self._convolve(x)
+        if len(set(spans)) == 1:
+            return self._convolve(x.unflatten(0, (len(spans), -1))).flatten(0, 1)
+        return torch.cat([self._convolve(clip[None])[0] for clip in x.split(list(spans))])
+
+    def _convolve(self, x: Tensor) -> Tensor:
+        if any(self.uneven):
+            x = F.pad(x, (0, 0, *self.uneven))
+        return super().forward(x.unsqueeze(1)).squeeze(1)

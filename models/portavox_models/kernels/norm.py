@@ -5,6 +5,7 @@ from torch.nn import functional as F
 
 from portavox_models.accelerator.placement import Placement
 from portavox_models.kernels.base import Kernel
+from portavox_models.weights import Weights
 
 
 class LayerNorm(Kernel):
@@ -23,3 +24,14 @@ class LayerNorm(Kernel):
         device, dtype = placement.device, placement.dtype_of(self.kind)
         weight, bias = (tensor.to(device, dtype, copy=True) for tensor in (self.weight, self.bias))
         return LayerNorm(weight, bias, self.eps)
+
+
+def fold_batch_norm(weight: Tensor, bias: Tensor | None, norm: Weights, eps: float) -> tuple[Tensor, Tensor]:
+    """The weight and bias of one layer that does the work of a layer and the BatchNorm after it."""
+    gain, shift, mean, variance = (
+        norm.take(name, len(weight)) for name in ("weight", "bias", "running_mean", "running_var")
+    )
+    norm.skip("num_batches_tracked")
+    scale = gain / (variance + eps).sqrt()
+    offset = -mean if bias is None else bias - mean
+    return weight * scale[:, None, None], offset * scale + shift

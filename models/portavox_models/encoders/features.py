@@ -1,0 +1,101 @@
+"""Log-mel features, as NeMo computes them. They are always FP32."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from portavox_models.accelerator.placement import full_precision
+from portavox_models.encoders.packing import valid_frames
+from portavox_models.errors import CheckpointError
+from portavox_models.results import SAMPLE_RATE
+from portavox_models.weights import Weights
+
+DEVIATION_GUARD = 1e-5
+# Slaney's mel scale is linear up to the knee, and logarithmic above it.
+KNEE_HZ, KNEE_MEL, LOG_STEP = 1000.0, 15.0, math.log(6.4) / 27
+
+
+@dataclass(frozen=True)
+class MelConfig:
+    """Sizes are in samples. `clamp` makes `log_guard` a floor, where otherwise it is added."""
+
+    mels: int
+    window: int = 400
+    hop: int = 160
+    n_fft: int = 512
+    preemphasis: float = 0.97
+    normalize: Literal["per_feature", "all_features"] | None = "per_feature"
+    power: float = 2.0
+    log: bool = True
+    log_guard: float = 2**-24
+    clamp: bool = False
+
+
+def mel_filters(mels: int, n_fft: int) -> Tensor:
+    """[mels, n_fft / 2 + 1]: triangles of equal area, evenly spaced on Slaney's scale up to 8 kHz."""
+    nyquist = SAMPLE_RATE / 2
+    scale = torch.linspace(
+        0, KNEE_MEL + math.log(nyquist / KNEE_HZ) / LOG_STEP, mels + 2, dtype=torch.float64
+    )
+    corners = KNEE_HZ * torch.where(scale < KNEE_MEL, scale / KNEE_MEL, ((scale - KNEE_MEL) * LOG_STEP).exp())
+    low, peak, high = corners[:-2, None], corners[1:-1, None], corners[2:, None]
+    hertz = torch.linspace(0, nyquist, n_fft // 2 + 1, dtype=torch.float64)
+    triangles = torch.minimum((hertz - low) / (peak - low), (high - hertz) / (high - peak)).clamp(min=0)
+    return (triangles * 2 / (high - low)).float()
+
+
+class MelFeatures(nn.Module):
+    window: Tensor
+    filters: Tensor
+
+    def __init__(self, config: MelConfig, weights: Weights):
+        """Uses the window and filters in `weights`, where the checkpoint stores them."""
+        super().__init__()
+        if config.window > config.n_fft:
+            raise CheckpointError(f"A window of {config.window} samples exceeds n_fft, {config.n_fft}.")
+        self.config, stored = config, weights / "preprocessor.featurizer"
+        window = torch.hann_window(config.window, periodic=False)
+        filters = mel_filters(config.mels, config.n_fft)
+        if "window" in stored:
+            window = stored.take("window", *window.shape)
+        if "fb" in stored:
+            filters = stored.take("fb", 1, *filters.shape)[0]
+        spare = config.n_fft - config.window
+        self.register_buffer("window", F.pad(window, (spare // 2, spare - spare // 2)))
+        self.register_buffer("filters", filters.T.contiguous())
+
+    def frames(self, samples: int) -> int:
+        return max(0, samples - self.config.n_fft % 2) // self.config.hop
+
+    def forward(self, audio: Tensor, samples: Sequence[int]) -> Tensor:
+        """[batch, samples] -> [batch, frames, mels], with zeros past each clip's end."""
+        with full_precision(audio.device):
+            x = self._log_mel(audio, samples)
+            valid = valid_frames([self.frames(count) for count in samples], x.shape[1], x.device)[..., None]
+            return x * valid if self.config.normalize is None else self._normalize(x, valid.expand_as(x))
+
+    def _log_mel(self, audio: Tensor, samples: Sequence[int]) -> Tensor:
+        config, size = self.config, audio.shape[1]
+        audio = torch.sub(audio, F.pad(audio[:, :-1], (1, 0)), alpha=config.preemphasis)
+        # Pre-emphasis echoes each clip's last sample into its padding.
+        audio = audio * (
+            torch.arange(size, device=audio.device) < torch.tensor(samples)[:, None].to(audio.device)
+        )
+        windows = F.pad(audio, (config.n_fft // 2,) * 2).unfold(1, config.n_fft, config.hop)
+        spectrum = torch.view_as_real(torch.fft.rfft(windows[:, : self.frames(size)] * self.window)).square()
+        x = (spectrum[..., 0] + spectrum[..., 1]).pow(config.power / 2) @ self.filters
+        if not config.log:
+            return x
+        return (x.clamp(min=config.log_guard) if config.clamp else x + config.log_guard).log()
+
+    def _normalize(self, x: Tensor, valid: Tensor) -> Tensor:
+        axes = (1,) if self.config.normalize == "per_feature" else (1, 2)
+        count = valid.sum(axes, keepdim=True)
+        x = (x - (x * valid).sum(axes, keepdim=True) / count) * valid
+        variance = x.square().sum(axes, keepdim=True) / (count - 1).clamp(min=1)
+        return x / (variance.sqrt() + DEVIATION_GUARD)

@@ -1,0 +1,54 @@
+"""The Conformer's front end: strided convolutions over time and frequency."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from portavox_models.encoders.packing import valid_frames
+from portavox_models.kernels.convolution import Conv2d
+from portavox_models.kernels.linear import Linear
+from portavox_models.weights import Weights
+
+
+class Subsampling(nn.Module):
+    """Each stage halves time and frequency. With `separable`, all but the first are depthwise."""
+
+    def __init__(self, weights: Weights, stages: int, channels: int, separable: bool, causal: bool):
+        super().__init__()
+        self.causal, self.stages = causal, nn.ModuleList()
+        halving = {"stride": (2, 2), "padding": (0, 0) if causal else (1, 1)}
+
+        def take(index: int, inputs: int, size: int) -> tuple[Tensor, Tensor]:
+            layer = weights / index
+            return layer.take("weight", channels, inputs, size, size), layer.take("bias", channels)
+
+        for stage in range(stages):
+            if stage and separable:
+                depthwise = Conv2d(*take(3 * stage - 1, 1, 3), groups=channels, activation=None, **halving)
+                weight, bias = take(3 * stage, channels, 1)
+                pointwise = Linear(weight.flatten(1), bias, "relu", sensitive=True)
+                self.stages.append(nn.Sequential(depthwise, pointwise))
+            else:
+                weight, bias = take(2 * stage, channels if stage else 1, 3)
+                self.stages.append(Conv2d(weight, bias, groups=1, activation="relu", **halving))
+
+    def _halved(self, size: int) -> int:
+        return size // 2 + 1 if self.causal else (size + 1) // 2
+
+    def reduced(self, size: int) -> int:
+        """What is left of a number of frames, or of mels."""
+        for _ in self.stages:
+            size = self._halved(size)
+        return size
+
+    def forward(self, features: Tensor, lengths: Sequence[int] | None) -> Tensor:
+        """[batch, frames, mels] -> [batch, frames, bands * channels]. No `lengths` means no padding."""
+        x = features[..., None]
+        for stage in self.stages:
+            x = stage(F.pad(x, (0, 0, 2, 1, 2, 1)) if self.causal else x)
+            if lengths is not None:
+                lengths = [self._halved(length) for length in lengths]
+                x = torch.where(valid_frames(lengths, x.shape[1], x.device)[..., None, None], x, 0)
+        return x.flatten(2)
