@@ -81,7 +81,7 @@ class MelFeatures(nn.Module):
 
     def _log_mel(self, audio: Tensor, samples: Sequence[int]) -> Tensor:
         config, size = self.config, audio.shape[1]
-        audio = torch.sub(audio, F.pad(audio[:, :-1], (1, 0)), alpha=config.preemphasis)
+        audio = audio - config.preemphasis * F.pad(audio[:, :-1], (1, 0))
         # Pre-emphasis echoes each clip's last sample into its padding.
         audio = audio * (
             torch.arange(size, device=audio.device) < torch.tensor(samples)[:, None].to(audio.device)
