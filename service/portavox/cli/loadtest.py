@@ -1,0 +1,10 @@
+"""`portavox loadtest`."""
+
+import typer
+
+
+def loadtest(context: typer.Context) -> None:
+    """Measure a running server's throughput, latency and errors under load."""
+    from portavox.loadtest.command import main
+
+    raise typer.Exit(main(context.args, "portavox loadtest"))

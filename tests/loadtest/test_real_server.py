@@ -1,0 +1,103 @@
+"""Both ways of running the load test, against a real server."""
+
+import json
+import socket
+import subprocess
+import sys
+from importlib import metadata
+
+import pytest
+import soundfile
+from packaging.requirements import Requirement
+
+from portavox.loadtest.command import main
+from support import ROOT, clips
+from support.server import environment, serve
+
+KEY = "load-test-key"
+
+
+@pytest.fixture(scope="module")
+def server():
+    with serve("--api-key", KEY) as server:
+        yield server
+
+
+def write_manifest(folder, texts):
+    rows = [
+        {"audio_filepath": str(clip["path"]), "text": text} for clip, text in zip(clips(), texts, strict=True)
+    ]
+    (folder / "manifest.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return str(folder / "manifest.jsonl")
+
+
+def link_package(name, folder):
+    """Put a package and what it requires, and nothing else, in a folder."""
+    package = metadata.distribution(name)
+    for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+        if not (folder / top).exists():
+            (folder / top).symlink_to(package.locate_file(top))
+    for requirement in map(Requirement, package.requires or ()):
+        if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
+            link_package(requirement.name, folder)
+
+
+def test_the_command_reports_the_audio_and_texts_of_a_manifest(server, tmp_path):
+    manifest = write_manifest(tmp_path, [clip["text"] for clip in clips()])
+    options = ["--audio", manifest, "--clients", "4", "--requests", "12", "--max-wer", "0", "--json"]
+    command = [sys.executable, "-m", "portavox", "loadtest", f"{server.url}/v1/", *options]
+    done = subprocess.run(command, env=environment(PORTAVOX_API_KEY=KEY), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    (level,) = json.loads(done.stdout)["levels"]
+    sent = 2 * sum(len(clip["audio"]) for clip in clips()) / 16_000
+    assert (level["requests"], level["errors"], level["wer"]) == (12, {}, 0)
+    assert level["rtfx"] == pytest.approx(sent / level["seconds"], rel=1e-3)
+
+
+def test_the_script_needs_only_httpx_and_matplotlib(server, tmp_path):
+    for name in ("httpx", "matplotlib"):
+        link_package(name, tmp_path)
+    options = [
+        "--api-key",
+        KEY,
+        "--rate",
+        "20",
+        "--requests",
+        "3",
+        "--json",
+        "report.json",
+        "--chart",
+        "chart.png",
+    ]
+    command = [sys.executable, "-S", ROOT / "deploy/loadtest.py", server.url, *options]
+    subprocess.run(command, env=environment(PYTHONPATH=tmp_path), cwd=tmp_path, check=True)
+    sample = soundfile.info(ROOT / "models/portavox_models/starter/sample.wav")
+    (level,) = json.loads((tmp_path / "report.json").read_text())["levels"]
+    assert level["audio_seconds"] == pytest.approx(3 * sample.duration, abs=0.01)
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_wrong_texts_fail_the_test(server, tmp_path, capsys):
+    manifest = write_manifest(tmp_path, [clip["text"] for clip in reversed(clips())])
+    assert (
+        main([server.url, "--api-key", KEY, "--audio", manifest, "--requests", "6", "--max-wer", "0.1"]) == 1
+    )
+    assert "missed: --max-wer 0.1" in capsys.readouterr().out
+
+
+def test_bad_audio_is_counted_as_400(server, tmp_path, capsys):
+    (tmp_path / "bad.wav").write_text("not audio")
+    assert main([server.url, "--api-key", KEY, "--audio", str(tmp_path), "--requests", "2"]) == 1
+    assert "errors: 2 x 400" in capsys.readouterr().out
+
+
+def test_a_wrong_key_stops_the_test(server, capsys):
+    assert main([server.url, "--api-key", "wrong"]) == 2
+    assert "pass the right --api-key" in capsys.readouterr().err
+
+
+def test_a_closed_port_stops_the_test(capsys):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        assert main([f"127.0.0.1:{reserved.getsockname()[1]}"]) == 2
+    assert "no Portavox at" in capsys.readouterr().err
