@@ -16,7 +16,7 @@ class HintError(InputError):
 
 
 def choose_language(asked: Sequence[str], known: Sequence[str], param: str = "language") -> str:
-    """The language to report. These models neither take one nor detect one, so it is what is left possible."""
+    """The language to report. The models neither take nor detect one, so: the only one left possible."""
     codes = set()
     for tag in {tag.strip().lower() for tag in asked} - {"", "auto"}:
         if not (match := _LANGUAGE_TAG.fullmatch(tag)):

@@ -28,7 +28,7 @@ class Mixer:
         self._peak_power = np.maximum(self._peak_power, covariance.diagonal())
         live = np.count_nonzero(self._peak_power >= DEAD_CHANNEL * self._peak_power.max())
 
-        mixed = samples[0].copy()
+        mixed: Samples = samples[0].copy()
         for channel in range(1, len(samples)):
             earlier = self._signs[:channel]
             shared = earlier @ covariance[:channel, channel]

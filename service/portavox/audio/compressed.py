@@ -1,9 +1,10 @@
 """Compressed audio, and the sound track of a video, through the FFmpeg libraries that PyAV ships."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import groupby
+from typing import Any
 
 import av
 import numpy as np
@@ -161,9 +162,10 @@ def _timeline(container: InputContainer, frames: Iterator[av.AudioFrame], limits
 
 def _samples(frame: av.AudioFrame) -> Samples:
     dtype = SAMPLE_TYPES[frame.format.name.removesuffix("p")]
+    planes: Sequence[Any] = frame.planes  # buffers, though PyAV's types do not say so
     if frame.format.is_planar:
-        return to_float(np.array([np.frombuffer(plane, dtype, frame.samples) for plane in frame.planes]))
-    packed = np.frombuffer(frame.planes[0], dtype, frame.samples * frame.layout.nb_channels)
+        return to_float(np.array([np.frombuffer(plane, dtype, frame.samples) for plane in planes]))
+    packed = np.frombuffer(planes[0], dtype, frame.samples * frame.layout.nb_channels)
     return to_float(packed.reshape(frame.samples, -1).T)
 
 

@@ -41,7 +41,7 @@ async def transcribe_all(inputs: Sequence[Input], options: Options, settings: Pi
     wanted = []
     for item in inputs:
         if item.output and item.output.is_file() and not options.overwrite:
-            print(f"{item.path}: skipped, since {item.output} exists (see --overwrite)", file=sys.stderr)
+            _note(f"{item.path}: skipped, since {item.output} exists (see --overwrite)")
         else:
             wanted.append(item)
     if not wanted:
@@ -81,7 +81,7 @@ class _Transcriber:
                     task.cancel()
                 await asyncio.gather(*(task for _, task in running), return_exceptions=True)
         if self._failed and len(self._inputs) > 1:
-            print(f"portavox: {self._failed} of {len(self._inputs)} files failed", file=sys.stderr)
+            _note(f"portavox: {self._failed} of {len(self._inputs)} files failed")
         return not self._failed
 
     async def _transcribe(self, item: Input) -> Transcription:
@@ -108,12 +108,12 @@ class _Transcriber:
                 write_whole(item.output, text)
         except (InputError, OutOfMemoryError, OSError) as error:
             self._failed += 1
-            self._note(f"portavox: {item.path}: {error}")
+            _note(f"portavox: {item.path}: {_cause(item, error)}")
         else:
             for flaw in transcription.flaws:
-                self._note(f"portavox: {item.path}: warning: {WARNINGS[flaw]}")
+                _note(f"portavox: {item.path}: warning: {WARNINGS[flaw]}")
             if self._progress.disable:
-                self._note(f"[{count}] {item.path} ({transcription.duration:.1f} s)")
+                _note(f"[{count}] {item.path} ({transcription.duration:.1f} s)")
             if not item.output:
                 self._print(text)
         self._progress.update(self._bar, description=count)
@@ -131,12 +131,20 @@ class _Transcriber:
             return "".join(f"{item.path}: {line}\n" for line in text.splitlines())
         return f"==> {item.path} <==\n{text}"
 
-    def _note(self, line: str) -> None:
-        print(line, file=sys.stderr)  # while the bar shows, rich puts this above it
-
     def _print(self, text: str) -> None:
         if sys.stdout.isatty() and not self._progress.disable:
             self._progress.console.out(text, end="", highlight=False)
         else:
             sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
             sys.stdout.buffer.flush()
+
+
+def _note(line: str) -> None:
+    print(line, file=sys.stderr)  # while the bar shows, rich puts this above it
+
+
+def _cause(item: Input, error: Exception) -> str:
+    if not isinstance(error, OSError) or not error.strerror:
+        return str(error)
+    elsewhere = error.filename and str(error.filename) != str(item.path)
+    return f"{error.strerror}: {error.filename}" if elsewhere else error.strerror

@@ -12,6 +12,7 @@ from portavox_models.results import Word
 LINE_LENGTH = 42  # characters; a cue has two lines at most
 LONGEST_CUE = 7.0  # seconds
 SHORTEST_CUE = 1.0
+CUE_FILL = 0.85  # words do not divide evenly, so cues are planned with room to spare
 WORD_JOINER = "\u2060"
 
 
@@ -53,7 +54,8 @@ def cues(transcription: Transcription) -> list[Cue]:
             end = min(end, start + LONGEST_CUE, next_start.get(segment.channel, transcription.duration))
             found.append(Cue(start, max(end, start + 0.001), _lines(words), segment.channel))
             next_start[segment.channel] = start
-    return sorted(found[::-1], key=lambda cue: cue.start)
+    found.reverse()  # cues that start together stay in order
+    return sorted(found, key=lambda cue: cue.start)
 
 
 def _split(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
@@ -63,13 +65,15 @@ def _split(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
         yield words
         return
     length = sum(len(word.word) + 1 for word in words)
-    parts = max(2, math.ceil(length / (1.8 * LINE_LENGTH)), math.ceil(seconds / LONGEST_CUE))
+    by_length, by_time = length / (2 * LINE_LENGTH), seconds / LONGEST_CUE
+    parts = max(2, math.ceil(max(by_length, by_time) / CUE_FILL))
     costs, position = [], 0
     for index in range(1, len(words)):
         last = words[index - 1]
         position += len(last.word) + 1
         breath = min(words[index].start - last.end, 0.5) + 0.4 * last.word.endswith((",", ";", ":"))
-        costs.append((abs(position - length * (parts // 2) / parts) - LINE_LENGTH * breath, index))
+        share = position / length if by_length > by_time else (last.end - words[0].start) / seconds
+        costs.append((abs(share * parts - parts // 2) - breath / 2, index))
     _, cut = min(costs)
     yield from _split(words[:cut])
     yield from _split(words[cut:])

@@ -1,0 +1,87 @@
+import io
+from itertools import pairwise
+
+import av
+import numpy as np
+import pytest
+
+from portavox.formats import subtitles
+from portavox.formats.transcription import Segment, Transcription, split_sentences
+from portavox_models.results import Word
+
+
+def spoken(text, start=0.0, pace=0.3):
+    return tuple(
+        Word(word, start + i * pace, start + (i + 0.9) * pace, 1.0) for i, word in enumerate(text.split(" "))
+    )
+
+
+def transcription(*segments, duration=20_000):
+    return Transcription([Segment(words) for words in segments], duration)
+
+
+def as_a_player_reads(text):
+    with av.open(io.BytesIO(text.encode())) as container:
+        packets = [packet for packet in container.demux() if packet.size]
+        return [
+            (float(packet.pts * packet.time_base), packet.decode()[0].ass.decode().split(",", 8)[-1])
+            for packet in packets
+        ]
+
+
+def test_the_layout_of_each_format():
+    said = transcription(spoken("Hello there.", 0.5), spoken("Goodbye.", 3 * 3600 + 59.9996))
+    assert subtitles.srt(said) == (
+        "1\n00:00:00,500 --> 00:00:01,500\nHello there.\n\n2\n03:01:00,000 --> 03:01:01,000\nGoodbye.\n\n"
+    )
+    assert subtitles.vtt(said) == (
+        "WEBVTT\n\n00:00:00.500 --> 00:00:01.500\nHello there.\n\n03:01:00.000 --> 03:01:01.000\nGoodbye.\n\n"
+    )
+
+
+@pytest.mark.parametrize("pace", [0.1, 0.3, 1.2])
+def test_cues_are_readable_and_hold_every_word(pace):
+    text = " ".join("x" * length for length in np.random.default_rng(0).integers(1, 13, 300))
+    cues = subtitles.cues(transcription(spoken(text, pace=pace)))
+    assert " ".join(line for cue in cues for line in cue.lines) == text
+    for cue in cues:
+        assert len(cue.lines) <= 2
+        assert max(map(len, cue.lines)) <= 42
+        assert len(" ".join(cue.lines).split()) >= 3
+        assert 0 < cue.end - cue.start <= 7
+    assert all(cue.end <= following.start for cue, following in pairwise(cues))
+
+
+def test_a_long_sentence_breaks_at_its_comma():
+    text = (
+        "When the kettle had whistled for quite a while, we went in and found that nobody at all was at home"
+    )
+    first, _ = subtitles.cues(transcription(spoken(text)))
+    assert first.lines[-1].endswith("while,")
+
+
+def test_a_cue_does_not_outlast_the_recording():
+    (cue,) = subtitles.cues(transcription(spoken("yes"), duration=0.4))
+    assert cue.end == 0.4
+
+
+def test_markup_in_the_text_stays_text():
+    said = transcription(spoken("<b>a</b> & {\\an8} --> b\n\nc"))
+    assert "\n&lt;b&gt;a&lt;/b&gt; &amp; {\\an8} --&gt; b c\n" in subtitles.vtt(said)
+    ((_, shown),) = as_a_player_reads(subtitles.srt(said))
+    assert shown.replace("\u2060", "").replace("\\{", "{") == "<b>a</b> & {\\an8} --> b c"
+
+
+def test_channels_are_labelled_and_may_overlap():
+    said = Transcription([Segment(spoken("so I was saying"), 0, 0), Segment(spoken("yes", 0.5), 0, 1)], 9)
+    assert as_a_player_reads(subtitles.srt(said)) == [
+        (0, "[Channel 0] so I was saying"),
+        (0.5, "[Channel 1] yes"),
+    ]
+    assert "00:00:00.000 --> 00:00:01.170\n<v Channel 0>so I was saying" in subtitles.vtt(said)
+
+
+def test_segments_end_with_sentences_and_pauses():
+    words = spoken("Ask Dr. Bee. Is it 5 p.m. now? It is") + spoken("late", 9)
+    sentences = [Segment(sentence).text for sentence in split_sentences(words)]
+    assert sentences == ["Ask Dr. Bee.", "Is it 5 p.m. now?", "It is", "late"]

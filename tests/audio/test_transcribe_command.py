@@ -1,0 +1,101 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import support
+from portavox.cli.files import find_inputs, name_outputs
+from portavox_models.errors import PortavoxError
+from support.recordings import ENCODINGS, with_libsndfile
+from support.server import PATIENCE, TINY, environment
+
+CLIPS = support.clips()
+
+
+def run(folder, *arguments, stdin=b""):
+    command = [sys.executable, "-m", "portavox", "transcribe", "--model", TINY, "--device", "cpu", *arguments]
+    variables = environment(PORTAVOX_PRECISION="fp32")
+    done = subprocess.run(
+        command, cwd=folder, input=stdin, capture_output=True, env=variables, timeout=PATIENCE
+    )
+    return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "calls/old").mkdir(parents=True)
+    shutil.copy(CLIPS[0]["path"], tmp_path / "calls/one.flac")
+    shutil.copy(CLIPS[1]["path"], tmp_path / "calls/old/no extension")
+    (tmp_path / "calls/notes.md").write_text("Not a recording.")
+    (tmp_path / "calls/._one.flac").write_bytes(b"\0\5\x16\7")
+    return tmp_path
+
+
+def test_standard_input_gives_its_text_and_nothing_else(tmp_path):
+    status, output, _ = run(tmp_path, "-", stdin=ENCODINGS["m4a-alac"](CLIPS[2]["audio"]))
+    assert (status, output) == (0, CLIPS[2]["written"] + "\n")
+
+
+def test_it_goes_on_past_bad_files_and_then_fails(folder):
+    (folder / "calls/bad.wav").write_text("Not a recording either.")
+    status, output, errors = run(folder, "missing.wav", "calls")
+    assert status == 1
+    assert output.splitlines() == [
+        f"calls/one.flac: {CLIPS[0]['written']}",
+        f"calls/old/no extension: {CLIPS[1]['written']}",
+    ]
+    assert "missing.wav: No such file" in errors
+    assert "calls/bad.wav: The file is not audio" in errors
+    assert "[3/4] calls/one.flac" in errors
+    assert "2 of 4 files failed" in errors
+
+
+def test_json_is_a_line_for_each_file_in_the_order_given(tmp_path):
+    whole = with_libsndfile(np.r_[CLIPS[0]["audio"], np.zeros(500)])
+    (tmp_path / "cut.wav").write_bytes(whole[:-1000])
+    paths = [str(clip["path"]) for clip in reversed(CLIPS)]
+    status, output, errors = run(tmp_path, "--format", "json", "--keyword", "Bee", *paths, "cut.wav")
+    *rows, cut = map(json.loads, output.splitlines())
+    assert status == 0
+    assert [row["file"] for row in rows] == paths
+    for row, clip in zip(rows, reversed(CLIPS), strict=True):
+        assert row["text"] == " ".join(word["word"] for word in row["words"]) == clip["written"]
+    assert cut["warnings"][0]["code"] == "truncated"
+    assert "cut.wav: warning: The recording was cut short" in errors
+
+
+def test_an_output_folder_mirrors_the_input(folder):
+    assert run(folder, "calls", "--format", "vtt", "--output-dir", "out")[:2] == (0, "")
+    assert sorted(path.name for path in (folder / "out").rglob("*")) == ["no extension.vtt", "old", "one.vtt"]
+    assert CLIPS[1]["written"] in (folder / "out/old/no extension.vtt").read_text()
+
+
+def test_a_file_beside_the_input_is_replaced_only_on_request(folder):
+    text = folder / "calls/one.txt"
+    text.write_text("Corrected.")
+    status, _, errors = run(folder, "calls/one.flac", "--beside")
+    assert (status, text.read_text()) == (0, "Corrected.")
+    assert "--overwrite" in errors
+    assert run(folder, "calls/one.flac", "--beside", "--overwrite")[0] == 0
+    assert text.read_text() == CLIPS[0]["written"] + "\n"
+
+
+def test_a_folder_with_no_recordings_is_an_error(tmp_path):
+    assert run(tmp_path, ".") == (1, "", "portavox: No recordings were found.\n")
+
+
+def outputs(*paths, folder=None):
+    return [str(item.output) for item in name_outputs(find_inputs(list(map(Path, paths))), "txt", folder)]
+
+
+def test_no_output_takes_the_name_of_another_or_of_an_input():
+    assert outputs("a.wav", "a.mp3", "b.wav", "c.txt") == ["a.wav.txt", "a.mp3.txt", "b.txt", "c.txt.txt"]
+    assert outputs("-", "x/a.wav", folder=Path("out")) == ["out/stdin.txt", "out/a.txt"]
+    with pytest.raises(PortavoxError, match=r"x/a\.wav"):
+        outputs("x/a.wav", "y/a.wav", folder=Path("out"))
+    with pytest.raises(PortavoxError, match="standard input"):
+        outputs("-")
