@@ -15,6 +15,7 @@ from portavox_models.kernels.activations import Activation, activate
 from portavox_models.kernels.convolution import Conv1d
 from portavox_models.kernels.linear import Linear
 from portavox_models.kernels.norm import fold_batch_norm
+from portavox_models.kernels.spectral import WideConv
 from portavox_models.results import SAMPLE_RATE
 from portavox_models.weights import Weights
 
@@ -75,7 +76,7 @@ class _Layer(nn.Module):
         if width == stride == 1:
             self.across_channels = Linear(weight[..., 0], bias, activation)
         else:
-            self.across_time = Conv1d(weight, bias, activation=activation, **geometry)
+            self.across_time = WideConv(weight, bias, activation=activation, **geometry)
 
     def forward(self, x: Tensor, packing: Packing) -> tuple[Tensor, Packing]:
         if self.across_time is not None:

@@ -18,6 +18,8 @@ Pair = tuple[int, int]
 class Conv2d(Kernel):
     """[batch, height, width, in] -> [batch, height, width, out]. `weight` is [out, in / groups, h, w]."""
 
+    fused = False
+
     def __init__(
         self,
         weight: Tensor,
@@ -36,7 +38,7 @@ class Conv2d(Kernel):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.to(self.dtype).permute(0, 3, 1, 2)
-        if self.weight.is_mkldnn:
+        if self.fused:
             geometry = self.padding, self.stride, self.dilation, self.groups
             x = onednn.convolve(x, self.weight, self.bias, geometry, self.activation)
         else:
@@ -50,9 +52,7 @@ class Conv2d(Kernel):
         twin.dtype = dtype
         twin.weight = self.weight.to(device, dtype, copy=True, memory_format=torch.channels_last)
         twin.bias = None if self.bias is None else self.bias.to(device, dtype, copy=True)
-        if onednn.can_convolve(device, dtype):
-            geometry = self.padding, self.stride, self.dilation, self.groups
-            twin.weight = onednn.pack_convolution(twin.weight, geometry)
+        twin.fused = onednn.can_convolve(device, dtype)
         return twin
 
 

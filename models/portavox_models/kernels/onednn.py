@@ -17,6 +17,8 @@ _FUSED: dict[Activation | None, tuple[str, list[float], str]] = {
     "gelu": ("gelu", [], "none"),
 }
 _TYPICAL_ROWS = 512
+_NO_OFFSET = torch.zeros(1, dtype=torch.int32)
+INT8_ZERO = 128
 
 Geometry = tuple[tuple[int, int], tuple[int, int], tuple[int, int], int]  # padding, stride, dilation, groups
 
@@ -31,16 +33,26 @@ def linear(x: Tensor, packed: Any, bias: Tensor | None, activation: Activation |
     return out
 
 
-def pack_convolution(weight: Tensor, geometry: Geometry) -> Tensor:
-    typical = [1, weight.shape[1] * geometry[3], 1 if weight.shape[2] == 1 else _TYPICAL_ROWS, _TYPICAL_ROWS]
-    packed: Tensor = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, typical)
+def convolve(
+    x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, activation: Activation | None = None
+) -> Tensor:
+    """`weight` is plain. oneDNN's layout for it changes with the length of `x`, and to convert between two
+    such layouts takes a hundred times as long as the convolution.
+    """
+    out: Tensor = torch.ops.mkldnn._convolution_pointwise(x, weight, bias, *geometry, *_FUSED[activation])
+    return out
+
+
+def pack_int8(weight: Tensor) -> Tensor:
+    packed: Tensor = torch.ops.onednn.qlinear_prepack(weight, [_TYPICAL_ROWS, weight.shape[1]])
     return packed
 
 
-def convolve(
-    x: Tensor, packed: Tensor, bias: Tensor | None, geometry: Geometry, activation: Activation | None = None
-) -> Tensor:
-    out: Tensor = torch.ops.mkldnn._convolution_pointwise(x, packed, bias, *geometry, *_FUSED[activation])
+def linear_int8(x: Tensor, packed: Tensor, scales: Tensor, dtype: torch.dtype) -> Tensor:
+    """(x - INT8_ZERO) @ weight.T * scales, for unsigned `x`. Signed input would run in reference code."""
+    out: Tensor = torch.ops.onednn.qlinear_pointwise(
+        x, 1.0, INT8_ZERO, packed, scales, _NO_OFFSET, None, 1.0, 0, dtype, *_FUSED[None]
+    )
     return out
 
 
@@ -60,6 +72,16 @@ def can_pack(device: torch.device, dtype: torch.dtype) -> bool:
 @functools.cache
 def can_convolve(device: torch.device, dtype: torch.dtype) -> bool:
     ones, plain = torch.ones(4, 4, 1, 2, dtype=dtype), ((0, 0), (1, 1), (1, 1), 1)
-    return device.type == "cpu" and _gives(
-        8, lambda: convolve(ones, pack_convolution(ones, plain), None, plain, "relu")
-    )
+    return device.type == "cpu" and _gives(8, lambda: convolve(ones, ones, None, plain, "relu"))
+
+
+@functools.cache
+def int8_limit(device: torch.device, dtype: torch.dtype) -> int:
+    """The largest weight that multiplies exactly, or 0. Without VNNI, pairs of products saturate 16 bits."""
+
+    def product(limit: int) -> Tensor:
+        x, weight = torch.full((4, 64), INT8_ZERO + 64), torch.full((4, 64), limit)
+        return linear_int8(x.byte(), pack_int8(weight.char()), torch.ones(4), dtype)
+
+    exact = (n for n in (127, 63) if _gives(64 * 64 * n, functools.partial(product, n)))
+    return next(exact, 0) if device.type == "cpu" else 0

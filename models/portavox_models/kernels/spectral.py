@@ -1,0 +1,134 @@
+"""Wide convolutions in the frequency domain, as three matrix products that any back end can run.
+
+Overlap-save: time is cut into tiles of N frames, of which N - K + 1 give valid output. Each tile is
+transformed by a DFT written as a matrix, channels are mixed bin by bin, and the result is transformed
+back. That takes 1.5 N / (N - K + 1) multiplications in place of K, and 1.5 N / K times the weights.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from portavox_models.accelerator.placement import Placement
+from portavox_models.kernels import onednn
+from portavox_models.kernels.activations import Activation, activate
+from portavox_models.kernels.base import Kernel
+from portavox_models.kernels.convolution import Conv1d
+
+# `auto` is spectral from these sizes on, and on a CPU only: that is where it has been measured to win.
+MIN_WIDTH, MIN_CHANNELS = 11, 128
+
+
+def tile_size(width: int) -> int:
+    """A longer tile saves multiplications and costs memory. This takes about 2.4 for each output."""
+    return 8 * math.ceil(width * 2.5 / 8)
+
+
+class WideConv(Conv1d):
+    """A convolution that is placed as a spectral one where the rule, or the user, says so."""
+
+    def placed(self, placement: Placement) -> Kernel:
+        outputs, inputs, _, width = self.weight.shape
+        keeps_length = self.stride[1] == 1 and 2 * self.padding[1] == self.dilation[1] * (width - 1)
+        possible = keeps_length and width > 1 and self.groups == 1 and not any(self.uneven)
+        wins = placement.device.type == "cpu" and width >= MIN_WIDTH and min(inputs, outputs) >= MIN_CHANNELS
+        if possible and (wins if placement.convolution == "auto" else placement.convolution == "spectral"):
+            return SpectralConv(self, placement)
+        return super().placed(placement)
+
+
+def _waves(tile: int, steps: int, turns: int) -> Tensor:
+    """[1.5 * tile, steps]: for each bin, cosines in three phases.
+
+    Frequencies at k + 1/2 make all tile / 2 bins complex. A complex product needs only three real ones,
+    of the factors' projections on three axes. Axes a third of a turn apart amplify rounding errors least:
+    by 1.2 dB, against 3 dB for Gauss's axes.
+    """
+    bins = torch.arange(tile // 2, dtype=torch.float64)[:, None, None] + 0.5
+    phases = torch.arange(3, dtype=torch.float64)[:, None] * turns / 3
+    return (2 * math.pi * (bins * torch.arange(steps) / tile + phases)).cos().flatten(0, 1).float()
+
+
+@functools.lru_cache(maxsize=16)
+def _tiling(spans: tuple[int, ...], width: int, dilation: int, device: torch.device) -> tuple[Tensor, ...]:
+    """The row for each [step, tile] of the input, which of those are padding, and each output row's place.
+
+    No tile holds two clips, so no clip's rounding reaches another. A dilated convolution is a plain one
+    over every `dilation`-th frame.
+    """
+    tile = tile_size(width)
+    valid = tile - width + 1
+    tiles = [
+        (start + phase, sum(spans[:clip]), span)
+        for clip, span in enumerate(spans)
+        for start in range(0, span, valid * dilation)
+        for phase in range(dilation)
+    ]
+    start, first, span = torch.tensor(tiles).T
+    frame = start + torch.arange(tile)[:, None] * dilation
+    written = torch.where(frame < span, first + frame, sum(spans))[:valid].flatten()
+    frame = frame - width // 2 * dilation
+    inside = (frame >= 0) & (frame < span)
+    indices = (
+        ((first + frame) * inside).flatten(),
+        (~inside).flatten().nonzero()[:, 0],
+        written.argsort()[: sum(spans)],
+    )
+    return tuple(index.to(device) for index in indices)
+
+
+class SpectralConv(Kernel):
+    kind = "convolution"
+
+    def __init__(self, direct: Conv1d, placement: Placement):
+        super().__init__()
+        device, self.dtype = placement.device, placement.dtype_of(self.kind)
+        outputs, inputs, _, self.width = direct.weight.shape
+        self.dilation, self.activation = direct.dilation[1], direct.activation
+        self.bias = None if direct.bias is None else direct.bias.to(device, self.dtype, copy=True)
+        self.packed = onednn.can_pack(device, self.dtype)
+        tile = tile_size(self.width)
+        # The scale is shared between the two transforms to keep the spectrum within FP16's range.
+        self.analysis = (_waves(tile, tile, 1) / 8).to(device, self.dtype)
+        synthesis = _waves(tile, tile - self.width + 1, 2).T * (8 * 8 / (3 * tile))
+        self.synthesis = synthesis.contiguous().to(device, self.dtype)
+        taps = direct.weight.reshape(-1, self.width).T.contiguous()
+        # A few bins at a time, because a layer's whole spectrum in FP32 takes hundreds of megabytes.
+        parts = (
+            (waves @ taps).view(-1, outputs, inputs).to(self.dtype)
+            for waves in _waves(tile, self.width, -1).split(6)
+        )
+        if self.packed:
+            self.packed_bins = [onednn.pack(matrix) for part in parts for matrix in part]
+        else:
+            self.bins = torch.cat([part.to(device) for part in parts]).mT
+
+    def forward(self, x: Tensor, spans: Sequence[int] | None = None) -> Tensor:
+        """As `Conv1d`."""
+        if spans is None:
+            return self.forward(x.flatten(0, 1), [x.shape[1]] * len(x)).unflatten(0, x.shape[:2])
+        read, padding, written = _tiling(tuple(spans), self.width, self.dilation, x.device)
+        tiles = x.to(self.dtype).index_select(0, read).index_fill_(0, padding, 0)
+        spectrum = self._transform(self.analysis, tiles)
+        mixed = self._mix(spectrum.view(len(spectrum), -1, x.shape[1]))
+        bias = None if self.bias is None else self.bias.repeat(mixed.shape[1])
+        out = self._transform(self.synthesis, mixed, bias, self.activation)
+        return out.view(-1, mixed.shape[2]).index_select(0, written)
+
+    def _transform(
+        self, matrix: Tensor, x: Tensor, bias: Tensor | None = None, activation: Activation | None = None
+    ) -> Tensor:
+        x = x.view(matrix.shape[1], -1)
+        if self.packed:
+            return onednn.linear(matrix, x.T, bias, activation)
+        return activate(matrix @ x if bias is None else torch.addmm(bias, matrix, x), activation)
+
+    def _mix(self, spectrum: Tensor) -> Tensor:
+        """[bins, tiles, in] -> [bins, tiles, out]."""
+        if self.packed:
+            pairs = zip(spectrum.unbind(), self.packed_bins, strict=True)
+            return torch.stack([onednn.linear(rows, weight, None) for rows, weight in pairs])
+        return torch.bmm(spectrum, self.bins)
