@@ -67,10 +67,12 @@ class Server:
         log.info("Listening, and loading the model", extra={"fields": {"url": self.url}})
         work = asyncio.create_task(self._work(on_ready))
         await asyncio.wait([stop, http, work], return_when=asyncio.FIRST_COMPLETED)
+        stop.cancel()
 
-        log.info("Finishing accepted work")
         if engine.state is State.LOADING:
             work.cancel()
+        else:
+            log.info("Finishing accepted work")
         await self.service.drain(settings.shutdown_delay if engine.state is State.READY else 0)
         self._http.should_exit = True
         await http
