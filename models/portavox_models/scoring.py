@@ -48,9 +48,9 @@ def score_candidates(
     candidates = []
     for text, normalized, ids, posterior in zip(texts, spelled, tokens, posteriors, strict=True):
         loss, path = found[ids]
-        losses = (loss, loss / max(1, len(ids))) if loss < math.inf else (None, None)
+        total, per_token = (loss, loss / max(1, len(ids))) if loss < math.inf else (None, None)
         words = transcript_of(model, path, duration).words
-        candidates.append(Candidate(text, normalized, *losses, posterior, words))
+        candidates.append(Candidate(text, normalized, total, per_token, posterior, words))
     return tuple(candidates)
 
 
@@ -133,9 +133,10 @@ def _joint_weights(head: TransducerHead, topology: Topology, frames: Tensor, tex
         (len(texts), len(frames) + 1, *outputs.shape[1:]), -math.inf, dtype=torch.float32
     )
     budget = _CPU_SLICE if frames.is_cpu else _ACCELERATOR_SLICE
+    per_node = max(head.labels + len(head.durations), frames.shape[1])
     for grid, ids in enumerate(texts):
         width = len(ids) + 1
-        for span in frame_slices(len(frames), width * max(head.labels, frames.shape[1]), budget):
+        for span in frame_slices(len(frames), width * per_node, budget):
             logits = head.join(frames[span, None], predictions[grid, :width])
             weights[grid, span, :width] = topology.weights(logits, outputs[grid, :width])
     return weights

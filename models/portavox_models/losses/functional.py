@@ -182,7 +182,8 @@ def _loss(
 
     topology = Topology(blank, logits.device, durations, big_blanks)
     batch = _Batch(topology, topology.outputs(labels.to(logits.device)), ends)
-    costs = _Costs.apply(logits, batch, options, logits.requires_grad and torch.is_grad_enabled())
+    training = logits.requires_grad and torch.is_grad_enabled()
+    costs = _Costs.apply(logits, batch, options, training)  # type: ignore[no-untyped-call]
     return _reduce(costs, counts, options.reduction)
 
 
