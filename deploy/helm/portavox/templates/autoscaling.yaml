@@ -1,0 +1,36 @@
+{{- range $pool := include "portavox.pools" . | fromJsonArray }}
+{{- with .autoscaling }}{{ if .enabled }}
+{{- if gt .minReplicas .maxReplicas }}{{ fail (printf "pool %s: minReplicas is above maxReplicas" $pool.name) }}{{ end }}
+{{- $query := printf "sum(avg_over_time(portavox_queue_audio_seconds{namespace=%q, service=%q}[1m]))" $.Release.Namespace $pool.fullname }}
+---
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  name: {{ $pool.fullname }}
+  labels: {{- include "portavox.labels" $ | nindent 4 }}
+spec:
+  scaleTargetRef:
+    name: {{ $pool.fullname }}
+  minReplicaCount: {{ int .minReplicas }}
+  maxReplicaCount: {{ int .maxReplicas }}
+  advanced:
+    horizontalPodAutoscalerConfig:
+      # KEDA's own name for it would add a prefix, and could pass 63 characters.
+      name: {{ $pool.fullname }}
+      # A pool that keeps up has no queue at all, and a pod takes minutes to come back.
+      behavior:
+        scaleDown:
+          stabilizationWindowSeconds: 600
+          policies:
+            - {type: Pods, value: 1, periodSeconds: 300}
+  triggers:
+    - type: prometheus
+      metricType: AverageValue
+      metadata:
+        serverAddress: {{ required "autoscaling needs keda.prometheusAddress" $.Values.keda.prometheusAddress | quote }}
+        query: {{ .query | default $query | quote }}
+        threshold: {{ .waitingAudioSeconds | quote }}
+        # A query that matches nothing is a fault to report, not an empty queue.
+        ignoreNullValues: "false"
+{{- end }}{{ end }}
+{{- end }}

@@ -1,0 +1,123 @@
+{{- /* Longer than the gateway takes to see that a pod is no longer ready. */}}
+{{- $shutdownDelay := 10 }}
+{{- range $pool := include "portavox.pools" . | fromJsonArray }}
+{{- $selector := printf "%s\napp.kubernetes.io/component: replica\nportavox/pool: %q" (include "portavox.selector" $) .name }}
+{{- $resources := deepCopy .resources }}
+{{- if .deviceResource }}
+  {{- $resources = merge (dict "limits" (dict .deviceResource 1)) $resources }}
+  {{- $_ := set . "tolerations" (append .tolerations (dict "key" .deviceResource "operator" "Exists" "effect" "NoSchedule")) }}
+{{- end }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ .fullname }}
+  labels: {{- include "portavox.labels" $ | nindent 4 }}
+spec:
+  {{- if not .autoscaling.enabled }}
+  replicas: {{ int .replicas }}
+  {{- end }}
+  progressDeadlineSeconds: {{ add .startupSeconds .drainSeconds 600 }}
+  strategy:
+    rollingUpdate:
+      maxSurge: 1
+      {{- /* A new pod may need the device of an old one, so a pool on devices cannot wait for the surge. */}}
+      maxUnavailable: {{ if .deviceResource }}{{ toJson .maxUnavailable }}{{ else }}0{{ end }}
+  selector:
+    matchLabels: {{- $selector | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- $selector | nindent 8 }}
+      annotations: {{- toYaml .podAnnotations | nindent 8 }}
+    spec:
+      {{- $placement := list "nodeSelector" "affinity" "tolerations" "topologySpreadConstraints" "runtimeClassName" "priorityClassName" }}
+      {{- include "portavox.given" (dict "from" . "keys" $placement) | indent 6 }}
+      imagePullSecrets: {{ toJson $.Values.imagePullSecrets }}
+      automountServiceAccountToken: false
+      # Kubernetes would turn the names of our Services into PORTAVOX_* variables.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ add $shutdownDelay .drainSeconds }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
+        supplementalGroups: {{ toJson .supplementalGroups }}
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: portavox
+          image: {{ .image | quote }}
+          imagePullPolicy: {{ $.Values.imagePullPolicy }}
+          env:
+            - {name: PORTAVOX_MODEL, value: {{ $.Values.model | quote }}}
+            - {name: PORTAVOX_PRECISION, value: {{ .precision | quote }}}
+            - {name: PORTAVOX_SHUTDOWN_DELAY, value: {{ $shutdownDelay | quote }}}
+            {{- if $.Values.apiKeys.secretName }}
+            - {name: PORTAVOX_API_KEY_FILE, value: /keys/keys}
+            {{- end }}
+            {{- range .env }}
+            - {{ toJson . }}
+            {{- end }}
+          envFrom: {{ toJson .envFrom }}
+          ports:
+            - {name: http, containerPort: 8000}
+          # /healthz answers while the model loads, so only /readyz can tell when start-up is over.
+          startupProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: {{ div .startupSeconds 5 }}
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            # A hung device never finishes its work, so there is nothing to drain.
+            terminationGracePeriodSeconds: 30
+          resources: {{- toYaml $resources | nindent 12 }}
+          securityContext: {{- include "portavox.containerSecurity" $ | nindent 12 }}
+          volumeMounts:
+            {{- range list "models" "spool" "miopen" "tmp" }}
+            - {name: {{ . }}, mountPath: /{{ . }}}
+            {{- end }}
+            {{- if $.Values.apiKeys.secretName }}
+            - {name: keys, mountPath: /keys, readOnly: true}
+            {{- end }}
+      volumes:
+        {{- range list "models" "spool" "miopen" "tmp" }}
+        - {{ get ($pool.volumes | default dict) . | default (dict "emptyDir" dict) | merge (dict "name" .) | toJson }}
+        {{- end }}
+        {{- with $.Values.apiKeys.secretName }}
+        - name: keys
+          secret:
+            secretName: {{ . | quote }}
+            items:
+              - {key: {{ $.Values.apiKeys.key | quote }}, path: keys}
+        {{- end }}
+---
+# Headless, so that the gateway finds each pod.
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ .fullname }}
+  labels: {{- $selector | nindent 4 }}
+spec:
+  clusterIP: None
+  selector: {{- $selector | nindent 4 }}
+  ports:
+    - {name: http, port: 8000, targetPort: http}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ .fullname }}
+  labels: {{- include "portavox.labels" $ | nindent 4 }}
+spec:
+  maxUnavailable: {{ toJson .maxUnavailable }}
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- $selector | nindent 6 }}
+{{- end }}

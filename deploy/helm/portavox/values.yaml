@@ -1,0 +1,88 @@
+# Every pool serves this model: a Hugging Face id, parakeet, jasper, starter, or a path under /models.
+model: parakeet
+
+# An existing Secret whose entry `key` holds the API keys, one a line. With no name, the API is open.
+apiKeys:
+  secretName: ""
+  key: keys
+
+# Each pool needs a name and an image, and may override anything in poolDefaults.
+# See ../example-values.yaml for MI300X, H100 and CPU pools together.
+pools:
+  - name: cpu
+    image: portavox:cpu
+
+poolDefaults:
+  replicas: 1
+  # The resource of which each pod gets one: amd.com/gpu, nvidia.com/gpu, gpu.intel.com/i915, gpu.intel.com/xe.
+  deviceResource: ""
+  precision: auto
+  # One pod's RTFx from `portavox bench`. The gateway shares work in proportion to it.
+  capacity: 1
+  # Uploads that the gateway gives one pod at a time. Beyond that the pod is full.
+  connections: 64
+  # An overflow pool works only while the others are full or down. Unset, that is every pool with no device.
+  overflow: null
+  resources:
+    requests: {cpu: 2, memory: 8Gi}
+  nodeSelector: {}
+  affinity: {}
+  tolerations: []
+  topologySpreadConstraints: []
+  runtimeClassName: ""
+  priorityClassName: ""
+  # The host's render and video group ids, where the device's files need them.
+  supplementalGroups: []
+  podAnnotations: {}
+  # Any other setting, as a container's env and envFrom.
+  env: []
+  envFrom: []
+  # Each may be any volume source, such as {persistentVolumeClaim: {claimName: models}}. Unset, it is an emptyDir.
+  volumes:
+    models: null
+    spool: null
+    miopen: null
+  # Time to download, check and warm up the model.
+  startupSeconds: 1800
+  # Time to finish accepted work after a pod is told to stop.
+  drainSeconds: 600
+  maxUnavailable: 1
+  # Needs KEDA, and keda.prometheusAddress below.
+  autoscaling:
+    enabled: false
+    minReplicas: 1
+    maxReplicas: 8
+    # The waiting audio for each pod that KEDA aims at.
+    waitingAudioSeconds: 60
+    # Replaces the query, which expects the labels that the ServiceMonitor gives.
+    query: ""
+
+gateway:
+  image: haproxy:3.2.22
+  replicas: 2
+  drainSeconds: 600
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+  nodeSelector: {}
+  affinity: {}
+  tolerations: []
+  service:
+    type: ClusterIP
+    port: 8000
+    annotations: {}
+
+keda:
+  prometheusAddress: ""
+
+monitoring:
+  # These two need the Prometheus Operator.
+  serviceMonitor: false
+  rules: false
+  # A ConfigMap that Grafana's dashboard sidecar picks up.
+  dashboard: false
+  # The labels by which your Prometheus selects them, often {release: ...}.
+  labels: {}
+
+imagePullPolicy: IfNotPresent
+imagePullSecrets: []
+clusterDomain: cluster.local

@@ -1,0 +1,183 @@
+# promtool test rules deploy/prometheus/rules.test.yml
+rule_files: [rules.yml]
+group_eval_order: [portavox.recording, portavox.alerts]
+
+tests:
+  - name: recorded rates
+    interval: 1m
+    input_series:
+      - {series: 'portavox_audio_seconds_total{backend="rocm", instance="a"}', values: 0+6000x10}
+      - {series: 'portavox_audio_seconds_total{backend="rocm", instance="b"}', values: 0+9360x10}
+      - {series: 'portavox_compute_seconds_total{backend="rocm", instance="a"}', values: 0+15x10}
+      - {series: 'portavox_compute_seconds_total{backend="rocm", instance="b"}', values: 0+45x10}
+    promql_expr_test:
+      - expr: portavox:audio_seconds:rate5m
+        eval_time: 10m
+        exp_samples: [{labels: 'portavox:audio_seconds:rate5m{backend="rocm"}', value: 256}]
+      - expr: portavox:real_time_factor:ratio5m
+        eval_time: 10m
+        exp_samples: [{labels: 'portavox:real_time_factor:ratio5m{backend="rocm"}', value: 0.00390625}]
+      - expr: portavox:device_busy:ratio5m
+        eval_time: 10m
+        exp_samples: [{labels: 'portavox:device_busy:ratio5m{backend="rocm"}', value: 0.5}]
+
+  - name: PortavoxUnavailable
+    interval: 1m
+    input_series:
+      - {series: 'portavox_ready{instance="a"}', values: 1x9 0x20}
+      - {series: 'portavox_ready{instance="b"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: PortavoxUnavailable, eval_time: 14m, exp_alerts: []}
+      - alertname: PortavoxUnavailable
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No replica is ready.
+              action: Read a replica's last log line, which names the cause. On a first start the model may still be downloading.
+
+  - name: PortavoxReplicaDown
+    interval: 1m
+    input_series:
+      - {series: 'up{job="portavox", instance="a"}', values: 1x9 0x20}
+      - {series: 'up{job="other", instance="b"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: PortavoxReplicaDown, eval_time: 14m, exp_alerts: []}
+      - alertname: PortavoxReplicaDown
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: portavox, instance: a}
+            exp_annotations:
+              summary: a does not answer.
+              action: Read its log, then run portavox doctor on its machine.
+
+  - name: PortavoxReplicaNotReady
+    interval: 1m
+    input_series:
+      - {series: 'portavox_ready{instance="a"}', values: 0x40}
+      - {series: 'portavox_ready{instance="b"}', values: 0x20 1x20}
+    alert_rule_test:
+      - {alertname: PortavoxReplicaNotReady, eval_time: 29m, exp_alerts: []}
+      - alertname: PortavoxReplicaNotReady
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: a has not been ready for 30 minutes.
+              action: Restart it if its /healthz fails. Otherwise check that it can download the model.
+
+  - name: PortavoxRestarting
+    interval: 1m
+    input_series:
+      - {series: 'process_start_time_seconds{job="portavox", instance="a"}', values: 1x4 2x4 3x4 4x4}
+    alert_rule_test:
+      - {alertname: PortavoxRestarting, eval_time: 14m, exp_alerts: []}
+      - alertname: PortavoxRestarting
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: portavox, instance: a}
+            exp_annotations:
+              summary: a keeps restarting.
+              action: Look for a lost device in its log, and for the kernel killing it for memory.
+
+  - name: PortavoxServerErrors
+    interval: 1m
+    input_series:
+      - {series: 'portavox_requests_total{backend="rocm", route="/v1/audio/transcriptions", status="200"}', values: 0+98x20}
+      - {series: 'portavox_requests_total{backend="rocm", route="/v1/audio/transcriptions", status="500"}', values: 0+2x20}
+      - {series: 'portavox_requests_total{backend="cpu", route="/v1/audio/transcriptions", status="200"}', values: 0+1000x20}
+      - {series: 'portavox_requests_total{backend="cpu", route="/v1/audio/transcriptions", status="503"}', values: 0+5x20}
+      - {series: 'portavox_requests_total{backend="cpu", route="/v1/audio/transcriptions", status="400"}', values: 0+500x20}
+    alert_rule_test:
+      - {alertname: PortavoxServerErrors, eval_time: 9m, exp_alerts: []}
+      - alertname: PortavoxServerErrors
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, backend: rocm}
+            exp_annotations:
+              summary: Over 1% of requests on rocm get a 5xx.
+              action: Find their request ids in the log, and check the free space of the spool volume.
+
+  - name: PortavoxOverloaded
+    interval: 1m
+    input_series:
+      - {series: 'portavox_requests_total{backend="rocm", route="/v1/audio/transcriptions", status="200"}', values: 0+94x20}
+      - {series: 'portavox_requests_total{backend="rocm", route="/v1/audio/transcriptions", status="429"}', values: 0+6x20}
+      - {series: 'portavox_requests_total{backend="cpu", route="/v1/audio/transcriptions", status="200"}', values: 0+96x20}
+      - {series: 'portavox_requests_total{backend="cpu", route="/v1/audio/transcriptions", status="429"}', values: 0+4x20}
+    alert_rule_test:
+      - {alertname: PortavoxOverloaded, eval_time: 9m, exp_alerts: []}
+      - alertname: PortavoxOverloaded
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, backend: rocm}
+            exp_annotations:
+              summary: Over 5% of requests on rocm are refused with 429.
+              action: Add replicas, or lower this pool's connections so that the gateway overflows sooner.
+
+  - name: PortavoxSlowQueue
+    interval: 1m
+    input_series:
+      - {series: 'portavox_queue_wait_seconds_bucket{backend="cpu", le="10"}', values: 0+90x20}
+      - {series: 'portavox_queue_wait_seconds_bucket{backend="cpu", le="30"}', values: 0+100x20}
+      - {series: 'portavox_queue_wait_seconds_bucket{backend="cpu", le="+Inf"}', values: 0+100x20}
+      - {series: 'portavox_queue_wait_seconds_bucket{backend="rocm", le="10"}', values: 0+99x20}
+      - {series: 'portavox_queue_wait_seconds_bucket{backend="rocm", le="30"}', values: 0+100x20}
+      - {series: 'portavox_queue_wait_seconds_bucket{backend="rocm", le="+Inf"}', values: 0+100x20}
+    alert_rule_test:
+      - {alertname: PortavoxSlowQueue, eval_time: 9m, exp_alerts: []}
+      - alertname: PortavoxSlowQueue
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, backend: cpu}
+            exp_annotations:
+              summary: One clip in 20 on cpu waits over 10 s for the device.
+              action: Add replicas, or lower this pool's capacity if the other pools are idle.
+
+  - name: PortavoxGatewayFull
+    interval: 1m
+    input_series:
+      - {series: 'haproxy_backend_current_queue{job="portavox-gateway", proxy="primary"}', values: 0x9 3x20}
+    alert_rule_test:
+      - {alertname: PortavoxGatewayFull, eval_time: 14m, exp_alerts: []}
+      - alertname: PortavoxGatewayFull
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Requests are waiting in the gateway because every replica is full.
+              action: Add replicas if the devices are busy. If they are idle, raise the pools' connections.
+
+  - name: PortavoxDeviceMemory
+    interval: 1m
+    input_series:
+      - {series: 'portavox_device_memory_used_bytes{instance="a", device="rocm:0"}', values: 95x20}
+      - {series: 'portavox_device_memory_capacity_bytes{instance="a", device="rocm:0"}', values: 100x20}
+      - {series: 'portavox_device_memory_used_bytes{instance="b", device="rocm:0"}', values: 85x20}
+      - {series: 'portavox_device_memory_capacity_bytes{instance="b", device="rocm:0"}', values: 100x20}
+      - {series: 'portavox_device_memory_used_bytes{instance="unknown", device="rocm:0"}', values: 5x20}
+      - {series: 'portavox_device_memory_capacity_bytes{instance="unknown", device="rocm:0"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: PortavoxDeviceMemory, eval_time: 14m, exp_alerts: []}
+      - alertname: PortavoxDeviceMemory
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, device: "rocm:0"}
+            exp_annotations:
+              summary: a uses over 90% of the memory of rocm:0.
+              action: Lower PORTAVOX_MAX_BATCH_SECONDS, or serve in BF16.
+
+  - name: PortavoxPrecisionFallback
+    interval: 1m
+    input_series:
+      - {series: 'portavox_fallbacks{instance="a"}', values: 1x10}
+      - {series: 'portavox_fallbacks{instance="b"}', values: 0x10}
+    alert_rule_test:
+      - {alertname: PortavoxPrecisionFallback, eval_time: 4m, exp_alerts: []}
+      - alertname: PortavoxPrecisionFallback
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: info, instance: a}
+            exp_annotations:
+              summary: a runs some operations on a slower path.
+              action: Results are still right. Read the reasons in its /v1/backends, and try a newer driver or image.

@@ -1,0 +1,93 @@
+groups:
+  - name: portavox.recording
+    rules:
+      # Audio seconds a second: the fleet's RTFx.
+      - record: portavox:audio_seconds:rate5m
+        expr: sum by (backend, precision, model) (rate(portavox_audio_seconds_total[5m]))
+      - record: portavox:real_time_factor:ratio5m
+        expr: |
+          sum by (backend, precision, model) (rate(portavox_compute_seconds_total[5m]))
+            / (portavox:audio_seconds:rate5m > 0)
+      # The share of its time that the average device spends on batches.
+      - record: portavox:device_busy:ratio5m
+        expr: avg by (backend, precision, model) (rate(portavox_compute_seconds_total{backend!=""}[5m]))
+      - record: portavox:requests:rate5m
+        expr: sum by (backend, precision, model, status) (rate(portavox_requests_total{route=~"/v1/.*"}[5m]))
+      - record: portavox:queue_wait_seconds:p95_5m
+        expr: histogram_quantile(0.95, sum by (backend, precision, model, le) (rate(portavox_queue_wait_seconds_bucket[5m])))
+
+  - name: portavox.alerts
+    rules:
+      - alert: PortavoxUnavailable
+        expr: absent(portavox_ready == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica is ready.
+          action: Read a replica's last log line, which names the cause. On a first start the model may still be downloading.
+      - alert: PortavoxReplicaDown
+        expr: up{job="portavox"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+          action: Read its log, then run portavox doctor on its machine.
+      - alert: PortavoxReplicaNotReady
+        expr: portavox_ready == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has not been ready for 30 minutes."
+          action: Restart it if its /healthz fails. Otherwise check that it can download the model.
+      - alert: PortavoxRestarting
+        expr: changes(process_start_time_seconds{job="portavox"}[30m]) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps restarting."
+          action: Look for a lost device in its log, and for the kernel killing it for memory.
+      - alert: PortavoxServerErrors
+        expr: |
+          sum by (backend) (portavox:requests:rate5m{status=~"5.."})
+            / sum by (backend) (portavox:requests:rate5m) > 0.01
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "Over 1% of requests on {{ $labels.backend }} get a 5xx."
+          action: Find their request ids in the log, and check the free space of the spool volume.
+      - alert: PortavoxOverloaded
+        expr: |
+          sum by (backend) (portavox:requests:rate5m{status="429"})
+            / sum by (backend) (portavox:requests:rate5m) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 5% of requests on {{ $labels.backend }} are refused with 429."
+          action: Add replicas, or lower this pool's connections so that the gateway overflows sooner.
+      - alert: PortavoxSlowQueue
+        expr: portavox:queue_wait_seconds:p95_5m > 10
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "One clip in 20 on {{ $labels.backend }} waits over 10 s for the device."
+          action: Add replicas, or lower this pool's capacity if the other pools are idle.
+      - alert: PortavoxGatewayFull
+        expr: sum(haproxy_backend_current_queue{job="portavox-gateway"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Requests are waiting in the gateway because every replica is full.
+          action: Add replicas if the devices are busy. If they are idle, raise the pools' connections.
+      - alert: PortavoxDeviceMemory
+        expr: portavox_device_memory_used_bytes / (portavox_device_memory_capacity_bytes > 0) > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} uses over 90% of the memory of {{ $labels.device }}."
+          action: Lower PORTAVOX_MAX_BATCH_SECONDS, or serve in BF16.
+      - alert: PortavoxPrecisionFallback
+        expr: portavox_fallbacks > 0
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} runs some operations on a slower path."
+          action: Results are still right. Read the reasons in its /v1/backends, and try a newer driver or image.

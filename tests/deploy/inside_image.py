@@ -1,0 +1,56 @@
+"""Checks an image from within, on a machine with no GPU. scripts/test-images.sh runs it."""
+
+import os
+import socket
+import subprocess
+import time
+from importlib import metadata, resources
+
+import httpx
+import jiwer
+
+from portavox.manifests import comparable
+
+backend = os.environ["PORTAVOX_DEVICE"]
+starter = resources.files("portavox_models") / "starter"
+with socket.create_server(("127.0.0.1", 0)) as free:
+    port = free.getsockname()[1]
+os.environ.update(PORTAVOX_HOST="127.0.0.1", PORTAVOX_PORT=str(port))
+serve = ["portavox", "serve"] + ([] if os.environ["PORTAVOX_MODEL"] else ["--model", "starter"])
+
+
+def healthy():
+    return subprocess.run(["python", "/opt/portavox/healthcheck.py"], capture_output=True).returncode == 0
+
+
+assert os.getuid() != 0
+find = "find / -xdev -regextype egrep -regex '/(models|spool|miopen|dev|proc|sys)' -prune -o"
+writable = subprocess.run(
+    f"{find} -writable ! -type l -print", shell=True, capture_output=True
+).stdout.decode()
+assert not writable, f"writable outside the volumes:\n{writable}"
+assert not healthy()
+
+if backend != "cpu":
+    refused = subprocess.run(serve, capture_output=True, text=True, timeout=600)
+    print(f"With no GPU it exits {refused.returncode}: {refused.stderr.splitlines()[-1]}")
+    assert refused.returncode != 0
+    assert "driver" in refused.stderr
+    assert "Traceback" not in refused.stderr
+
+server = subprocess.Popen([*serve, "--device", "cpu"])
+try:
+    deadline = time.monotonic() + 1800
+    while not healthy():
+        assert server.poll() is None and time.monotonic() < deadline, "the server did not become ready"
+        time.sleep(2)
+    # The padding makes the upload large enough to be spooled to disk.
+    files = {"file": (starter / "sample.wav").read_bytes() + bytes(64 << 20)}
+    reply = httpx.post(f"http://127.0.0.1:{port}/v1/audio/transcriptions", files=files, timeout=600)
+    text = reply.raise_for_status().json()["text"]
+    assert jiwer.wer(comparable((starter / "sample.txt").read_text()), comparable(text)) <= 0.1, text
+    server.terminate()
+    assert server.wait(60) == 0
+finally:
+    server.kill()
+print(f"The {backend} image, with torch {metadata.version('torch')}, as user {os.getuid()}, heard: {text}")

@@ -1,0 +1,117 @@
+"""Every Compose variant, as `docker compose config` resolves it."""
+
+import json
+import os
+import shutil
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+import yaml
+
+from deploy.tools import DEPLOY, run
+from portavox.settings import Settings
+
+VARIANTS = [
+    ["cpu"],
+    ["cuda"],
+    ["rocm"],
+    ["xpu"],
+    ["cuda", "per-gpu"],
+    ["rocm", "per-gpu"],
+    ["xpu", "per-gpu"],
+]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A copy, which no .env of the developer's is in."""
+    shutil.copytree(DEPLOY, tmp_path / "deploy", ignore=shutil.ignore_patterns(".env"))
+    (tmp_path / "docker").symlink_to(DEPLOY.parent / "docker")
+    return tmp_path / "deploy/compose"
+
+
+def config(folder, names, check=True, **variables):
+    files = [f"--file={folder / name}.yaml" for name in names]
+    variables = {"GPUS": "8", "RENDER_GID": "110"} | variables
+    return run("docker-compose", *files, "config", "--format=json", env=variables, check=check)
+
+
+def services(*arguments, **variables):
+    return json.loads(config(*arguments, **variables).stdout)["services"]
+
+
+@pytest.mark.parametrize("variant", VARIANTS, ids="+".join)
+def test_variant(folder, variant):
+    every = services(folder, variant)
+    portavox = every["portavox"]
+    assert portavox["build"]["dockerfile"] == f"docker/Dockerfile.{variant[0]}"
+    assert Path(portavox["build"]["context"], portavox["build"]["dockerfile"]).is_file()
+    assert portavox["environment"]["PORTAVOX_MODEL"] == "parakeet"
+    assert portavox["read_only"]
+    for name in portavox["environment"].keys() - {"HF_TOKEN"}:
+        assert name.removeprefix("PORTAVOX_").lower() in Settings.model_fields
+
+    published = {name: port for name, service in every.items() for port in service.get("ports", ())}
+    assert published.keys() == {"gateway" if "per-gpu" in variant else "portavox", "prometheus", "grafana"}
+    assert {port["host_ip"] for port in published.values()} == {"127.0.0.1"}
+    mounts = [mount for service in every.values() for mount in service["volumes"] if mount["type"] == "bind"]
+    assert all(Path(mount["source"]).exists() for mount in mounts)
+
+
+@pytest.mark.parametrize("extra", [[], ["per-gpu"]])
+def test_devices_are_passed_in(folder, extra):
+    rocm, cuda, xpu = (services(folder, [name, *extra])["portavox"] for name in ("rocm", "cuda", "xpu"))
+    assert [device["source"] for device in rocm["devices"]] == ["/dev/kfd", "/dev/dri"]
+    assert [device["source"] for device in xpu["devices"]] == ["/dev/dri"]
+    assert "110" in rocm["group_add"] and "110" in xpu["group_add"]
+    assert cuda["deploy"]["resources"]["reservations"]["devices"][0]["driver"] == "nvidia"
+    assert cuda["deploy"].get("replicas", 1) == (8 if extra else 1)
+
+
+@pytest.mark.parametrize("variable", ["GPUS", "RENDER_GID"])
+def test_a_missing_variable_is_named(folder, variable):
+    assert variable in config(folder, ["rocm", "per-gpu"], check=False, **{variable: ""}).stderr
+
+
+def test_settings_come_from_the_shell_and_the_env_file(folder):
+    (folder / ".env").write_text("PORTAVOX_API_KEY=secret\nPORTAVOX_MAX_UPLOAD_MB=5\n")
+    expected = {"PORTAVOX_API_KEY": "secret", "PORTAVOX_MAX_UPLOAD_MB": "5", "PORTAVOX_MODEL": "starter"}
+    assert (
+        expected.items()
+        <= services(folder, ["cpu"], PORTAVOX_MODEL="starter")["portavox"]["environment"].items()
+    )
+
+
+def test_grafana_is_told_where_the_dashboard_is_mounted(folder):
+    grafana = services(folder, ["cpu"])["grafana"]
+    (dashboard,) = (mount["target"] for mount in grafana["volumes"] if mount["source"].endswith(".json"))
+    (provider,) = yaml.safe_load((DEPLOY / "grafana/provider.yaml").read_text())["providers"]
+    assert provider["options"]["path"] == str(Path(dashboard).parent)
+    assert grafana["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"] == dashboard
+
+
+def test_each_replica_claims_a_gpu_of_its_own(tmp_path):
+    def start():
+        command = [
+            "sh",
+            DEPLOY / "compose/claim-gpu.sh",
+            tmp_path,
+            "8",
+            "sh",
+            "-c",
+            "echo $PORTAVOX_DEVICE; exec cat",
+        ]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        variables = os.environ | {"PORTAVOX_DEVICE": "rocm"}
+        return stack.enter_context(subprocess.Popen(command, text=True, env=variables, **pipes))
+
+    with ExitStack() as stack:
+        replicas = [start() for _ in range(8)]
+        claims = {replica.stdout.readline().strip(): replica for replica in replicas}
+        assert claims.keys() == {f"rocm:{index}" for index in range(8)}
+        assert "all 8 GPUs are taken" in start().stdout.readline()
+        claims["rocm:5"].kill()
+        claims["rocm:5"].wait()
+        assert start().stdout.readline().strip() == "rocm:5"

@@ -1,0 +1,65 @@
+"""What can be checked of the images without building them. `make test-images` builds them."""
+
+import sys
+import tomllib
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from deploy.tools import free_port, run
+from support import ROOT
+from support.server import serve, wait_until
+
+BACKENDS = ["cpu", "cuda", "rocm", "xpu"]
+TORCH_BUILDS = {
+    "cpu": "cuda=None, hip=None",
+    "cuda": "cuda='13.0', hip=None, xpu=None",
+    "rocm": "cuda=None, hip='7.2.0', xpu=None",
+    "xpu": "cuda=None, hip=None, xpu='20250301'",
+}
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_hadolint(backend):
+    run("hadolint", "--failure-threshold", "style", ROOT / f"docker/Dockerfile.{backend}")
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_each_image_demands_its_own_torch_and_device(backend):
+    dockerfile = (ROOT / f"docker/Dockerfile.{backend}").read_text()
+    assert f"install-dependencies.sh {backend}\n" in dockerfile
+    assert f"PORTAVOX_DEVICE={backend} " in dockerfile
+
+
+@pytest.mark.parametrize("built", BACKENDS)
+def test_the_wrong_torch_fails_a_build(built, tmp_path):
+    version = f"import types\n__version__ = '2.13.0'\nversion = types.SimpleNamespace({TORCH_BUILDS[built]})"
+    (tmp_path / "torch.py").write_text(version)
+    for wanted in BACKENDS:
+        check = ROOT / "docker/check_torch.py"
+        done = run(sys.executable, "-S", check, wanted, env={"PYTHONPATH": str(tmp_path)}, check=False)
+        assert (done.returncode == 0) == (wanted == built)
+        assert f"is a {built} build" in done.stdout + done.stderr
+
+
+def test_every_dependency_is_pinned_to_a_version_that_the_project_allows():
+    lines = (ROOT / "docker/requirements.txt").read_text().splitlines()
+    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    pins["torch"] = (ROOT / "docker/Dockerfile.cpu").read_text().split("TORCH_VERSION=")[1].split()[0]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for requirement in map(Requirement, project["dependencies"]):
+        assert pins[canonicalize_name(requirement.name)] in requirement.specifier
+
+
+def test_the_health_check_follows_readiness():
+    def healthy():
+        return run(sys.executable, ROOT / "docker/healthcheck.py", env=variables, check=False).returncode == 0
+
+    variables = {"PORTAVOX_HOST": "127.0.0.1", "PORTAVOX_PORT": str(free_port())}
+    assert not healthy()
+    with serve("--shutdown-delay", 300, env=variables) as server:
+        assert healthy()
+        server.process.terminate()
+        wait_until(lambda: server.client.get("/readyz").status_code == 503)
+        assert not healthy()
