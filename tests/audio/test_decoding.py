@@ -91,6 +91,24 @@ def test_every_encoding_gives_the_speech_back(name):
         assert likeness(SPEECH, audio) > 0.85
 
 
+@pytest.mark.parametrize(
+    ("container", "codec", "video"),
+    [
+        ("mov", "pcm_s24be", True),
+        ("avi", "libmp3lame", True),
+        ("vob", "mp2", True),
+        ("mxf", "pcm_s16le", True),
+        ("flv", "aac", False),
+        ("ac3", "ac3", False),
+        ("wv", "wavpack", False),
+    ],
+)
+def test_rarer_containers(container, codec, video):
+    audio, flaws = decode(with_ffmpeg(SPEECH[:RATE], container, codec, 48_000, video=video))
+    assert flaws == ()
+    assert likeness(SPEECH[:RATE], audio) > 0.9
+
+
 @pytest.mark.parametrize("name", ["call.raw", "call.mp3", "call.m3u8"])
 @pytest.mark.parametrize("encoding", ["wav", "flac"])
 def test_a_name_does_not_decide_the_format(tmp_path, name, encoding):
@@ -167,6 +185,11 @@ def test_a_truncated_file_gives_what_is_there_and_says_so(name):
     assert likeness(SPEECH[: len(audio)], audio) > 0.85
 
 
+def test_an_mp3_cut_between_frames_is_known_by_its_stated_length():
+    data = with_ffmpeg(SPEECH, "mp3", "libmp3lame", 48_000, bit_rate=128_000)
+    assert decode(data[: -50 * 384])[1] == ("truncated",)  # every frame has 384 bytes
+
+
 @pytest.mark.parametrize("name", INDEX_AT_THE_END)
 def test_a_file_that_lost_its_index_is_refused_as_cut_short(name):
     data = ENCODINGS[name](SPEECH)
@@ -190,6 +213,34 @@ def test_damage_in_the_middle_is_passed_over_and_reported(name):
     audio, flaws = decode(bytes(data))
     assert flaws == ("damaged",)
     assert likeness(SPEECH[-RATE:], audio[-RATE - 1000 :]) > 0.9
+
+
+@pytest.mark.parametrize("name", ["wav", "flac", "mp3", "adts", "ogg-opus", "webm-live", "m4a-aac"])
+@pytest.mark.parametrize(
+    "extra", [b"TAG" + b"x" * 125, bytes(5_000), b"\r\n"], ids=["tag", "zeros", "newline"]
+)
+def test_bytes_after_a_whole_recording_are_not_a_flaw(name, extra):
+    data = ENCODINGS[name](SPEECH[:RATE])
+    audio, flaws = decode(data + extra)
+    assert flaws == ()
+    np.testing.assert_array_equal(audio[: RATE - 200], decode(data)[0][: RATE - 200])
+
+
+def test_the_pauses_that_a_phone_does_not_send_keep_their_length():
+    speech = (b"\x3c" + np.random.default_rng(0).bytes(31)) * 50
+    pause = (b"\x44" + bytes(5) + b"\x7c" * 9) * 10  # a comfort-noise frame, then frames with no data
+    audio, flaws = decode(b"#!AMR\n" + speech + pause + speech)
+    assert (len(audio), flaws) == (4 * RATE, ())
+
+
+def test_a_recording_followed_by_a_vast_hole_is_not_read_into_memory(tmp_path):
+    with (tmp_path / "preallocated").open("w+b") as file:
+        file.write(ENCODINGS["mp3"](SPEECH))
+        file.truncate(1 << 30)
+        recording = Recording(file)
+        assert likeness(SPEECH, recording.read()) > 0.9
+    assert recording.flaws
+    assert recording.progress < 0.2
 
 
 @pytest.mark.parametrize("frames", [0, 1, 50])

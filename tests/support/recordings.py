@@ -27,7 +27,9 @@ def with_ffmpeg(audio, container, codec, rate=RATE, *, video=False, starts_at=0,
     file = io.BytesIO()
     with av.open(file, "w", container, options=options) as output:
         if video:
-            picture = output.add_stream("mpeg4", 25, width=32, height=32)
+            picture = output.add_stream(
+                "mpeg2video" if container in ("mxf", "vob") else "mpeg4", 25, width=32, height=32
+            )
         packets = []
         if audio is not None:
             samples = np.ascontiguousarray(resampled(audio, rate).reshape(len(resampled(audio, rate)), -1).T)

@@ -52,6 +52,8 @@ class Source:
     def __init__(self, file: IO[bytes]) -> None:
         self.size = file.seek(0, os.SEEK_END)
         self.flaws: set[Flaw] = set()
+        self.run = 0  # bytes read since the last seek, or since a decoder set it back
+        self.longest_run = self.size  # past which the file seems to end
         self._file = file
         self._position = 0
         self._error: Exception | None = None
@@ -67,7 +69,11 @@ class Source:
             return b""
 
     def read(self, count: int) -> bytes:
+        if self.run > self.longest_run:
+            self.flaws.add("damaged")
+            return b""
         data = self.read_at(self._position, count)
+        self.run += len(data)
         self._position += len(data)
         return data
 
@@ -75,7 +81,7 @@ class Source:
         position = offset + (0, self._position, self.size)[whence]
         if not 0 <= position < 1 << 62:
             return -1
-        self._position = position
+        self._position, self.run = position, 0
         return position
 
     def tell(self) -> int:

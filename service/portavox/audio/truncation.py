@@ -11,6 +11,7 @@ LONGEST_OGG_PAGE = 65_307  # bytes
 TS_PACKET = 188  # bytes, the first of them a G
 MPEG1_KILOBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
 MPEG2_KILOBITS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0)
+MP3_COUNT = rb"(?s)(?:(?:Xing|Info)\0\0\0[\x01\x03\x05\x07\x09\x0b\x0d\x0f]|VBRI.{10})(.{4})"
 
 ByteOrder = Literal["little", "big"]
 
@@ -44,11 +45,12 @@ def ends_early(source: Source) -> bool:
     return head[4:8] == b"ftyp" and _mp4_ends_early(source)
 
 
-def mp3_states_length(source: Source) -> bool:
-    """Whether the first frame, which follows any ID3 tag, is one that counts the rest."""
+def mp3_stated_frames(source: Source) -> int:
+    """The count in the first frame, which follows any ID3 tag, or 0 if there is none."""
     head = source.read_at(0, 10)
     tag_size = sum(byte << 7 * place for place, byte in enumerate(head[:5:-1])) if head[:3] == b"ID3" else 0
-    return re.search(rb"Xing|Info|VBRI", source.read_at(tag_size, 64)) is not None
+    found = re.search(MP3_COUNT, source.read_at(tag_size, 80))
+    return int.from_bytes(found[1]) if found else 0
 
 
 def mp3_frame_ends_early(frame: bytes) -> bool:
@@ -115,10 +117,12 @@ def _mp4_ends_early(source: Source) -> bool:
         size = int.from_bytes(head[:4])
         if size == 1:
             size = int.from_bytes(head[8:])
-        if size < 8 or not head[4:8].isalnum():  # the last box, or bytes that follow it
+        if size < 8:  # the last box, or the end
             break
         position += size
-    return position > source.size
+        if position > source.size:
+            return head[4:8] in (b"mdat", b"moov", b"moof")  # and not a tag that was appended
+    return False
 
 
 def _matroska_ends_early(source: Source) -> bool:
@@ -126,9 +130,9 @@ def _matroska_ends_early(source: Source) -> bool:
     position = 0
     for _ in range(MAX_ELEMENTS):
         head = source.read_at(position, 12)
-        if not head or head[0] < 0x10:
+        id_length = 9 - head[0].bit_length() if head else 0
+        if id_length not in (1, 4):  # the end, or bytes that follow it
             break
-        id_length = 9 - head[0].bit_length()
         if len(head) <= id_length:  # Chrome ends a whole recording with the first byte of one more block
             break
         length = 9 - head[id_length].bit_length()
