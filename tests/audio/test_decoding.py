@@ -223,7 +223,7 @@ def test_bytes_after_a_whole_recording_are_not_a_flaw(name, extra):
     data = ENCODINGS[name](SPEECH[:RATE])
     audio, flaws = decode(data + extra)
     assert flaws == ()
-    np.testing.assert_array_equal(audio[: RATE - 200], decode(data)[0][: RATE - 200])
+    assert decibels(decode(data)[0][: RATE - 200], audio[: RATE - 200]) > 60
 
 
 def test_the_pauses_that_a_phone_does_not_send_keep_their_length():

@@ -88,6 +88,11 @@ def test_a_folder_with_no_recordings_is_an_error(tmp_path):
     assert run(tmp_path, ".") == (1, "", "portavox: No recordings were found.\n")
 
 
+def test_a_mistyped_name_fails_before_any_model_is_loaded(tmp_path):
+    status, _, errors = run(tmp_path, "tlak.wav", "--model", "absent.nemo")
+    assert (status, errors) == (1, "portavox: tlak.wav: No such file or directory\n")
+
+
 def outputs(*paths, folder=None):
     return [str(item.output) for item in name_outputs(find_inputs(list(map(Path, paths))), "txt", folder)]
 

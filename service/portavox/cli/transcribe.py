@@ -1,6 +1,7 @@
 """`portavox transcribe`."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -16,7 +17,7 @@ def transcribe(
     files: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="FILE...", readable=False, help="Recordings, folders of them, or - for standard input."
+            metavar="FILE", readable=False, help="Recordings, folders of them, or - for standard input."
         ),
     ] = None,
     format: Annotated[Literal["text", "json", "srt", "vtt"], typer.Option(help="What to write.")] = "text",
@@ -25,7 +26,9 @@ def transcribe(
     ] = None,
     beside: Annotated[bool, typer.Option("--beside", help="Write a file beside each input.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that already exist.")] = False,
-    keyword: Annotated[list[str] | None, typer.Option(help="A name or term to favour. Repeat it.")] = None,
+    keyword: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="A name or term to favour. Repeat it.")
+    ] = None,
     channels: Annotated[
         Literal["mix", "separate"], typer.Option(help="separate transcribes and labels each channel.")
     ] = "mix",
@@ -39,6 +42,8 @@ def transcribe(
     if not files and sys.stdin.isatty():
         raise PortavoxError("Name a recording or a folder, or pipe a recording in.")
     files = files or [STANDARD_INPUT]
+    if not any(path == STANDARD_INPUT or os.path.lexists(path) for path in files):  # before any download
+        raise PortavoxError(f"{', '.join(map(str, files))}: No such file or directory")
     inputs = find_inputs(files)
     if beside or output_dir:
         inputs = name_outputs(inputs, "txt" if format == "text" else format, output_dir)
