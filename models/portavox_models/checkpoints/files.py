@@ -67,9 +67,7 @@ def archive_files(path: Path) -> Files:
                 if member.isreg() and not member.issparse():
                     files[PurePosixPath(member.name).name] = Span(path, member.offset_data, member.size)
     except tarfile.TarError as error:
-        raise CheckpointError(
-            f"It is not a whole .nemo archive ({error}). Download or copy it again."
-        ) from error
+        raise CheckpointError(f"It is not a whole .nemo archive ({error}). {_advice(path)}") from error
     return files
 
 
@@ -118,3 +116,11 @@ def _unpacked(path: Path) -> Path:
             "Point PORTAVOX_CACHE_DIR at a writable folder with room."
         ) from error
     return target
+
+
+def _advice(path: Path) -> str:
+    if Span(path, 0, 23).read() == b"version https://git-lfs":
+        return "It is only a pointer to one: run `git lfs pull`."
+    if path.suffix in (".safetensors", ".bin", ".json"):
+        return "For a transformers model, name its folder."
+    return "Download or copy it again."

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import httpx2
 from filelock import FileLock
-from huggingface_hub import HfApi, constants, get_hf_file_metadata, hf_hub_url
+from huggingface_hub import HfApi, constants, get_hf_file_metadata
 from huggingface_hub.utils import build_hf_headers
 
 from portavox_models.checkpoints import transformers
@@ -62,10 +62,11 @@ def from_ngc(url: str, target: Path) -> Path:
 
 
 def _fetch(repository: str, commit: str, link: Path, patience: float) -> None:
-    url = hf_hub_url(repository, link.name, revision=commit, endpoint=constants.ENDPOINT)
+    url = f"{constants.ENDPOINT}/{repository}/resolve/{commit}/{quote(link.name)}"
     file = within(patience, lambda: get_hf_file_metadata(url, timeout=patience))
     # An etag is a large file's SHA-256, or a small file's git id. A mirror may have its own kind.
-    etag = file.etag or url
+    if not (etag := file.etag) or not file.commit_hash:
+        raise ValueError("it lacks the Hub's headers")
     key = etag if _HASH.fullmatch(etag) else hashlib.sha1(etag.encode()).hexdigest()
     blob = hub_folder(repository) / "blobs" / key
     if not blob.exists():

@@ -1,0 +1,185 @@
+"""One model gives the same answer in whichever way it is stored."""
+
+import gc
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from portavox_models import CheckpointError, Recognizer
+from portavox_models.checkpoints import find
+from portavox_models.checkpoints.files import archive_files
+from portavox_models.checkpoints.pickles import read_state_dict
+from portavox_models.checkpoints.tensors import MappedTensors
+from support import NEMO, clips
+from support.archives import (
+    TRANSFORMERS,
+    WEIGHTS,
+    as_in_2020,
+    edited,
+    edited_folder,
+    members,
+    pack,
+    saved,
+    state_of,
+)
+from support.references import assert_matches
+
+CLIP = clips()[3]
+PARAKEET = NEMO / "fastconformer_tdt_hf"
+linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+def hear(model):
+    return Recognizer.load(model, device="cpu", precision="fp32").transcribe([CLIP["audio"]])[0].text
+
+
+@pytest.mark.parametrize("name", ["jasper", "quartznet", "conformer_rnnt"])
+def test_an_archive_from_2020(name, tmp_path):
+    assert hear(as_in_2020(name, tmp_path)) == CLIP["text"]
+
+
+def test_an_archive_whose_stft_was_a_convolution(tmp_path):
+    bases = {
+        f"preprocessor.featurizer.stft.{way}_basis": torch.ones(514, 1, 512) for way in ("forward", "inverse")
+    }
+    weights = bases | {"preprocessor.featurizer.window": ...}
+    assert hear(edited(tmp_path, "jasper", {"preprocessor.stft_conv": True}, weights)) == CLIP["text"]
+
+
+def test_a_gzipped_archive_is_unpacked_once_and_again_when_it_changes(tmp_path, cache):
+    path = pack(tmp_path / "model.nemo", members("jasper"), "w:gz")
+    before = find(path).fingerprint
+    find(path).build()
+    [first] = cache.glob("unpacked-v1/*")
+    inode = first.stat().st_ino
+    find(path).build()
+    assert first.stat().st_ino == inode
+
+    pack(path, members("fastconformer_tdt"), "w:gz")
+    assert find(path).build().head.loss_type == "tdt"
+    assert find(path).fingerprint != before
+    assert len(list(cache.glob("unpacked-v1/*"))) == 1
+
+
+def test_a_cache_that_cannot_be_written_is_named(tmp_path, cache):
+    cache.write_text("a file")
+    with pytest.raises(CheckpointError, match="PORTAVOX_CACHE_DIR"):
+        find(as_in_2020("jasper", tmp_path)).build()
+
+
+def test_references_in_a_config_are_followed(tmp_path):
+    options = {
+        "preprocessor.sample_rate": "${model.sample_rate}",
+        "model_defaults.width": "${.enc_hidden}",
+        "encoder.d_model": "${model_defaults.width}",
+        "decoder.prednet.pred_hidden": "${...model_defaults.pred_hidden}",
+        "optim.lr": "${trainer.absent}",
+    }
+    assert hear(edited(tmp_path, "fastconformer_tdt", options)) == CLIP["written"]
+
+
+def test_an_unpacked_archive_and_a_folder_with_one_archive(tmp_path):
+    for folder in ("unpacked", "clone"):
+        (tmp_path / folder).mkdir()
+    for name, data in members("fastconformer_tdt").items():
+        (tmp_path / "unpacked" / name).write_bytes(data)
+    shutil.copy(NEMO / "fastconformer_tdt.nemo", tmp_path / "clone")
+    assert hear(tmp_path / "unpacked") == hear(tmp_path / "clone") == CLIP["written"]
+
+
+@pytest.mark.parametrize("old_format", [False, True])
+def test_tensors_are_read_as_torch_reads_them(old_format, tmp_path):
+    shared = torch.randn(6, 8)
+    state = {
+        "whole": shared,
+        "slice": shared[2:5, 1:4],
+        "transposed": shared.T,
+        "parameter": torch.nn.Parameter(torch.randn(3)),
+        "scalar": torch.tensor(7),
+        **{str(dtype): torch.randn(5).to(dtype) for dtype in (torch.half, torch.bfloat16, torch.double)},
+    }
+    path = pack(tmp_path / "model.nemo", {WEIGHTS: saved(state, old_format)})
+    torch.testing.assert_close(
+        dict(MappedTensors(read_state_dict(archive_files(path)[WEIGHTS]))), state, rtol=0, atol=0
+    )
+
+
+def test_weights_in_half_precision(tmp_path):
+    state = state_of(members("fastconformer_tdt"))
+    halves = {name: tensor.half() for name, tensor in state.items() if tensor.is_floating_point()}
+    assert hear(edited(tmp_path, "fastconformer_tdt", weights=halves)) == CLIP["written"]
+
+
+@pytest.mark.parametrize("name", ["wav2vec2_bin", "wav2vec2_large_sharded"])
+def test_wav2vec2_gives_what_transformers_gave(name):
+    assert_matches(TRANSFORMERS / name, TRANSFORMERS / name)
+
+
+def test_parakeet_in_shards_of_pickles_with_the_older_processor_file(tmp_path):
+    folder = edited_folder(PARAKEET, tmp_path / "model")
+    state = load_file(PARAKEET / "model.safetensors")
+    shard = {name: f"pytorch_model-0000{1 + index % 2}-of-00002.bin" for index, name in enumerate(state)}
+    for file in set(shard.values()):
+        torch.save({name: state[name].clone() for name in state if shard[name] == file}, folder / file)
+    (folder / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": shard}))
+    features = json.loads((folder / "processor_config.json").read_text())["feature_extractor"]
+    (folder / "preprocessor_config.json").write_text(json.dumps(features))
+    for name in ("model.safetensors", "processor_config.json"):
+        (folder / name).unlink()
+    assert hear(folder) == CLIP["written"]
+
+
+def test_parakeet_with_a_ctc_head(tmp_path):
+    options = {"model_type": "parakeet_ctc", "architectures": ["ParakeetForCTC"], "pad_token_id": 96}
+    folder = edited_folder(PARAKEET, tmp_path / "model", options=options)
+    state = {k: v for k, v in load_file(PARAKEET / "model.safetensors").items() if k.startswith("encoder.")}
+    always_hello = {"ctc_head.weight": torch.zeros(97, 48, 1), "ctc_head.bias": torch.eye(97)[35].clone()}
+    save_file(state | always_hello, folder / "model.safetensors")
+    assert hear(folder) == "Hello"
+
+
+def test_names_are_short_and_tell_the_languages(tmp_path):
+    for name, languages in {
+        "stt_de_quartznet15x5": 1,
+        "parakeet-tdt-0.6b-v2": 1,
+        "parakeet-tdt-0.6b-v3": 25,
+        "parakeet-tdt_ctc-0.6b-ja": 0,
+    }.items():
+        checkpoint = find(shutil.copy(NEMO / "quartznet.nemo", tmp_path / f"{name}.nemo"))
+        assert (checkpoint.name, len(checkpoint.build().languages)) == (name, languages)
+
+
+def resident_kilobytes(path):
+    sections = Path("/proc/self/smaps").read_text().split(str(path))[1:]
+    return sum(int(section.split("Rss:")[1].split()[0]) for section in sections)
+
+
+@linux
+def test_a_dropped_tensor_gives_its_pages_back_and_holds_no_descriptor(tmp_path):
+    state = {str(index): torch.ones(1 << 16) for index in range(64)}
+    path = pack(tmp_path / "model.nemo", {WEIGHTS: saved(state)})
+    tensors = MappedTensors(read_state_dict(archive_files(path)[WEIGHTS]))
+    descriptors = len(list(Path("/proc/self/fd").iterdir()))
+    views = [tensor[1:] for tensor in tensors.values()]
+    assert len(list(Path("/proc/self/fd").iterdir())) <= descriptors
+    assert all(view.all() for view in views)
+    assert resident_kilobytes(path) >= 16_384
+    del views
+    assert resident_kilobytes(path) < 2_048
+    assert tensors["3"].all()
+
+
+@linux
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("name", ["jasper", "quartznet", "fastconformer_tdt", "fastconformer_streaming"])
+def test_a_loaded_model_no_longer_needs_its_file(name, precision, tmp_path):
+    path = shutil.copy(NEMO / f"{name}.nemo", tmp_path)
+    recognizer = Recognizer.load(path, device="cpu", precision=precision)
+    gc.collect()
+    assert path not in Path("/proc/self/maps").read_text()
+    assert recognizer.transcribe([CLIP["audio"]])[0].text in (CLIP["text"], CLIP["written"])
