@@ -30,14 +30,17 @@ def tile_size(width: int) -> int:
 class WideConv(Conv1d):
     """A convolution that is placed as a spectral one where the rule, or the user, says so."""
 
+    @property
+    def may_be_spectral(self) -> bool:
+        width = self.weight.shape[3]
+        keeps_length = self.stride[1] == 1 and 2 * self.padding[1] == self.dilation[1] * (width - 1)
+        return keeps_length and width > 1 and self.groups == 1 and not any(self.uneven)
+
     def placed(self, placement: Placement) -> Kernel:
         outputs, inputs, _, width = self.weight.shape
-        keeps_length = self.stride[1] == 1 and 2 * self.padding[1] == self.dilation[1] * (width - 1)
-        possible = keeps_length and width > 1 and self.groups == 1 and not any(self.uneven)
         wins = placement.device.type == "cpu" and width >= MIN_WIDTH and min(inputs, outputs) >= MIN_CHANNELS
-        if possible and (wins if placement.convolution == "auto" else placement.convolution == "spectral"):
-            return SpectralConv(self, placement)
-        return super().placed(placement)
+        wanted = wins if placement.convolution == "auto" else placement.convolution == "spectral"
+        return SpectralConv(self, placement) if wanted and self.may_be_spectral else super().placed(placement)
 
 
 def _waves(tile: int, steps: int, turns: int) -> Tensor:

@@ -1,0 +1,140 @@
+"""How fast a model runs on this device, and how much of the device's arithmetic that uses."""
+
+import gc
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_hook
+
+from portavox_models.accelerator import detection, memory, policy
+from portavox_models.accelerator.placement import Placement
+from portavox_models.kernels.attention import Attention, RelativeAttention
+from portavox_models.kernels.convolution import Conv2d
+from portavox_models.kernels.linear import Int8Linear, Linear
+from portavox_models.kernels.spectral import SpectralConv, WideConv
+from portavox_models.recognizer import Recognizer
+from portavox_models.results import SAMPLE_RATE, Job
+from portavox_models.starter import sample
+
+LEAST_RUNS, LEAST_SECONDS = 3, 1.0  # for each figure
+CPU_PEAK_SIZE, GPU_PEAK_SIZE = 2048, 8192  # of the square product that measures the peak
+
+
+@dataclass(frozen=True)
+class Measurement:
+    model: str
+    device: str
+    device_name: str
+    precision: str
+    convolution: str | None  # None for a model without wide convolutions
+    batch_size: int
+    rtfx: float
+    memory_bytes: int
+    gflops: float  # of the products that were really computed, so spectral convolution counts for less
+    peak_gflops: float
+    share_of_peak: float
+    fallbacks: tuple[str, ...]
+
+
+class _Work:
+    """A forward hook that adds up the kernels' floating-point operations."""
+
+    def __init__(self) -> None:
+        self.flops = 0.0
+        self.convolution: str | None = None
+
+    def __call__(self, kernel: nn.Module, args: tuple[Any, ...], out: Tensor) -> None:
+        match kernel:
+            case Linear() | Int8Linear():
+                terms = args[0].shape[-1]
+            case SpectralConv():
+                terms = args[0].shape[-1] * kernel.synthesis.shape[1] / kernel.synthesis.shape[0]
+                self.convolution = "spectral"
+            case Conv2d():
+                terms = kernel.weight.shape[1:].numel()
+                if isinstance(kernel, WideConv) and kernel.may_be_spectral:
+                    self.convolution = self.convolution or "direct"
+            case Attention():
+                terms = 2 * args[1].shape[2]
+            case RelativeAttention():
+                terms = 4 * out.shape[2]
+            case _:
+                return
+        self.flops += 2 * terms * out.numel()
+
+
+def measure(
+    load: Callable[..., Recognizer],
+    precision: str,
+    convolution: str,
+    batch_sizes: Sequence[int],
+    seconds: float,
+) -> Iterator[Measurement]:
+    """`load` takes a precision and a convolution. With `auto`, a model that has the choice runs both ways."""
+    ran = None
+    for row in _measure(partial(load, precision=precision, convolution=convolution), batch_sizes, seconds):
+        ran = row.convolution
+        yield row
+    if convolution == "auto" and ran:
+        other = "direct" if ran == "spectral" else "spectral"
+        yield from _measure(partial(load, precision=precision, convolution=other), batch_sizes, seconds)
+
+
+def _measure(
+    load: Callable[[], Recognizer], batch_sizes: Sequence[int], seconds: float
+) -> Iterator[Measurement]:
+    gc.collect()  # the model before this one
+    recognizer = load()
+    backend = recognizer.backend
+    placement = policy.wanted_placement(detection.choose(backend.device).device, backend.precision, "auto")
+    peak = _peak_flops(placement)
+    clip = np.resize(sample.waveform(), round(seconds * SAMPLE_RATE))
+    for size in batch_sizes:
+        memory.release(placement.device)
+        jobs, work = [Job(clip)] * size, _Work()
+        recognizer.run(jobs[:1])  # projects the positions, which later runs do not repeat
+        with register_module_forward_hook(work):
+            recognizer.run(jobs)
+        elapsed = statistics.median(_times(partial(recognizer.run, jobs)))
+        yield Measurement(
+            model=recognizer.name,
+            device=backend.device,
+            device_name=backend.name,
+            precision=backend.precision,
+            convolution=work.convolution,
+            batch_size=size,
+            rtfx=size * seconds / elapsed,
+            memory_bytes=recognizer.memory_bytes(),
+            gflops=work.flops / elapsed / 1e9,
+            peak_gflops=peak / 1e9,
+            share_of_peak=work.flops / elapsed / peak,
+            fallbacks=tuple(map(str, backend.fallbacks)),
+        )
+
+
+def _peak_flops(placement: Placement) -> float:
+    """The best rate of a large linear layer, by the same code that the models use."""
+    size = CPU_PEAK_SIZE if placement.device.type == "cpu" else GPU_PEAK_SIZE
+    square = torch.randn(size, size) / size
+    layer, x = Linear(square).placed(placement), square.to(placement.device, placement.dtype)
+
+    def run() -> float:
+        return float([layer(x) for _ in range(4)][-1][0, 0])  # reading a result waits for the device
+
+    return 4 * 2 * size**3 / min(_times(run))
+
+
+def _times(run: Callable[[], object]) -> list[float]:
+    times: list[float] = []
+    while len(times) < LEAST_RUNS or sum(times) < LEAST_SECONDS:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return times

@@ -1,0 +1,129 @@
+"""Each fast kernel against PyTorch's own operation, with oneDNN and on the paths that replace it."""
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from portavox_models.accelerator.checks import snr_db
+from portavox_models.accelerator.placement import Placement
+from portavox_models.kernels import onednn
+from portavox_models.kernels.attention import RelativeAttention
+from portavox_models.kernels.convolution import Conv1d
+from portavox_models.kernels.linear import Int8Linear, Linear
+from portavox_models.kernels.spectral import SpectralConv, WideConv
+
+FLOOR_DB = {"fp32": 110, "bf16": 45, "fp16": 60}
+ACTIVATIONS = {None: lambda x: x, "relu": F.relu, "gelu": F.gelu, "silu": F.silu}
+TRIALS = (onednn.can_pack, onednn.can_convolve, onednn.int8_limit)
+
+
+@pytest.fixture(autouse=True, params=["private operators", "public operators"])
+def operators(request, monkeypatch):
+    """Without the private operators, as in a PyTorch that has dropped them."""
+    torch.manual_seed(0)
+    if request.param == "public operators":
+        monkeypatch.setattr(torch.ops, "mkldnn", object())
+        monkeypatch.setattr(torch.ops, "onednn", object())
+    for trial in TRIALS:
+        trial.cache_clear()
+    yield
+    for trial in TRIALS:
+        trial.cache_clear()
+
+
+def noise(*shape, scale=1.0):
+    """Exact in BF16, so that only the arithmetic is judged."""
+    return (torch.randn(shape) * scale).bfloat16().float()
+
+
+@pytest.mark.parametrize("precision", FLOOR_DB)
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_linear(precision, activation):
+    weight, bias, x = noise(50, 70, scale=0.1), noise(50), noise(3, 70, 11).mT
+    placement = Placement(precision=precision)
+    found = Linear(weight, bias, activation).placed(placement)(x)
+    assert found.dtype == placement.dtype
+    assert snr_db(found, ACTIVATIONS[activation](F.linear(x, weight, bias))) > FLOOR_DB[precision]
+
+
+@pytest.mark.parametrize("precision", FLOOR_DB)
+@pytest.mark.parametrize("activation", [None, "silu"])
+def test_int8_is_as_good_for_a_quiet_frame_as_for_a_loud_one(precision, activation):
+    weight, x = noise(96, 128, scale=0.1), noise(4, 128) * torch.tensor([[2**-7], [1], [2**7], [0]])
+    before = x.clone()
+    layer = Linear(weight, None, activation).placed(Placement(precision=precision, int8=True))
+    assert isinstance(layer, Int8Linear)
+    found, expected = layer(x), ACTIVATIONS[activation](x @ weight.T)
+    assert min(snr_db(found[row], expected[row]) for row in range(3)) > 33
+    assert not found[3].any()
+    assert torch.equal(x, before)
+
+
+def test_int8_leaves_out_sensitive_layers_and_those_that_failed_their_check():
+    weight, x = noise(8, 16), noise(4, 16)
+    sensitive = Linear(weight, sensitive=True).placed(Placement(int8=True))
+    failed = Linear(weight).placed(Placement(precision="bf16", int8=True, in_fp32=frozenset({"linear"})))
+    assert min(snr_db(layer(x), x @ weight.T) for layer in (sensitive, failed)) > FLOOR_DB["fp32"]
+
+
+@pytest.mark.parametrize("precision", FLOOR_DB)
+@pytest.mark.parametrize(("stride", "padding", "groups"), [(1, (4, 4), 1), (2, (0, 0), 1), (1, (8, 0), 16)])
+def test_direct_convolution_keeps_packed_clips_apart(precision, stride, padding, groups):
+    weight, bias, spans = noise(16, 16 // groups, 9, scale=0.1), noise(16), (9, 40, 21)
+    x = noise(sum(spans), 16)
+    layer = Conv1d(weight, bias, stride=stride, padding=padding, groups=groups, activation="silu")
+    expected = [
+        F.conv1d(F.pad(clip.T, padding), weight, bias, stride, groups=groups).T for clip in x.split(spans)
+    ]
+    found = layer.placed(Placement(precision=precision))(x, spans)
+    assert snr_db(found, F.silu(torch.cat(expected))) > FLOOR_DB[precision]
+
+
+@pytest.mark.parametrize("precision", FLOOR_DB)
+@pytest.mark.parametrize(("width", "dilation"), [(3, 1), (11, 1), (25, 1), (29, 2)])
+def test_spectral_convolution(precision, width, dilation):
+    weight, bias, spans = noise(24, 40, width, scale=0.1), noise(24, scale=0.1), (1, 40, 131, 88)
+    x, padding = noise(sum(spans), 40).relu(), dilation * (width // 2)
+    layer = WideConv(weight, bias, padding=padding, dilation=dilation, activation="relu")
+    twin = layer.placed(Placement(precision=precision, convolution="spectral"))
+    assert isinstance(twin, SpectralConv)
+    expected = [F.conv1d(clip.T, weight, bias, 1, padding, dilation).T.relu() for clip in x.split(spans)]
+    assert snr_db(twin(x, spans), torch.cat(expected)) > FLOOR_DB[precision]
+    assert snr_db(twin(x[None, -88:])[0], expected[-1]) > FLOOR_DB[precision]
+
+
+@pytest.mark.parametrize(
+    ("choice", "device", "channels", "width", "stride", "spectral"),
+    [
+        ("auto", "cpu", 128, 11, 1, True),
+        ("auto", "cpu", 64, 11, 1, False),
+        ("auto", "cpu", 128, 9, 1, False),
+        ("direct", "cpu", 128, 11, 1, False),
+        ("auto", "meta", 128, 11, 1, False),
+        ("spectral", "meta", 8, 3, 1, True),
+        ("spectral", "cpu", 128, 11, 2, False),
+    ],
+)
+def test_the_rule_for_spectral_convolution(choice, device, channels, width, stride, spectral):
+    layer = WideConv(noise(channels, channels, width), stride=stride, padding=width // 2)
+    twin = layer.placed(Placement(torch.device(device), convolution=choice))
+    assert isinstance(twin, SpectralConv) == spectral
+
+
+@pytest.mark.parametrize("frames", [1, 2, 7])
+@pytest.mark.parametrize("hubs", [range(0), range(1)])
+def test_relative_attention_follows_its_definition(frames, hubs):
+    qkv, distances, u, v = (
+        noise(3, 1, 2, frames, 8),
+        noise(2, 2 * frames - 1, 8),
+        noise(2, 1, 8),
+        noise(2, 1, 8),
+    )
+    query, key, value = qkv[:, 0]
+    place = torch.arange(frames)
+    by_pair = distances[:, frames - 1 - (place[:, None] - place)]
+    scores = (query + u) @ key.mT + torch.einsum("hid,hijd->hij", query + v, by_pair)
+    scores = torch.cat([scores, query @ key[:, list(hubs)].mT], 2)
+    expected = (scores / 8**0.5).softmax(2) @ torch.cat([value, value[:, list(hubs)]], 1)
+    found = RelativeAttention(u, v).placed(Placement())(qkv, distances, None, hubs)
+    assert snr_db(found[0], expected) > FLOOR_DB["fp32"]
