@@ -12,7 +12,6 @@ from types import SimpleNamespace
 
 import torch
 from torch.utils import backend_registration
-from torch.utils._pytree import tree_leaves, tree_map
 
 from portavox_models.accelerator import detection
 
@@ -31,7 +30,7 @@ class Watch:
     fault: object = None
     syncs: int = 0
     replays: int = 0
-    shapes: set = field(default_factory=set)  # (name, shape of each operand) of every operation
+    shapes: set = field(default_factory=set)  # (name, shape of each operand) of all that launches a kernel
     recording: list | None = None
 
 
@@ -92,7 +91,8 @@ def compute(op, args, kwargs):
     operands = {id(on_host(tensor)): tensor for tensor in tensors((args, kwargs))}
     args, kwargs = tree_map(on_host, (args, kwargs))
     name = op.overloadpacket.__name__
-    current.shapes.add((name, *(tuple(tensor.shape) for tensor in tensors(args))))
+    if not op.is_view:
+        current.shapes.add((name, *(tuple(tensor.shape) for tensor in tensors(args))))
     result = op(*args, **kwargs)
     if current.fault:
         result = current.fault(name, args, result)
@@ -136,7 +136,18 @@ def on_host(value):
 
 
 def tensors(values):
-    return [value for value in tree_leaves(values) if isinstance(value, torch.Tensor)]
+    found = []
+    tree_map(lambda value: isinstance(value, torch.Tensor) and found.append(value), values)
+    return found
+
+
+def tree_map(function, value):
+    """PyTorch's own would take most of the simulator's time."""
+    if isinstance(value, tuple | list):
+        return type(value)([tree_map(function, item) for item in value])
+    if isinstance(value, dict):
+        return {key: tree_map(function, item) for key, item in value.items()}
+    return function(value)
 
 
 def autocast(op, *args, **kwargs):

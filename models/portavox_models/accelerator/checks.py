@@ -9,10 +9,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from portavox_models.accelerator.faults import describe, is_out_of_memory, why_dead
 from portavox_models.accelerator.placement import Kind, Placement
 from portavox_models.accelerator.report import Check
+from portavox_models.accelerator.shapes import bucket_samples
 from portavox_models.errors import DeviceLostError
 from portavox_models.heads import CtcHead
 from portavox_models.kernels.base import Kernel
@@ -34,22 +36,27 @@ class Call:
     kwargs: dict[str, Any]
 
 
-def trace(model: Model, audio: Tensor) -> tuple[Tensor, dict[Kind, list[Call]]]:
+def trace(model: Model, sample: Tensor, fixed_shapes: bool) -> tuple[Tensor, dict[Kind, list[Call]]]:
     """Run the plain model. Returns the encoder's output, and one call of each distinct kernel.
 
-    Kernels are distinct if their weights differ in shape, since vendors choose their code by shape.
+    Kernels are distinct if their sizes or options differ, since vendors choose their code by those.
     """
     calls: dict[object, Call] = {}
 
     def keep(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         shapes = tuple(tensor.shape for tensor in _weights(kernel))
+        options = tuple(value for value in vars(kernel).values() if isinstance(value, int | str | tuple))
         # The last call wins: the first prediction step has a state of zeros, which would prove little.
-        calls[type(kernel), kernel.kind, shapes] = Call(kernel, *_map(Tensor.clone, (args, kwargs)))
+        calls[type(kernel), kernel.kind, shapes, options] = Call(kernel, *_map(Tensor.clone, (args, kwargs)))
 
+    plain = Placement(fixed_shapes=fixed_shapes)
+    for module in model.modules():
+        if hasattr(module, "placement"):
+            vars(module)["placement"] = plain
     kernels = [module for module in model.modules() if isinstance(module, Kernel)]
     hooks = [kernel.register_forward_pre_hook(keep, with_kwargs=True) for kernel in kernels]
     try:
-        encoded = model.encoder(audio[None], [len(audio)])
+        encoded = _encode(model, sample, plain)
         _run_head(model, encoded)
     finally:
         for hook in hooks:
@@ -68,14 +75,12 @@ def probe(operation: str, calls: Iterable[Call], placement: Placement, precision
 
 
 def compare_encoder(
-    model: Model, audio: Tensor, expected: Tensor, placement: Placement, precision: str
+    model: Model, sample: Tensor, expected: Tensor, placement: Placement, precision: str
 ) -> Check:
     """The placed encoder's output for the sample, against the plain one's."""
 
     def ratios() -> Iterable[float]:
-        with placement.autocast():
-            found = model.encoder(audio[None].to(placement.device), [len(audio)])
-        yield snr_db(found, expected)
+        yield snr_db(_encode(model, sample, placement), expected)
 
     return _judge("encoder", precision, ENCODER_FLOOR_DB[precision], placement, ratios())
 
@@ -115,11 +120,8 @@ def _compare(call: Call, placement: Placement) -> list[float]:
     """Both sides get the same rounded inputs and weights, so what differs is the device's arithmetic."""
     dtype = placement.dtype_of(call.kernel.kind)
 
-    def narrow(tensor: Tensor) -> Tensor:
-        return tensor.to(dtype, copy=True) if tensor.is_floating_point() else tensor.clone()
-
     def rounded(tensor: Tensor) -> Tensor:
-        return narrow(tensor).to(tensor.dtype)
+        return tensor.to(dtype).to(tensor.dtype, copy=True) if tensor.is_floating_point() else tensor
 
     plain = copy.deepcopy(call.kernel, {id(tensor): rounded(tensor) for tensor in _weights(call.kernel)})
     args, kwargs = _map(rounded, (call.args, call.kwargs))
@@ -130,11 +132,20 @@ def _compare(call: Call, placement: Placement) -> list[float]:
     return [snr_db(*pair) for pair in zip(_tensors(found), _tensors(expected), strict=True)]
 
 
+def _encode(model: Model, sample: Tensor, placement: Placement) -> Tensor:
+    """Padded as a request would be, so that the masks are tried too."""
+    length = len(sample)
+    audio = F.pad(sample, (0, bucket_samples(length) - length if placement.fixed_shapes else 0))
+    with placement.autocast():
+        encoded: Tensor = model.encoder(audio[None].to(placement.device), [length])
+    return encoded[:, : model.encoder.frames(length)]
+
+
 def _run_head(model: Model, encoded: Tensor) -> None:
     if isinstance(head := model.head, CtcHead):
         head.log_probs(encoded)
         return
-    tokens = torch.arange(32).view(8, 4) % min(head.blank or 1, len(model.vocabulary.pieces))
+    tokens = torch.arange(32).view(8, 4) % head.prediction.start_token
     head.join(head.project(encoded)[0, :8, None], head.predict_all(tokens)[:1])
 
 

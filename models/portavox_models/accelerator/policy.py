@@ -38,7 +38,7 @@ def precision_of(placement: Placement) -> str:
 def prove(model: Model, sample: Tensor, verdict: Verdict) -> Check | None:
     """Check the plain `model` and place it, as `verdict` ends up saying. Returns a failure with no cure."""
     with torch.inference_mode():
-        expected, calls = checks.trace(model, sample)
+        expected, calls = checks.trace(model, sample, verdict.placement.fixed_shapes)
         int8 = verdict.placement.int8
         verdict.placement = replace(verdict.placement, int8=False)
         failures = [_settle(kind, calls[kind], verdict) for kind in calls]

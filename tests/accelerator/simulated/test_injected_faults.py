@@ -1,0 +1,198 @@
+"""Faults of a GPU's kernels and runtime, each of which must end in correct text or a clear error."""
+
+import gc
+import json
+import weakref
+from dataclasses import replace
+
+import pytest
+import torch
+
+from portavox_models import checkpoints
+from portavox_models.accelerator import detection, startup
+from portavox_models.errors import DeviceError, DeviceLostError, OutOfMemoryError
+from portavox_models.kernels.base import Kernel
+from portavox_models.starter import sample
+from support import NEMO, clips, simulated_device
+from support.device_faults import dead, missing, noisy, not_finite, out_of_memory
+from support.parity import assert_parity, load, reference
+from support.simulated_device import GPU, Graph, watch
+
+TDT = "fastconformer_tdt"
+AUDIO = [clip["audio"] for clip in clips()]
+
+
+def fallbacks(recognizer):
+    return {fallback.operation: fallback.instead for fallback in recognizer.backend.fallbacks}
+
+
+@pytest.mark.parametrize(
+    ("family", "fault", "operations", "reason"),
+    [
+        (TDT, missing("native_layer_norm"), ["normalization"], "invalid device function"),
+        ("jasper", noisy("convolution", 35), ["convolution"], "where 44 dB is the floor"),
+        ("quartznet", noisy("convolution", 35, lambda args: args[-1] > 1), ["depthwise_convolution"], "dB"),
+        (TDT, not_finite("bmm"), ["attention"], "not finite"),
+        (TDT, noisy("index_select", 20), ["prediction"], "dB"),
+    ],
+)
+def test_faulty_kernel_runs_in_fp32(caplog, family, fault, operations, reason):
+    with watch(fault):
+        recognizer = load(family, convolution="direct")
+        assert_parity(recognizer, family)
+    assert recognizer.backend.precision == "bf16"
+    assert fallbacks(recognizer) == dict.fromkeys(operations, "FP32")
+    assert reason in recognizer.backend.fallbacks[0].reason
+    assert sum(reason in message for message in caplog.messages) == 1
+
+
+def test_faulty_products_run_in_fp32():
+    with watch(noisy("addmm", 30)):
+        recognizer = load(TDT)
+        assert_parity(recognizer, TDT)
+    assert fallbacks(recognizer)["linear"] == "FP32"
+
+
+def test_noise_above_the_floor_passes():
+    with watch(noisy("convolution", 50)):
+        assert fallbacks(load("jasper", convolution="direct")) == {}
+
+
+def test_noisy_spectral_convolution_becomes_direct():
+    with watch(noisy("bmm", 35)):
+        recognizer = load("jasper", convolution="spectral")
+        assert_parity(recognizer, "jasper")
+    assert fallbacks(recognizer) == {"spectral_convolution": "direct convolution"}
+    assert recognizer.backend.convolution == "direct"
+
+
+BETWEEN_KERNELS = noisy("glu", -20)  # no probe sees this operation, so only the whole encoder shows it
+
+
+def test_gross_fault_steps_auto_down():
+    with watch(BETWEEN_KERNELS):
+        recognizer = load(TDT)
+        assert_parity(recognizer, TDT)
+    assert (recognizer.backend.precision, fallbacks(recognizer)) == ("fp32", {"precision": "FP32"})
+
+
+def test_gross_fault_stops_a_named_precision_unless_forced():
+    with watch(BETWEEN_KERNELS):
+        backend = load(TDT, precision="bf16", force_precision=True).backend
+        with pytest.raises(DeviceError, match=r"encoder check in BF16 gave .* dB.*--force-precision"):
+            load(TDT, precision="bf16")
+    assert backend.precision == "bf16"
+    assert "encoder check" in backend.warnings[0]
+
+
+def test_kernel_that_is_wrong_in_fp32_too_stops_auto():
+    fault = noisy("convolution", 35, dtypes=(torch.bfloat16, torch.float32))
+    with watch(fault), pytest.raises(DeviceError, match=r"convolution check in FP32.*--device cpu"):
+        load("jasper", convolution="direct")
+
+
+def test_verdict_is_cached_by_device_and_runtime(monkeypatch, caplog):
+    with watch(missing("native_layer_norm")):
+        first, second = load(TDT), load(TDT)
+        assert_parity(second, TDT)
+    assert second.backend == replace(first.backend, checks_cached=True) != first.backend
+    assert sum("Fallback for normalization" in message for message in caplog.messages) == 2
+    assert not load("fastconformer_rnnt").backend.checks_cached
+    monkeypatch.setattr(detection, "gpus", lambda: [replace(GPU, runtime="upgraded")])
+    assert fallbacks(load(TDT)) == {}
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda text: text[:50], lambda text: json.dumps(json.loads(text) | {"format": 0})]
+)
+def test_stale_verdict_is_rebuilt(tmp_path, damage):
+    load("jasper")
+    (path,) = tmp_path.glob("checks/*")
+    path.write_text(damage(path.read_text()))
+    assert [load("jasper").backend.checks_cached for _ in range(2)] == [False, True]
+
+
+def test_cache_that_cannot_be_written_is_no_error(tmp_path):
+    (tmp_path / "checks").touch()
+    assert [load("jasper").backend.checks_cached for _ in range(2)] == [False, False]
+
+
+def test_no_plain_kernel_outlives_the_checks():
+    plain = weakref.WeakSet()
+
+    def build():
+        model = checkpoints.find(NEMO / f"{TDT}.nemo").build("auto")
+        plain.update(module for module in model.modules() if isinstance(module, Kernel))
+        assert plain
+        return model
+
+    with watch(BETWEEN_KERNELS):
+        started = startup.start(build, "tiny", sample.waveform())
+    gc.collect()
+    assert (len(plain), started[2].precision) == (0, "fp32")
+
+
+def refuse_capture(name, args, result):
+    if simulated_device.current.recording is not None:
+        raise torch.AcceleratorError("HIP error: operation not permitted when stream is capturing")
+    return result
+
+
+@pytest.mark.parametrize("failure", ["raised", "did not reproduce"])
+def test_failed_capture_decodes_eagerly(monkeypatch, caplog, failure):
+    monkeypatch.setattr(Graph, "replay", lambda graph: None)
+    with watch(refuse_capture if failure == "raised" else None):
+        recognizer = load(TDT)
+        assert_parity(recognizer, TDT)
+        recognizer.transcribe(AUDIO[:1])  # another batch size, which would be another capture
+    assert fallbacks(recognizer) == {"graph": "eager decoding"}
+    assert sum(failure in message for message in caplog.messages) == 1
+
+
+def test_out_of_memory_halves_the_batch_and_loses_nothing():
+    recognizer = load(TDT)
+    whole = recognizer.padded_seconds(list(map(len, AUDIO)))
+    with watch(out_of_memory(above_rows=2)):
+        found = recognizer.transcribe(AUDIO)
+    assert [each.text for each in found] == [each.text for each in reference(TDT)[0]]
+    assert recognizer.max_batch_seconds <= whole / 4
+
+
+def test_lone_clip_that_does_not_fit_harms_no_other():
+    recognizer = load(TDT)
+    with watch(out_of_memory(above_rows=0)), pytest.raises(OutOfMemoryError, match="do not fit"):
+        recognizer.transcribe(AUDIO[:1])
+    assert recognizer.transcribe(AUDIO[:1])[0].text == reference(TDT)[0][0].text
+
+
+def test_out_of_memory_at_start_up_is_not_taken_for_a_bad_kernel(tmp_path):
+    with watch(out_of_memory(above_rows=0)), pytest.raises(OutOfMemoryError, match="too little free memory"):
+        load(TDT)
+    assert not list(tmp_path.glob("checks/*"))
+
+
+def test_device_that_dies_while_serving():
+    recognizer = load(TDT)
+    with watch(dead()), pytest.raises(DeviceLostError, match="illegal memory access"):
+        recognizer.transcribe(AUDIO[:1])
+
+
+def test_device_that_dies_in_a_check():
+    with watch(dead(at="convolution")), pytest.raises(DeviceLostError, match="illegal memory access"):
+        load(TDT)
+
+
+def test_device_that_never_computes():
+    with watch(dead()):
+        backend = load(TDT).backend
+        with pytest.raises(DeviceError, match="cannot compute"):
+            load(TDT, device="rocm")
+    assert backend.device == "cpu"
+    assert "rocm:0 (Simulated GPU) cannot compute" in backend.warnings[0]
+
+
+def test_other_gpus_are_announced(monkeypatch, caplog):
+    monkeypatch.setattr(detection, "gpus", lambda: [GPU, replace(GPU, torch_device=torch.device("sim", 1))])
+    with caplog.at_level("INFO"):
+        assert load("jasper").backend.other_devices == ("rocm:1",)
+    assert "--device rocm:1" in caplog.text
