@@ -17,6 +17,7 @@ def configure(level: str, style: str) -> None:
     # Libraries stay at warnings: below that they log paths, queries and headers, which may hold keys.
     logging.basicConfig(level=max(logging.WARNING, _number(level)), handlers=[handler], force=True)
     logging.captureWarnings(True)
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # never shown
     for package in ("portavox", "portavox_models"):
         logging.getLogger(package).setLevel(_number(level))
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # its warnings quote the body

@@ -25,7 +25,7 @@ from support.traffic import (
 )
 
 MIB = 2**20
-KEYS = ["flag-key-one", "flag-key-two", "file-key-one", "file-key-two"]
+KEYS = ["flag-key-one", "flag-key-two", "file-key-one", "file/key="]
 KEY = {"Authorization": f"Bearer {KEYS[0]}"}
 ORIGIN = "https://app.example"
 CLIP = clips()[0]["path"].read_bytes()
@@ -107,7 +107,7 @@ def test_a_websocket_needs_the_key_as_a_header_or_a_subprotocol(server):
 
     assert status() == status(subprotocols=["realtime", "openai-insecure-api-key.wrong"]) == 401
     assert status(additional_headers=KEY) == 403  # past the keys, where there is no such route
-    assert status(subprotocols=["realtime", f"openai-insecure-api-key.{KEYS[3]}"]) == 403
+    assert status(subprotocols=["realtime", "openai-insecure-api-key.file%2Fkey%3D"]) == 403
 
 
 def test_keys_are_never_printed(server):

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+from urllib.parse import unquote
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -52,7 +53,9 @@ def _offered_keys(scope: Scope) -> list[str]:
     scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
     keys = [key.strip(" ")] if scheme.lower() == "bearer" else []
     named = [name for name in scope.get("subprotocols", ()) if name.startswith(KEY_SUBPROTOCOL)]
-    return keys + [name.removeprefix(KEY_SUBPROTOCOL) for name in named[:1]]  # one guess for each request
+    if named:  # percent-encoded, since a subprotocol cannot hold the `=` or `/` of a base64 key
+        keys.append(unquote(named[0].removeprefix(KEY_SUBPROTOCOL), "latin-1"))
+    return keys
 
 
 class AccessMiddleware:

@@ -23,6 +23,7 @@ def create_app(service: Service, keys: Keys) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,  # a redirect would echo the client's Host and path in a header
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # it would record queries and errors
         exception_handlers={HTTPException: _pass_on},
     )
     app.state.service = service

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_TICK = 0.1  # seconds between looks at the deadlines while a batch runs
+_TICK = 0.25  # seconds between looks at the deadlines
 
 
 class State(StrEnum):
@@ -54,6 +55,7 @@ class Engine:
         self._queue = Queue(self._limits, 2 * settings.max_batch_seconds, self._metrics)
         self._device = Device()
         self._batch: list[Entry] = []  # off the queue, and not yet answered
+        self._hung_at = math.inf
         self._enter(State.LOADING)
 
     @classmethod
@@ -97,7 +99,7 @@ class Engine:
 
     async def run(self) -> None:
         """Feed the device until cancelled. Raises DeviceLostError when it dies."""
-        end = State.STOPPED
+        end, watching = State.STOPPED, asyncio.create_task(self._watch())
         try:
             while True:
                 await self._queue.filled.wait()
@@ -110,6 +112,7 @@ class Engine:
             end = State.LOST
             raise
         finally:
+            watching.cancel()
             self._enter(end)
             self._device.close()
 
@@ -171,20 +174,22 @@ class Engine:
                 await self._answer([entry])
 
     async def _compute(self, batch: list[Entry]) -> tuple[list[Result], float]:
-        deadline = time.monotonic() + self._limits.device_timeout
-        running = self._device.run([entry.job for entry in batch])
+        self._hung_at = time.monotonic() + self._limits.device_timeout
         try:
-            while not (await asyncio.wait([running], timeout=_TICK))[0]:
-                self._queue.prune()
-                if self.state is State.READY and time.monotonic() > deadline:
-                    log.error("The device has not finished a batch in %g s", self._limits.device_timeout)
-                    self._enter(State.HUNG)
+            return await self._device.run([entry.job for entry in batch])
         finally:
-            running.cancel()
-        if self.state is State.HUNG:
-            log.warning("The device is answering again")
-            self._enter(State.READY)
-        return running.result()
+            self._hung_at = math.inf
+            if self.state is State.HUNG:
+                self._enter(State.READY)
+
+    async def _watch(self) -> None:
+        """Keep the deadlines while the feeding loop waits for a batch."""
+        while True:
+            await asyncio.sleep(_TICK)
+            self._queue.prune()
+            if self.state is State.READY and time.monotonic() > self._hung_at:
+                log.error("The device has not finished a batch in %g s", self._limits.device_timeout)
+                self._enter(State.HUNG)
 
     def _record(self, batch: list[Entry], seconds: float) -> None:
         lengths = [entry.samples for entry in batch]

@@ -183,5 +183,10 @@ class Ticket:
         self._queue.add(entry)
         return future
 
+    def promote(self, future: asyncio.Future[Result]) -> None:
+        """Make a partial result final, when it turns out to cover the whole of a live turn."""
+        if entry := self._pending.get(future):
+            entry.priority = Priority.LIVE
+
     def _forget(self, future: asyncio.Future[Result]) -> None:
         self._queue.drop(self._pending.pop(future), "abandoned")
