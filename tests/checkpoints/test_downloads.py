@@ -143,7 +143,7 @@ def test_with_no_name_one_warning_and_the_starter(where, status, hub, monkeypatc
         monkeypatch.setattr(checkpoints, "DEFAULT_PATIENCE", 0.5)
     assert find(None).name == "starter"
     [warning] = warnings(caplog)
-    assert "starter" in warning and "Cannot download nvidia/parakeet" in warning and "\n" not in warning
+    assert "starter" in warning and "parakeet-tdt-0.6b-v3" in warning and "\n" not in warning
 
 
 def test_the_fallback_does_not_wait_for_the_hubs_own_timeouts(hub, tmp_path):

@@ -143,6 +143,16 @@ def test_parakeet_with_a_ctc_head(tmp_path):
     assert hear(folder) == "Hello"
 
 
+def test_a_search_starts_on_the_blanks_embedding_where_that_was_trained(tmp_path):
+    folder, state = edited_folder(PARAKEET, tmp_path / "model"), load_file(PARAKEET / "model.safetensors")
+    embedding = state["decoder.embedding.weight"].clone()
+    embedding[96] = embedding[35]
+    save_file(state | {"decoder.embedding.weight": embedding}, folder / "model.safetensors")
+    network = find(folder).build().head.prediction
+    outputs, _ = network(torch.tensor([network.start_token, 35]), network.initial_state(2))
+    torch.testing.assert_close(outputs[0], outputs[1])
+
+
 def test_names_are_short_and_tell_the_languages(tmp_path):
     for name, languages in {
         "stt_de_quartznet15x5": 1,

@@ -95,7 +95,7 @@ def test_options_that_do_not_fit_together(options, named, tmp_path):
     assert named in refusal(edited(tmp_path, "fastconformer_tdt", options))
 
 
-def test_options_that_change_nothing_are_accepted(tmp_path):
+def test_options_that_change_nothing_are_accepted(tmp_path, caplog):
     options = {
         "encoder.use_pytorch_sdpa": True,
         "encoder.subsampling_conv_chunking_factor": -1,
@@ -108,6 +108,7 @@ def test_options_that_change_nothing_are_accepted(tmp_path):
         "variational_noise": {"std": 0.1},
     }
     assert find(edited(tmp_path, "fastconformer_tdt", options)).build().head.durations == (0, 1, 2, 3, 4)
+    assert "differs only at max_symbols" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -35,10 +35,12 @@ class Checkpoint:
     @property
     def fingerprint(self) -> str:
         """Changes when the files do."""
-        paths = (
-            [file.path for file in folder_files(self.path).values()] if self.path.is_dir() else [self.path]
-        )
-        return fingerprint(paths)
+        try:
+            return fingerprint(
+                filter(Path.is_file, self.path.iterdir()) if self.path.is_dir() else [self.path]
+            )
+        except OSError as error:
+            raise CheckpointError(f"Cannot load {self.name}: {error}") from error
 
     def build(self, decoder: str = "auto") -> Model:
         """The model in FP32 on the CPU, its weights still mapped from the file."""

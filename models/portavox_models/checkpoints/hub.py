@@ -10,7 +10,7 @@ from urllib.parse import quote, urlsplit
 import httpx2
 from filelock import FileLock
 from huggingface_hub import HfApi, constants, get_hf_file_metadata
-from huggingface_hub.utils import build_hf_headers
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from portavox_models.checkpoints import transformers
 from portavox_models.checkpoints.download import Remote, download, within

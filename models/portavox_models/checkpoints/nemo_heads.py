@@ -1,5 +1,6 @@
 """NeMo's options and weights for heads and their decoding."""
 
+import logging
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
@@ -13,11 +14,12 @@ from portavox_models.weights import Weights
 
 UNCAPPED_SYMBOLS = 100  # a frame's limit where the config sets none, since a search must end
 
+logger = logging.getLogger(__name__)
+
 
 class CtcOptions(Options):
-    harmless = "_target_ feat_in num_classes init_mode"
+    harmless = "_target_ feat_in num_classes vocabulary init_mode"
 
-    vocabulary: list[str] | None = None
     add_blank: Literal[True] = True
 
 
@@ -47,13 +49,12 @@ class _Jointnet(Options):
 
 class JointOptions(Options):
     harmless = """
-        _target_ num_classes log_softmax preserve_memory masking_prob
+        _target_ num_classes vocabulary log_softmax preserve_memory masking_prob
         fuse_loss_wer experimental_fuse_loss_wer fused_batch_size
     """
 
     jointnet: _Jointnet
     num_extra_outputs: Frames = 0
-    vocabulary: list[str] | None = None
 
 
 class _Boosting(SomeOptions):
@@ -109,6 +110,10 @@ def transducer_head(
     width, outputs = joint.jointnet.joint_hidden, tokens + 1 + joint.num_extra_outputs
     output = weights / "joint.joint_net" / (2 if joint.jointnet.dropout else 1)
     greedy = decoding.greedy or _Greedy()
+    if durations and decoding.strategy == "greedy":
+        logger.warning(
+            "decoding.strategy = 'greedy' runs as greedy_batch, which differs only at max_symbols."
+        )
     return TransducerHead(
         project=Linear(weights.take("joint.enc.weight", width, dim), weights.take("joint.enc.bias", width)),
         prediction=_prediction(weights, prediction, tokens, width),
@@ -150,4 +155,7 @@ def _prediction(weights: Weights, options: PredictionOptions, tokens: int, width
     ]
     embedding = weights.take("decoder.prediction.embed.weight", tokens + options.blank_as_pad, hidden)
     projection = weights.take("joint.pred.weight", width, hidden), weights.take("joint.pred.bias", width)
-    return Prediction(embedding[:tokens], layers, *projection)
+    prediction = Prediction(embedding[:tokens], layers, *projection)
+    if options.blank_as_pad:  # a search starts on the blank's row: zero from NeMo, but transformers trains it
+        prediction.embedding[prediction.start_token] = embedding[tokens]
+    return prediction

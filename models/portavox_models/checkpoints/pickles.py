@@ -44,7 +44,7 @@ class _Unpickler(pickle.Unpickler):
             case "collections", "OrderedDict":
                 return lambda *items: OrderedDict(*items)
             case "torch._utils", "_rebuild_tensor_v2":
-                return lambda storage, start, shape, strides, *_: _View(*storage, start, shape, strides)
+                return lambda storage, *layout: _View(*storage, *layout[:3])
             case "torch._utils", "_rebuild_parameter":
                 return lambda tensor, *_: tensor
             case "torch", _ if name in _STORAGE_TYPES:

@@ -94,7 +94,6 @@ def parakeet(folder, name, kind, **options):
     follow_the_audio(model.ctc_head if kind == "CTC" else model.encoder_projector, model.encoder, processor)
     if kind == "RNNT":
         model.generation_config.decoder_start_token_id = 96
-        model.decoder.embedding.weight.data[96] = 0  # NeMo's padding row, with which a search starts
         model.joint.head.bias.data[96] += 5
     model.save_pretrained(folder / name)
     for file in ("processor_config.json", "tokenizer.json", "tokenizer_config.json"):
