@@ -31,6 +31,15 @@ def choose_language(asked: Sequence[str], known: Sequence[str], param: str = "la
     return possible.pop() if len(possible) == 1 else UNDETERMINED
 
 
+def check_keywords(keywords: Sequence[str], most: int, longest: int) -> None:
+    if len(keywords) > most:
+        message = f"There are {len(keywords)} keywords; the limit is {most}."
+        raise HintError("keywords", "too_many_keywords", message)
+    if (length := max(map(len, keywords), default=0)) > longest:
+        message = f"A keyword has {length} characters; the limit is {longest}."
+        raise HintError("keywords", "keyword_too_long", message)
+
+
 def spell_keywords(keywords: Sequence[str], normalize: Callable[[str], str]) -> tuple[str, ...]:
     """Each keyword once, as the model would spell it."""
     spelled = []

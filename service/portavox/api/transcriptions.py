@@ -20,7 +20,7 @@ from portavox.audio import Recording
 from portavox.formats import replies
 from portavox.formats.replies import Detail, ResponseFormat, TranscriptionReply
 from portavox.formats.transcription import Segment, Transcription
-from portavox.hints import choose_language, spell_keywords
+from portavox.hints import check_keywords, choose_language, spell_keywords
 
 router = APIRouter()
 
@@ -123,13 +123,7 @@ def _detail(form: TranscriptionForm, service: Service) -> Detail:
 async def _keywords(form: TranscriptionForm, service: Service) -> tuple[str, ...]:
     if not form.keywords:
         return ()
-    most, longest = service.settings.max_keywords, service.settings.max_keyword_length
-    if len(form.keywords) > most:
-        message = f"There are {len(form.keywords)} keywords; the limit is {most}."
-        raise ApiError(400, message, code="too_many_keywords", param="keywords")
-    if (length := max(map(len, form.keywords))) > longest:
-        message = f"A keyword has {length} characters; the limit is {longest}."
-        raise ApiError(400, message, code="keyword_too_long", param="keywords")
+    check_keywords(form.keywords, service.settings.max_keywords, service.settings.max_keyword_length)
     return await asyncio.to_thread(spell_keywords, form.keywords, service.engine.recognizer.normalize)
 
 
