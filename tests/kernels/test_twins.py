@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from portavox_models.accelerator.checks import snr_db
 from portavox_models.accelerator.placement import Placement
 from portavox_models.kernels import onednn
-from portavox_models.kernels.attention import RelativeAttention
+from portavox_models.kernels.attention import Attention, RelativeAttention
 from portavox_models.kernels.convolution import Conv1d
 from portavox_models.kernels.linear import Int8Linear, Linear
 from portavox_models.kernels.spectral import SpectralConv, WideConv
@@ -110,7 +110,7 @@ def test_the_rule_for_spectral_convolution(choice, device, channels, width, stri
     assert isinstance(twin, SpectralConv) == spectral
 
 
-@pytest.mark.parametrize("frames", [1, 2, 7])
+@pytest.mark.parametrize("frames", [1, 2, 7, 170])
 @pytest.mark.parametrize("hubs", [range(0), range(1)])
 def test_relative_attention_follows_its_definition(frames, hubs):
     qkv, distances, u, v = (
@@ -127,3 +127,11 @@ def test_relative_attention_follows_its_definition(frames, hubs):
     expected = (scores / 8**0.5).softmax(2) @ torch.cat([value, value[:, list(hubs)]], 1)
     found = RelativeAttention(u, v).placed(Placement())(qkv, distances, None, hubs)
     assert snr_db(found[0], expected) > FLOOR_DB["fp32"]
+
+
+@pytest.mark.parametrize("precision", FLOOR_DB)
+@pytest.mark.parametrize("frames", [20, 170])
+def test_attention_keeps_its_precision_when_scores_are_large(precision, frames):
+    query, key, value = noise(3, 2, 3, frames, 16, scale=4)
+    found = Attention().placed(Placement(precision=precision))(query, key, value)
+    assert snr_db(found, (query @ key.mT / 4).softmax(3) @ value) > FLOOR_DB[precision]

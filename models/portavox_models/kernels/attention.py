@@ -1,32 +1,56 @@
 """Scaled dot-product attention."""
 
+import copy
+import itertools
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from portavox_models.accelerator.placement import Placement
+from portavox_models.kernels import onednn
 from portavox_models.kernels.base import Kernel
+
+# PyTorch's fused CPU attention multiplies through MKL, at a third of oneDNN's speed on AMD. Below this
+# range a call for each head costs more than that, and above it the scores no longer fit in the cache.
+BY_HEAD_FRAMES = range(160, 2048)
 
 
 class Attention(Kernel):
     kind = "attention"
-
-    def __init__(self, dtype: torch.dtype = torch.float32):
-        super().__init__()
-        self.dtype = dtype
+    by_head = False
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> Tensor:
         """[batch, heads, frames, size] each. `mask` is True where a query may look, or is added to scores.
 
         Every query must be allowed one key: back ends disagree on what a fully masked row gives.
         """
+        if self.by_head and query.shape[2] in BY_HEAD_FRAMES and (mask is None or mask.is_floating_point()):
+            return _attend_by_head(query, key, value.to(self.dtype), mask)
         if mask is not None and mask.is_floating_point():
             mask = mask.to(self.dtype)
         query, key, value = query.to(self.dtype), key.to(self.dtype), value.to(self.dtype)
         return F.scaled_dot_product_attention(query, key, value, mask)
 
-    def placed(self, placement: Placement) -> Kernel:
-        return Attention(placement.dtype_of(self.kind))
+    def placed(self, placement: Placement) -> "Attention":
+        twin = copy.copy(self)
+        twin.dtype = placement.dtype_of(self.kind)
+        twin.by_head = onednn.can_pack(placement.device, twin.dtype)
+        return twin
+
+
+def _attend_by_head(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+    """Scores stay in FP32, as in the fused kernel: the softmax would magnify their rounding."""
+    batch, heads, frames, size = query.shape
+    query = (query.float() * size**-0.5).contiguous()
+    key, value = key.float().contiguous(), value.contiguous()
+    out = value.new_empty(batch, frames, heads, size).transpose(1, 2)
+    for head in itertools.product(range(batch), range(heads)):
+        scores = onednn.linear(query[head], key[head], None)
+        if bias is not None:
+            scores += bias.expand(batch, heads, -1, -1)[head]
+        out[head] = onednn.linear(scores.softmax(1).to(value.dtype), value[head].T, None)
+    return out
 
 
 class RelativeAttention(Kernel):
@@ -37,9 +61,10 @@ class RelativeAttention(Kernel):
 
     kind = "attention"
 
-    def __init__(self, key_bias: Tensor, distance_bias: Tensor):
+    def __init__(self, key_bias: Tensor, distance_bias: Tensor, attend: Attention | None = None):
         super().__init__()
         self.key_bias, self.distance_bias, self.dtype = key_bias, distance_bias, key_bias.dtype
+        self.attend = attend or Attention()
 
     def forward(self, qkv: Tensor, distances: Tensor, mask: Tensor | None, hubs: range = range(0)) -> Tensor:
         """[3, batch, heads, frames, size] -> [batch, heads, frames, size].
@@ -61,9 +86,11 @@ class RelativeAttention(Kernel):
                 unbiased = torch.where(mask[..., frames:], unbiased, -torch.inf)
             scores = torch.cat([scores, unbiased], 3)
             key, value = (torch.cat([part, part[:, :, picked]], 2) for part in (key, value))
-        return F.scaled_dot_product_attention(query + self.key_bias, key, value, scores)
+        return self.attend.forward(query + self.key_bias, key, value, scores)
 
     def placed(self, placement: Placement) -> Kernel:
         device, dtype = placement.device, placement.dtype_of(self.kind)
-        biases = self.key_bias, self.distance_bias
-        return RelativeAttention(*(bias.to(device, dtype, copy=True) for bias in biases))
+        key_bias, distance_bias = (
+            bias.to(device, dtype, copy=True) for bias in (self.key_bias, self.distance_bias)
+        )
+        return RelativeAttention(key_bias, distance_bias, self.attend.placed(placement))

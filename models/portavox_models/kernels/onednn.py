@@ -1,6 +1,7 @@
 """PyTorch's private oneDNN operators. Each is tried before use, and has a public twin to fall back on."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,11 @@ import torch
 from torch import Tensor
 
 from portavox_models.kernels.activations import Activation
+
+# oneDNN and PyTorch each keep compiled code for 1,024 shapes, and speech brings new shapes for ever, so
+# memory would grow by hundreds of megabytes. This many hold one batch's. Both are read at first use.
+for _variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_variable, "128")
 
 # The name, scalars and algorithm by which oneDNN knows each activation.
 _FUSED: dict[Activation | None, tuple[str, list[float], str]] = {
