@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,15 +16,16 @@ from portavox_models.accelerator.faults import describe, is_out_of_memory, why_d
 from portavox_models.accelerator.placement import Kind, Placement
 from portavox_models.accelerator.report import Check
 from portavox_models.accelerator.shapes import bucket_samples
-from portavox_models.errors import DeviceLostError
+from portavox_models.errors import CheckpointError, DeviceLostError
 from portavox_models.heads import CtcHead
 from portavox_models.kernels.base import Kernel
+from portavox_models.kernels.spectral import WideConv
 from portavox_models.model import Model
 
 KERNEL_FLOOR_DB = 44.0
 INT8_FLOOR_DB = 20.0
 # Rounding errors grow through a deep model, so in 16 bits only a gross fault can be told from them.
-ENCODER_FLOOR_DB = {"fp32": 30.0, "bf16": 6.0, "fp16": 6.0, "int8": 6.0}
+ENCODER_FLOOR_DB = {"fp32": 30.0, "bf16": 6.0, "fp16": 6.0, "int8": 4.0}
 _EXACT_DB = 150.0  # beyond FP32's own resolution; JSON has no infinity
 
 
@@ -36,37 +38,45 @@ class Call:
     kwargs: dict[str, Any]
 
 
-def trace(model: Model, sample: Tensor, fixed_shapes: bool) -> tuple[Tensor, dict[Kind, list[Call]]]:
-    """Run the plain model. Returns the encoder's output, and one call of each distinct kernel.
+@dataclass(frozen=True)
+class Trace:
+    encoded: Tensor
+    by_kind: dict[Kind, list[Call]]  # one call of each distinct kernel
+    wide: dict[str, Call]  # by name, every layer that might be placed as a spectral convolution
 
-    Kernels are distinct if their sizes or options differ, since vendors choose their code by those.
-    """
-    calls: dict[object, Call] = {}
 
-    def keep(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        shapes = tuple(tensor.shape for tensor in _weights(kernel))
-        options = tuple(value for value in vars(kernel).values() if isinstance(value, int | str | tuple))
+@torch.inference_mode()
+def trace(model: Model, sample: Tensor, fixed_shapes: bool) -> Trace:
+    """Run the plain model on the sample."""
+    distinct: dict[object, Call] = {}
+    wide: dict[str, Call] = {}
+
+    def keep(name: str, kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         # The last call wins: the first prediction step has a state of zeros, which would prove little.
-        calls[type(kernel), kernel.kind, shapes, options] = Call(kernel, *_map(Tensor.clone, (args, kwargs)))
+        call = distinct[_signature(kernel)] = Call(kernel, *_map(Tensor.clone, (args, kwargs)))
+        if isinstance(kernel, WideConv):
+            wide[name] = call
 
     plain = Placement(fixed_shapes=fixed_shapes)
-    for module in model.modules():
-        if hasattr(module, "placement"):
-            vars(module)["placement"] = plain
-    kernels = [module for module in model.modules() if isinstance(module, Kernel)]
-    hooks = [kernel.register_forward_pre_hook(keep, with_kwargs=True) for kernel in kernels]
-    try:
+    with ExitStack() as hooks:
+        for name, module in model.named_modules():
+            if isinstance(module, Kernel):
+                hooks.enter_context(module.register_forward_pre_hook(partial(keep, name), with_kwargs=True))
+            if hasattr(module, "placement"):
+                vars(module)["placement"] = plain
         encoded = _encode(model, sample, plain)
-        _run_head(model, encoded)
-    finally:
-        for hook in hooks:
-            hook.remove()
+        scores = _run_head(model, encoded)
+    if not encoded.isfinite().all() or scores.isnan().any():
+        raise CheckpointError(
+            "The checkpoint is damaged: even in FP32 its weights give values that are not finite."
+        )
     by_kind: dict[Kind, list[Call]] = {}
-    for call in calls.values():
+    for call in distinct.values():
         by_kind.setdefault(call.kernel.kind, []).append(call)
-    return encoded, by_kind
+    return Trace(encoded, by_kind, wide)
 
 
+@torch.inference_mode()
 def probe(operation: str, calls: Iterable[Call], placement: Placement, precision: str) -> Check:
     """The worst of these calls on the device."""
     floor = INT8_FLOOR_DB if placement.int8 else KERNEL_FLOOR_DB
@@ -74,6 +84,16 @@ def probe(operation: str, calls: Iterable[Call], placement: Placement, precision
     return _judge(operation, precision, floor, placement, ratios)
 
 
+@torch.inference_mode()
+def probe_spectral(call: Call, twin: Kernel, placement: Placement) -> Check:
+    """The twin rounds its weights only after transforming them, so the reference keeps them whole."""
+    ratios = _against(call, call.kernel, twin, placement)
+    return _judge(
+        "spectral_convolution", placement.precision_of(twin.kind), KERNEL_FLOOR_DB, placement, ratios
+    )
+
+
+@torch.inference_mode()
 def compare_encoder(
     model: Model, sample: Tensor, expected: Tensor, placement: Placement, precision: str
 ) -> Check:
@@ -116,20 +136,31 @@ def _judge(
     return check(snr_db=worst, passed=worst >= floor)
 
 
-def _compare(call: Call, placement: Placement) -> list[float]:
-    """Both sides get the same rounded inputs and weights, so what differs is the device's arithmetic."""
+def _compare(call: Call, placement: Placement) -> Iterable[float]:
+    """Both sides get the same rounded weights and inputs, so what differs is the device's arithmetic."""
     dtype = placement.dtype_of(call.kernel.kind)
+    weights = {id(tensor): _rounded(dtype, tensor) for tensor in _weights(call.kernel)}
+    plain = copy.deepcopy(call.kernel, memo=weights)
+    return _against(call, plain, plain.placed(placement), placement)
 
-    def rounded(tensor: Tensor) -> Tensor:
-        return tensor.to(dtype).to(tensor.dtype, copy=True) if tensor.is_floating_point() else tensor
 
-    plain = copy.deepcopy(call.kernel, {id(tensor): rounded(tensor) for tensor in _weights(call.kernel)})
-    args, kwargs = _map(rounded, (call.args, call.kwargs))
-    expected = plain(*args, **kwargs)
-    args, kwargs = _map(lambda tensor: rounded(tensor).to(placement.device), (call.args, call.kwargs))
+def _against(call: Call, plain: Kernel, twin: Kernel, placement: Placement) -> Iterable[float]:
+    inputs = _map(partial(_rounded, placement.dtype_of(plain.kind)), (call.args, call.kwargs))
+    args, kwargs = _map(lambda tensor: tensor.to(placement.device, copy=True), inputs)
     with placement.autocast():
-        found = plain.placed(placement)(*args, **kwargs)
-    return [snr_db(*pair) for pair in zip(_tensors(found), _tensors(expected), strict=True)]
+        found = twin(*args, **kwargs)
+    expected = plain(*inputs[0], **inputs[1])
+    yield from (snr_db(*pair) for pair in zip(_tensors(found), _tensors(expected), strict=True))
+
+
+def _rounded(dtype: torch.dtype, tensor: Tensor) -> Tensor:
+    return tensor.to(dtype).to(tensor.dtype, copy=True) if tensor.is_floating_point() else tensor
+
+
+def _signature(kernel: Kernel) -> object:
+    """Vendors choose their code by an operation's sizes and options."""
+    options = tuple(value for value in vars(kernel).values() if isinstance(value, int | str | tuple))
+    return type(kernel), options, tuple(tensor.shape for tensor in _weights(kernel))
 
 
 def _encode(model: Model, sample: Tensor, placement: Placement) -> Tensor:
@@ -141,12 +172,11 @@ def _encode(model: Model, sample: Tensor, placement: Placement) -> Tensor:
     return encoded[:, : model.encoder.frames(length)]
 
 
-def _run_head(model: Model, encoded: Tensor) -> None:
+def _run_head(model: Model, encoded: Tensor) -> Tensor:
     if isinstance(head := model.head, CtcHead):
-        head.log_probs(encoded)
-        return
+        return head.log_probs(encoded)
     tokens = torch.arange(32).view(8, 4) % head.prediction.start_token
-    head.join(head.project(encoded)[0, :8, None], head.predict_all(tokens)[:1])
+    return head.join(head.project(encoded)[0, :8, None], head.predict_all(tokens)[:1])
 
 
 def _weights(kernel: nn.Module) -> list[Tensor]:

@@ -32,6 +32,9 @@ class Placement:
         """The type in which one kind of operation computes."""
         return torch.float32 if kind in self.in_fp32 else self.dtype
 
+    def precision_of(self, kind: Kind) -> str:
+        return "fp32" if kind in self.in_fp32 else self.precision
+
     def autocast(self) -> torch.autocast:
         half = self.precision != "fp32"
         return torch.autocast(self.device.type, self.dtype if half else None, enabled=half)

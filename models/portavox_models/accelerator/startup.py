@@ -15,7 +15,6 @@ from portavox_models.accelerator.placement import Convolution, Placement, Precis
 from portavox_models.accelerator.report import Backend, CheckFailedError, Fallback
 from portavox_models.accelerator.verdict import Verdict
 from portavox_models.errors import DeviceError, DeviceLostError, OutOfMemoryError
-from portavox_models.kernels.base import place
 from portavox_models.model import Model
 from portavox_models.results import Waveform
 
@@ -101,7 +100,7 @@ def _place(
     model = build()
     path = verdict.cache_path(key, type(model.head).__name__)
     if found := verdict.load(path, wanted):
-        place(model, found.placement)
+        policy.apply(model, found)
         return model, found, True
     found = Verdict(wanted)
     failure = policy.prove(model, sample, found)

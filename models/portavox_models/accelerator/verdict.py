@@ -15,8 +15,8 @@ from portavox_models.cache import cache_folder
 
 logger = logging.getLogger(__name__)
 
-_FORMAT = 1
-_DECIDED = ("precision", "int8", "convolution")  # with in_fp32, what the checks may change in a placement
+_FORMAT = 2
+_DECIDED = ("precision", "int8")  # with in_fp32, what the checks may change in a placement
 
 
 @dataclass
@@ -24,6 +24,7 @@ class Verdict:
     placement: Placement
     checks: list[Check] = field(default_factory=list)
     fallbacks: list[Fallback] = field(default_factory=list)
+    direct_layers: list[str] = field(default_factory=list)  # that failed as spectral convolutions
     warnings: list[str] = field(default_factory=list)  # failures that were overridden, and so never cached
 
     def record(self, check: Check) -> Check:
@@ -47,6 +48,7 @@ def load(path: Path, wanted: Placement) -> Verdict | None:
             replace(wanted, in_fp32=in_fp32, **{name: saved[name] for name in _DECIDED}),
             [Check(**check) for check in saved["checks"]],
             [Fallback(**fallback) for fallback in saved["fallbacks"]],
+            saved["direct_layers"],
         )
     except (OSError, ValueError, KeyError, TypeError):
         return None
@@ -59,6 +61,7 @@ def save(path: Path, verdict: Verdict) -> None:
         "in_fp32": sorted(verdict.placement.in_fp32),
         "checks": [asdict(check) for check in verdict.checks],
         "fallbacks": [asdict(fallback) for fallback in verdict.fallbacks],
+        "direct_layers": verdict.direct_layers,
     }
     partial = path.with_suffix(f".{os.getpid()}.partial")  # replicas may share the folder
     try:

@@ -2,18 +2,20 @@
 
 import gc
 import json
+import re
 import weakref
 from dataclasses import replace
 
 import pytest
 import torch
 
-from portavox_models import checkpoints
+from portavox_models import CheckpointError, Recognizer, checkpoints
 from portavox_models.accelerator import detection, startup
 from portavox_models.errors import DeviceError, DeviceLostError, OutOfMemoryError
 from portavox_models.kernels.base import Kernel
 from portavox_models.starter import sample
 from support import NEMO, clips, simulated_device
+from support.archives import edited
 from support.device_faults import dead, missing, noisy, not_finite, out_of_memory
 from support.parity import assert_parity, load, reference
 from support.simulated_device import GPU, Graph, watch
@@ -58,12 +60,42 @@ def test_noise_above_the_floor_passes():
         assert fallbacks(load("jasper", convolution="direct")) == {}
 
 
-def test_noisy_spectral_convolution_becomes_direct():
-    with watch(noisy("bmm", 35)):
-        recognizer = load("jasper", convolution="spectral")
-        assert_parity(recognizer, "jasper")
-    assert fallbacks(recognizer) == {"spectral_convolution": "direct convolution"}
-    assert recognizer.backend.convolution == "direct"
+def test_only_the_spectral_layers_that_are_noisy_become_direct():
+    widths = set()
+
+    def narrowest_only(args):
+        widths.add(len(args[0]))
+        return len(args[0]) == min(widths)
+
+    with watch(noisy("bmm", 35, narrowest_only)):
+        checked, cached = (load("jasper", convolution="spectral") for _ in range(2))
+    assert cached.backend.checks_cached
+    for recognizer in (checked, cached):
+        with watch() as seen:
+            assert_parity(recognizer, "jasper")
+        assert (
+            {shapes[0][0] for name, *shapes in seen.shapes if name == "bmm"}
+            == widths - {min(widths)}
+            != set()
+        )
+        assert re.fullmatch(
+            r"direct convolution in \d+ of \d+ layers", fallbacks(recognizer)["spectral_convolution"]
+        )
+
+
+@pytest.mark.parametrize(
+    ("snr_db", "precision", "expected"), [(30, "int8", {}), (15, "bf16", {"int8": "BF16"})]
+)
+def test_int8_has_a_floor_of_its_own(snr_db, precision, expected):
+    with watch(noisy("mul", snr_db, lambda args: args[0].dtype == torch.int8, [torch.float32])):
+        recognizer = load("jasper", precision="int8")
+    assert (recognizer.backend.precision, fallbacks(recognizer)) == (precision, expected)
+
+
+def test_damaged_weights_are_not_blamed_on_the_device(tmp_path):
+    damaged = edited(tmp_path, TDT, weights={"joint.pred.bias": torch.full((40,), torch.nan)})
+    with pytest.raises(CheckpointError, match="damaged"):
+        Recognizer.load(damaged)
 
 
 BETWEEN_KERNELS = noisy("glu", -20)  # no probe sees this operation, so only the whole encoder shows it
