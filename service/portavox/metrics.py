@@ -37,6 +37,7 @@ class Metrics:
 
         self.ready = self._gauge("ready", "1 while /readyz answers 200.")
         self.in_flight = self._gauge("requests_in_flight", "Uploads being received or answered.")
+        self.sessions = self._gauge("sessions", "Live sessions that are open.")
         self.queue_depth = self._gauge("queue_depth", "Clips waiting for the device.")
         self.queue_audio = self._gauge("queue_audio_seconds", "Audio waiting for the device.")
         self.batch_budget = self._gauge("batch_budget_seconds", "Most padded audio in a batch.")

@@ -20,9 +20,10 @@ import uvicorn
 from portavox.api.access import Keys
 from portavox.api.app import create_app
 from portavox.api.connection import Connection
+from portavox.api.realtime import MAX_MESSAGE_BYTES, SessionConnection
 from portavox.api.service import Service
 from portavox.engine import State, load_recognizer
-from portavox.settings import Settings
+from portavox.settings import Settings, misspelt_variables
 from portavox_models.errors import DeviceLostError, PortavoxError
 
 if TYPE_CHECKING:
@@ -45,6 +46,8 @@ class Server:
         _allow_many_files()
         self._http = _Http(_http_config(self.service, self.keys))
         self._socket = _listen(settings)
+        for given, meant in misspelt_variables().items():
+            log.warning("%s is not a setting, and is ignored. Did you mean %s?", given, meant)
         host, port = self._socket.getsockname()[:2]
         address = ipaddress.ip_address(host)
         if not address.is_loopback and not self.keys:
@@ -125,6 +128,10 @@ def _http_config(service: Service, keys: Keys) -> uvicorn.Config:
     return uvicorn.Config(
         create_app(service, keys),
         http=cast(type[asyncio.Protocol], partial(Connection, stall_timeout=settings.stall_timeout)),
+        ws=cast(type[asyncio.Protocol], partial(SessionConnection, stall_timeout=settings.stall_timeout)),
+        ws_max_size=MAX_MESSAGE_BYTES,
+        ws_per_message_deflate=False,  # one small read could inflate into gigabytes of messages
+        ws_ping_timeout=None,  # a pong may wait behind audio that is held back; --idle-timeout finds the dead
         ssl_context_factory=(lambda *_: tls) if tls else None,
         lifespan="off",
         log_config=None,

@@ -1,5 +1,7 @@
 """Every setting, once. A field `max_upload_mb` is `--max-upload-mb` and `PORTAVOX_MAX_UPLOAD_MB`."""
 
+import os
+from difflib import get_close_matches
 from typing import Annotated, Literal, Self
 
 from pydantic import DirectoryPath, Field, FilePath, SecretStr, field_validator, model_validator
@@ -83,6 +85,10 @@ class Settings(ScoreSettings):
         _SCORE.total_characters, ge=1, description="Most characters in all of a request's texts to score."
     )
 
+    max_sessions: int = Field(64, ge=0, description="Most live sessions at once.")
+    max_buffer_seconds: float = Field(900, gt=0, description="Most uncommitted audio in a live session.")
+    idle_timeout: float = Field(300, gt=0, description="Seconds a live session may send nothing.")
+
     max_requests: int = Field(256, ge=1, description="Most uploads being received or answered at once.")
     max_decodes: int = Field(4, ge=1, description="Most recordings being decoded at once.")
     max_queue_seconds: float = Field(1800, gt=0, description="Most audio waiting for the device, in seconds.")
@@ -129,3 +135,14 @@ def flag_of(field: str) -> str:
 
 def variable_of(flag: str) -> str:
     return PREFIX + flag.lstrip("-").replace("-", "_").upper()
+
+
+def misspelt_variables() -> dict[str, str]:
+    """Each variable that nearly names a setting, and that name. Other unknown ones may be another tool's."""
+    given = [name.removeprefix(PREFIX).lower() for name in os.environ if name.startswith(PREFIX)]
+    return {
+        variable_of(name): variable_of(match)
+        for name in given
+        for match in get_close_matches(name, Settings.model_fields, n=1, cutoff=0.85)
+        if match != name
+    }

@@ -20,9 +20,11 @@ class Service:
         self.draining = asyncio.Event()  # set once new work is refused: sessions should finish and close
         self._stopping = False
         self._uploads = 0
+        self._sessions = 0
         self._tickets = 0
         self.metrics.ready.set_function(lambda: self.status == "ready")
         self.metrics.in_flight.set_function(lambda: self._uploads)
+        self.metrics.sessions.set_function(lambda: self._sessions)
 
     @property
     def status(self) -> str:
@@ -50,6 +52,17 @@ class Service:
                 yield ticket
             finally:
                 self._uploads -= 1
+
+    @contextmanager
+    def admit_session(self) -> Iterator[Ticket]:
+        if self._sessions >= self.settings.max_sessions:
+            raise OverloadedError("Too many live sessions are open. Try again shortly.", "too_many_sessions")
+        with self.admit() as ticket:
+            self._sessions += 1
+            try:
+                yield ticket
+            finally:
+                self._sessions -= 1
 
     async def drain(self, delay: float) -> None:
         """Turn readiness off, give load balancers `delay` seconds to notice, and finish accepted work."""

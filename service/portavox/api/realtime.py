@@ -1,0 +1,133 @@
+"""WS /v1/realtime: who may open a session, and how one ends."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic_core import to_json
+from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+
+from portavox.api.errors import ApiError, as_api_error
+from portavox.api.exchange import exchange_of
+from portavox.api.service import Service, service_of
+from portavox.live import protocol, voice
+from portavox.live.buffer import Event
+from portavox.live.session import Session
+from portavox_models.errors import InputError
+
+router = APIRouter()
+
+# Room for base64, and for an event somewhat past the limit to get an error instead of a closed connection.
+MAX_MESSAGE_BYTES = protocol.MAX_APPEND_BYTES * 3 // 2
+_CLOSE_CODES = {"session_idle": 1000, "draining": 1012}  # a normal end, and "service restart"
+_MAX_EVENT_ID = 512  # characters
+
+
+@router.websocket("/v1/realtime")
+async def realtime(socket: WebSocket) -> None:
+    service, exchange = service_of(socket), exchange_of(socket.scope)
+    _check_origin(socket, service.settings.cors_origin)
+    with service.admit_session() as exchange.ticket:
+        await asyncio.to_thread(voice.load_network)
+        # A browser that offers subprotocols hangs up unless one is chosen. The key is the last resort.
+        offered = socket.scope["subprotocols"]
+        await socket.accept("realtime" if "realtime" in offered else next(iter(offered), None))
+        session = Session(service.engine, exchange.ticket, service.settings, partial(_send, socket))
+        if reason := await _converse(socket, session, service):
+            exchange.error_code = reason.code
+            await _send(socket, _error_event(reason))
+            with suppress(WebSocketDisconnect, RuntimeError):  # the client may have left by now
+                await socket.close(_CLOSE_CODES.get(reason.code or "", 1011), reason.code)
+
+
+def _check_origin(socket: WebSocket, allowed: list[str]) -> None:
+    """CORS does not cover WebSockets: without this, any site could use a server on its visitor's machine."""
+    origin = socket.headers.get("origin")
+    if origin is None or origin.partition("://")[2].lower() == socket.headers.get("host", "?").lower():
+        return
+    if not {origin, "*"} & {entry.rstrip("/") for entry in allowed}:
+        message = "Pages of this origin may not open a session. Allow it with --cors-origin."
+        raise ApiError(403, message, code="origin_not_allowed")
+
+
+async def _converse(socket: WebSocket, session: Session, service: Service) -> ApiError | None:
+    """Run the session. Returns why the server ends it, or None if the client has left."""
+    await session.start()
+    draining = asyncio.create_task(service.draining.wait())
+    listening = asyncio.create_task(_listen(socket, session, service.settings.idle_timeout, draining))
+    writing = asyncio.create_task(
+        session.transcribe(service.metrics, lambda e: as_api_error(e).body["error"])
+    )
+    try:
+        done, _ = await asyncio.wait([listening, writing], return_when=asyncio.FIRST_COMPLETED)
+        return done.pop().result()
+    except Exception as error:
+        return as_api_error(error)
+    finally:
+        for task in (draining, listening, writing):
+            task.cancel()
+
+
+async def _listen(
+    socket: WebSocket, session: Session, idle_timeout: float, draining: asyncio.Task[Any]
+) -> ApiError | None:
+    reason = ApiError(503, "The server is shutting down. Open a new session.", code="draining")
+    while not draining.done():
+        receiving = asyncio.create_task(socket.receive())
+        try:
+            await asyncio.wait(
+                [receiving, draining], timeout=idle_timeout, return_when=asyncio.FIRST_COMPLETED
+            )
+        finally:
+            silent = receiving.cancel()
+        if not silent:
+            if (message := receiving.result())["type"] == "websocket.disconnect":
+                return None
+            await _handle(socket, session, message.get("bytes") or message.get("text") or "")
+        elif not draining.done():
+            reason = ApiError(408, f"The session had no event for {idle_timeout:g} s.", code="session_idle")
+            break
+    await session.finish()
+    return reason
+
+
+async def _handle(socket: WebSocket, session: Session, message: str | bytes) -> None:
+    event: Event = {}
+    try:
+        event = protocol.parse(message)
+        await session.handle(event)
+    except InputError as error:
+        await _send(socket, _error_event(as_api_error(error), event.get("event_id")))
+
+
+def _error_event(error: ApiError, cause: object = None) -> Event:
+    event_id = cause[:_MAX_EVENT_ID] if isinstance(cause, str) else None
+    return {"type": "error", "error": error.body["error"] | {"event_id": event_id}}
+
+
+async def _send(socket: WebSocket, event: Event) -> None:
+    """Events for a client that has left are dropped. `_listen` learns of that, and ends the session."""
+    if socket.application_state is WebSocketState.CONNECTED:
+        with suppress(WebSocketDisconnect, RuntimeError):  # the latter after uvicorn has refused a frame
+            await socket.send_text(to_json({"event_id": protocol.new_id("event")} | event).decode())
+
+
+class SessionConnection(WebSocketsSansIOProtocol):
+    """Cuts off a client that stops reading, which would otherwise hold its session for ever."""
+
+    def __init__(self, *args: Any, stall_timeout: float, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._stall_timeout = stall_timeout
+        self._stalled: asyncio.TimerHandle | None = None
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._stalled = self.loop.call_later(self._stall_timeout, self.transport.abort)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._stalled:
+            self._stalled.cancel()

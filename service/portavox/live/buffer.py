@@ -1,0 +1,110 @@
+"""The protocol's input audio buffer: it divides a stream of samples into turns."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from portavox.live.protocol import EventError, TurnDetection
+from portavox.live.turn import Turn
+from portavox.live.voice import MILLISECOND, Detector
+from portavox_models.results import SAMPLE_RATE, Waveform
+
+UNCLAIMED = 30 * SAMPLE_RATE  # audio with no speech in it that is kept, in case the client commits it
+_WIDTH = np.dtype(np.float32).itemsize
+
+Event = dict[str, Any]
+
+
+class Buffer:
+    """Its methods yield the events to send, and each event goes out before the step that it announces."""
+
+    def __init__(self, open_turn: Callable[[], Turn], max_seconds: float) -> None:
+        self.turn: Turn | None = None
+        self.position = 0  # samples since the session began
+        self._open_turn = open_turn
+        self._max_seconds = max_seconds
+        self._detector: Detector | None = None
+        self._held = bytearray()  # the latest samples, which are in no turn yet
+        self._announced = False  # whether the turn began with `speech_started`
+        self._previous_id: str | None = None
+
+    def detect(self, options: TurnDetection | None) -> None:
+        if options and self._detector:
+            self._detector.options = options
+        else:
+            self._detector = options and Detector(options, self.position, speaking=self.turn is not None)
+
+    def check_room(self, seconds: float) -> None:
+        if not self._detector and seconds + (self.turn.seconds if self.turn else 0) > self._max_seconds:
+            message = f"The buffer holds at most {self._max_seconds:g} s of audio. Commit or clear it first."
+            raise EventError(message, "input_audio_buffer_full", "audio")
+
+    def append(self, block: Waveform) -> Iterator[Event]:
+        self._held += block.tobytes()
+        self.position += len(block)
+        if self._detector:
+            yield from self._follow(self._detector, block)
+        elif self._held:
+            self._claim(self.position)
+
+    def commit(self) -> Iterator[Event]:
+        if not self.turn and not self._held:
+            raise EventError(
+                "The buffer is empty: there is no audio to commit.", "input_audio_buffer_commit_empty"
+            )
+        if self._detector:
+            self._detector.restart()
+        yield from self._end(self.position)
+
+    def clear(self) -> Iterator[Event]:
+        if self.turn:
+            self.turn.end(discard=True)
+        if self._detector:
+            self._detector.restart()
+        self.turn, self._announced = None, False
+        self._held.clear()
+        yield {"type": "input_audio_buffer.cleared"}
+
+    def _follow(self, detector: Detector, block: Waveform) -> Iterator[Event]:
+        for edge in detector.feed(block):
+            yield from self._start(edge.position) if edge.speaking else self._end(edge.position)
+        if not self.turn:
+            self._take(self.position - UNCLAIMED)
+        elif self._claim(detector.spoken_until, detector.paused).seconds >= self._max_seconds:
+            yield from self.commit()
+
+    def _start(self, position: int) -> Iterator[Event]:
+        self._take(position)
+        self.turn, self._announced = self._open_turn(), True
+        start = self._held_from // MILLISECOND
+        yield {"type": "input_audio_buffer.speech_started", "audio_start_ms": start, "item_id": self.turn.id}
+
+    def _end(self, position: int) -> Iterator[Event]:
+        turn = self._claim(position)
+        if self._announced:
+            end = self._held_from // MILLISECOND
+            yield {"type": "input_audio_buffer.speech_stopped", "audio_end_ms": end, "item_id": turn.id}
+        yield {
+            "type": "input_audio_buffer.committed",
+            "item_id": turn.id,
+            "previous_item_id": self._previous_id,
+        }
+        turn.end()
+        self.turn, self._announced, self._previous_id = None, False, turn.id
+
+    def _claim(self, position: int, paused: bool = False) -> Turn:
+        """Give the turn the audio up to `position`."""
+        self.turn = self.turn or self._open_turn()
+        self.turn.add(self._take(position), paused)
+        return self.turn
+
+    def _take(self, position: int) -> Waveform:
+        size = max(0, position - self._held_from) * _WIDTH
+        taken = np.frombuffer(self._held[:size], np.float32)
+        del self._held[:size]
+        return taken
+
+    @property
+    def _held_from(self) -> int:
+        return self.position - len(self._held) // _WIDTH

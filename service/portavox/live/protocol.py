@@ -1,0 +1,159 @@
+"""What clients send in OpenAI's Realtime protocol, checked. Fields that have no use here are ignored."""
+
+import base64
+import uuid
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import from_json
+
+from portavox_models.errors import InputError
+
+MAX_APPEND_BYTES = 15 * 2**20
+_OLD_FORMATS = {"pcm16": "audio/pcm", "g711_ulaw": "audio/pcmu", "g711_alaw": "audio/pcma"}
+_RATES = {"audio/pcm": (24_000, 16_000), "audio/pcmu": (8_000,), "audio/pcma": (8_000,)}  # the default first
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class EventError(InputError):
+    """The event is refused whole, and the session goes on."""
+
+    def __init__(self, message: str, code: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.code, self.param = code, param
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class _Options(_Part):
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_the_default(cls, given: Any) -> Any:
+        return {k: v for k, v in given.items() if v is not None} if isinstance(given, dict) else given
+
+
+class AudioFormat(_Part):
+    type: Literal["audio/pcm", "audio/pcmu", "audio/pcma"] = "audio/pcm"
+    rate: int = 24_000
+
+    @model_validator(mode="before")
+    @classmethod
+    def _complete(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            given = {"type": _OLD_FORMATS.get(given, given)}
+        if not isinstance(given, dict):
+            return given
+        kind, rate = given.get("type") or "audio/pcm", given.get("rate")
+        return {"type": kind, "rate": _RATES.get(str(kind), (0,))[0] if rate is None else rate}
+
+    @model_validator(mode="after")
+    def _check_rate(self) -> Self:
+        if self.rate not in _RATES[self.type]:
+            raise ValueError(f"the rate of {self.type} is {' or '.join(map(str, _RATES[self.type]))}")
+        return self
+
+
+class Hints(_Options):
+    model: str = Field("", max_length=256)
+    language: str = Field("", max_length=64)
+    languages: list[str] = Field([], max_length=256)
+    keywords: list[str] = []
+
+
+class TurnDetection(_Options):
+    type: Literal["server_vad", "semantic_vad"] = "server_vad"  # one detector serves both
+    threshold: float = Field(0.5, ge=0, le=1)
+    prefix_padding_ms: int = Field(300, ge=0, le=10_000)
+    silence_duration_ms: int = Field(500, ge=0, le=10_000)
+
+
+def _either(name: str, old_name: str) -> AliasChoices:
+    return AliasChoices(AliasPath("audio", "input", name), old_name)
+
+
+class _Audio(_Part):
+    input: dict[str, Any] | None = None
+
+
+class Config(_Part):
+    """A session's options, from the current nested layout or the older flat one."""
+
+    type: Literal["transcription", "realtime"] | None = None
+    audio: _Audio | None = Field(None, exclude=True)  # only so that a wrong shape is an error
+    format: AudioFormat = Field(AudioFormat(), validation_alias=_either("format", "input_audio_format"))
+    hints: Hints | None = Field(None, validation_alias=_either("transcription", "input_audio_transcription"))
+    turn_detection: TurnDetection | None = Field(
+        TurnDetection(), validation_alias=_either("turn_detection", "turn_detection")
+    )
+    include: list[Literal["item.input_audio_transcription.logprobs"]] | None = Field(None, max_length=16)
+
+    def updated(self, event: dict[str, Any]) -> Self:
+        """With the options that the event names. The others stay as they are."""
+        change = _validate(_Update, event).session
+        names = change.model_fields_set - {"audio"}
+        return self.model_copy(update={name: getattr(change, name) for name in names})
+
+    def describe(self, model: str, flat: bool) -> dict[str, object]:
+        hints = (self.hints or Hints()).model_dump(exclude_defaults=True) | {"model": model}
+        detection = self.turn_detection and self.turn_detection.model_dump() | {"type": "server_vad"}
+        if flat:
+            name = next(old for old, new in _OLD_FORMATS.items() if new == self.format.type)
+            audio: dict[str, object] = {"input_audio_format": name, "input_audio_transcription": hints}
+            audio["turn_detection"] = detection
+        else:
+            form = self.format.model_dump(exclude=None if self.format.type == "audio/pcm" else {"rate"})
+            audio = {
+                "audio": {"input": {"format": form, "transcription": hints, "turn_detection": detection}}
+            }
+        head = {"object": "realtime.transcription_session", "type": "transcription", "include": self.include}
+        return head | audio
+
+
+class _Update(_Part):
+    session: Config
+
+
+class _Append(_Part):
+    audio: str
+
+
+def parse(message: str | bytes) -> dict[str, Any]:
+    if isinstance(message, bytes):
+        raise EventError("Events are JSON text, not binary frames. Send audio as base64.", "invalid_event")
+    try:
+        event = from_json(message, allow_inf_nan=False, cache_strings=False)
+    except ValueError as error:
+        raise EventError(f"The event is not JSON: {error}.", "invalid_json") from error
+    if not isinstance(event, dict):
+        raise EventError("An event is a JSON object.", "invalid_event")
+    return event
+
+
+def audio_of(event: dict[str, Any], most_bytes: int) -> bytes:
+    text = _validate(_Append, event).audio
+    try:
+        audio = base64.b64decode(text, validate=True)
+    except ValueError as error:
+        raise EventError("Invalid 'audio': it is not base64.", "invalid_value", "audio") from error
+    if len(audio) > most_bytes:
+        message = f"The event has {len(audio)} bytes of audio; the limit is {most_bytes}."
+        raise EventError(message, "audio_too_large", "audio")
+    return audio
+
+
+def new_id(kind: str) -> str:
+    return f"{kind}_{uuid.uuid4().hex[:24]}"
+
+
+def _validate(shape: type[Model], event: dict[str, Any]) -> Model:
+    try:
+        return shape.model_validate(event)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        param = ".".join(map(str, problem["loc"]))
+        reason = problem["msg"].removeprefix("Value error, ").partition(" or instance of")[0]
+        code = "missing_required_parameter" if problem["type"] == "missing" else "invalid_value"
+        raise EventError(f"Invalid '{param}': {reason}.", code, param) from error

@@ -1,0 +1,57 @@
+"""Which words of a turn can be sent. Each is sent once, and is never taken back."""
+
+import math
+from collections.abc import Sequence
+
+from portavox.manifests import comparable
+from portavox_models.results import Word
+
+SURE = 0.9  # the confidence above which a word seldom changes
+SURE_WAIT, UNSURE_WAIT = 0.6, 2.0  # seconds of audio that must follow a word
+SAME_START = 0.3  # seconds by which two hearings of one word may differ
+
+
+class Settler:
+    """Takes hearings of overlapping stretches of one turn, with times counted from the turn's start."""
+
+    def __init__(self) -> None:
+        self.open_from = 0.0  # no word that is still to come starts much before this
+        self._last: Word | None = None
+        self._unsettled: Sequence[Word] = ()
+
+    def guess(self, heard: Sequence[Word], end: float) -> Sequence[Word]:
+        """The new words on which this hearing, which stops at `end`, agrees with the one before."""
+        words, count = self._new(heard), 0
+        # The last word always waits: its punctuation depends on what comes next.
+        for word, before in zip(words[:-1], self._unsettled, strict=False):
+            wait = SURE_WAIT if word.confidence >= SURE else UNSURE_WAIT
+            if word.word != before.word or word.end + wait > end:
+                break
+            count += 1
+        self._unsettled = words[count:]
+        self.open_from = max(self.open_from, words[count].start if words else end - UNSURE_WAIT)
+        return self._settle(words[:count])
+
+    def conclude(self, heard: Sequence[Word], until: float = math.inf) -> Sequence[Word]:
+        """The new words that start before `until`. That audio will not be heard again."""
+        self._unsettled = ()
+        self.open_from = max(self.open_from, until)
+        return self._settle([word for word in self._new(heard) if word.start < until])
+
+    def _settle(self, words: Sequence[Word]) -> Sequence[Word]:
+        if words:
+            self._last = words[-1]
+        return words
+
+    def _new(self, heard: Sequence[Word]) -> Sequence[Word]:
+        """What follows the last settled word: found by its spelling, or failing that by its time."""
+        if (last := self._last) is None:
+            return heard
+        again = [
+            (abs(word.start - last.start), index)
+            for index, word in enumerate(heard)
+            if abs(word.start - last.start) < SAME_START and comparable(word.word) == comparable(last.word)
+        ]
+        if again:
+            return heard[min(again)[1] + 1 :]
+        return [word for word in heard if (word.start + word.end) / 2 > last.end]

@@ -1,0 +1,131 @@
+"""One turn of speech, transcribed while it grows.
+
+The models are not streaming models. So the end of the turn is heard again and again, from a little before
+its first unsettled word, and the cost of each hearing does not grow with the turn.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Sequence
+from dataclasses import replace
+
+from portavox.audio.cutting import Cutter, Piece
+from portavox.engine import Priority, Ticket, UnavailableError
+from portavox.live.protocol import new_id
+from portavox.live.settling import Settler
+from portavox_models.results import SAMPLE_RATE, Job, Result, Waveform, Word
+
+CONTEXT = 3.0  # seconds of settled audio that each hearing begins with
+STEP = 0.5  # the fewest seconds of new audio between two guesses
+REST = 2  # and at least this many times what the last guess took, which leaves a slow device half free
+
+
+class Turn:
+    def __init__(self, ticket: Ticket, keywords: tuple[str, ...], priority: Callable[[], Priority]) -> None:
+        self.id = new_id("item")
+        self.samples = 0
+        self.discarded = False
+        self.ended = asyncio.Event()
+        self._ticket, self._keywords = ticket, keywords
+        self._priority = priority  # of everything but guesses
+        self._cutter = Cutter()
+        self._pieces: deque[Piece] = deque()  # complete, and not yet heard
+        self._settler = Settler()
+        self._changed = asyncio.Event()
+        self._paused = self._failed = False
+        self._guessed_at = 0  # the turn's length at the last guess
+        self._guess: Sequence[Word] | None = None  # what that heard, unless it was dropped
+        self._step = STEP
+
+    @property
+    def seconds(self) -> float:
+        return self.samples / SAMPLE_RATE
+
+    @property
+    def waiting_seconds(self) -> float:
+        """Audio that is held only because the device has not come to it."""
+        return sum(len(piece.waveform) for piece in self._pieces) / SAMPLE_RATE
+
+    def add(self, block: Waveform, paused: bool = False) -> None:
+        """`paused` says that this may be all. The guess that is made then can serve as the final text."""
+        self.samples += len(block)
+        self._paused = paused
+        if len(block) and not self._failed:
+            self._pieces += self._cutter.feed(block)
+        self._changed.set()
+
+    def end(self, discard: bool = False) -> None:
+        self.discarded = discard
+        if discard:
+            self._pieces.clear()
+        elif not self._failed:
+            self._pieces.append(self._cutter.finish())
+        self._cutter = Cutter()
+        self.ended.set()
+        self._changed.set()
+
+    async def words(self) -> AsyncGenerator[Sequence[Word]]:
+        """After each hearing, the words that it settles. There may be none."""
+        try:
+            while self._pieces or not self.ended.is_set():
+                if self._pieces:
+                    yield await self._conclude(self._pieces.popleft())
+                elif self._guess_is_due():
+                    yield await self._make_guess(self._cutter.finish())
+                else:
+                    await self._change()
+        except Exception:
+            self._failed = True
+            self._pieces.clear()
+            raise
+
+    def _guess_is_due(self) -> bool:
+        new = (self.samples - self._guessed_at) / SAMPLE_RATE
+        return new >= self._step or (self._paused and new > 0)
+
+    async def _make_guess(self, piece: Piece) -> Sequence[Word]:
+        self._guessed_at, self._guess, began = self.samples, None, time.monotonic()
+        try:
+            start, result = self._submit(piece, Priority.PARTIAL)
+        except UnavailableError:
+            return ()
+        result.add_done_callback(lambda _: self._changed.set())
+        while not (result.done() or self._pieces or self.discarded):
+            await self._change()
+        if self.ended.is_set() and self._guessed_at == self.samples and not self.discarded:
+            self._ticket.promote(result)
+            await asyncio.wait([result])
+        self._step = max(STEP, REST * (time.monotonic() - began))
+        if result.cancel() or result.exception():  # a guess is never missed: the final text covers its audio
+            return ()
+        self._guess = _timed(result.result(), start)
+        return self._settler.guess(self._guess, self._guessed_at / SAMPLE_RATE)
+
+    async def _conclude(self, piece: Piece) -> Sequence[Word]:
+        end = piece.offset + len(piece.waveform)
+        is_last = self.ended.is_set() and not self._pieces
+        if is_last and self._guess is not None and self._guessed_at == end:
+            return self._settler.conclude(self._guess)
+        cut = (end - piece.shared / 2) / SAMPLE_RATE
+        if not is_last and self._settler.open_from >= cut:
+            return ()
+        start, result = self._submit(piece, self._priority())
+        heard = _timed(await result, start)
+        return self._settler.conclude(heard) if is_last else self._settler.conclude(heard, cut)
+
+    def _submit(self, piece: Piece, priority: Priority) -> tuple[float, asyncio.Future[Result]]:
+        """Queue the part of a piece that is still open. Returns the time at which that starts, too."""
+        first = max(piece.offset, round((self._settler.open_from - CONTEXT) * SAMPLE_RATE))
+        job = Job(piece.waveform[first - piece.offset :], keywords=self._keywords)
+        return first / SAMPLE_RATE, self._ticket.submit(
+            job, priority, seconds=0
+        )  # the session counts it once
+
+    async def _change(self) -> None:
+        self._changed.clear()
+        await self._changed.wait()
+
+
+def _timed(result: Result, start: float) -> list[Word]:
+    return [replace(word, start=start + word.start, end=start + word.end) for word in result.transcript.words]

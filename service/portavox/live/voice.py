@@ -1,0 +1,99 @@
+"""Where speech starts and stops, by Silero's voice detector."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import distribution
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from portavox.live.protocol import TurnDetection
+from portavox_models.results import SAMPLE_RATE, Waveform
+
+MILLISECOND = SAMPLE_RATE // 1000  # all lengths and positions here are in samples
+WINDOW, CONTEXT = 512, 64  # the network judges a window, and sees the end of the one before
+SHORTEST_SPEECH = 2 * WINDOW  # a click is shorter
+TAIL = 8 * WINDOW  # kept after the speech, since words end more softly than the detector hears
+HYSTERESIS = 0.7  # speech goes on while its probability is above this share of the threshold
+
+
+@cache
+def load_network() -> Any:
+    """One network serves every session: each keeps its own state."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reports to Microsoft by default
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.inter_op_num_threads = options.intra_op_num_threads = 1
+    # Importing `silero_vad` would set torch to one thread for the whole process, so only its file is used.
+    path = distribution("silero-vad").locate_file("silero_vad/data/silero_vad_16k_sequence.onnx")
+    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+
+
+class Voice:
+    """The probability of speech in each window of one stream."""
+
+    def __init__(self) -> None:
+        self._held: Waveform = np.zeros(CONTEXT, np.float32)
+        self._hidden = self._cell = np.zeros((1, 1, 128), np.float32)
+
+    def feed(self, block: Waveform) -> list[float]:
+        self._held = np.concatenate([self._held, block])
+        if len(self._held) < CONTEXT + WINDOW:
+            return []
+        windows = sliding_window_view(self._held, CONTEXT + WINDOW)[::WINDOW].copy()
+        self._held = self._held[len(windows) * WINDOW :]
+        inputs = {"input": windows, "h": self._hidden, "c": self._cell}
+        speech, self._hidden, self._cell = load_network().run(["speech_probs", "hn", "cn"], inputs)
+        return list(map(float, speech.ravel()))
+
+
+@dataclass(frozen=True, slots=True)
+class Edge:
+    """Where a turn's audio begins or ends, with its padding."""
+
+    speaking: bool
+    position: int
+
+
+class Detector:
+    def __init__(self, options: TurnDetection, position: int, speaking: bool = False) -> None:
+        self.options = options
+        self._voice = Voice()
+        self._position = position  # of the end of the last window that was judged
+        self._speaking = speaking
+        self._steady_at = position  # the end of the last window that agreed with `_speaking`
+
+    @property
+    def spoken_until(self) -> int:
+        """How much audio is certain to belong to the turn that is being spoken."""
+        return min(self._position, self._steady_at + TAIL)
+
+    @property
+    def paused(self) -> bool:
+        """Whether the turn is complete unless speech resumes."""
+        return self._position >= self._steady_at + TAIL
+
+    def feed(self, block: Waveform) -> Iterator[Edge]:
+        options = self.options
+        for probability in self._voice.feed(block):
+            self._position += WINDOW
+            voiced = probability >= options.threshold * (HYSTERESIS if self._speaking else 1)
+            lasted = self._position - self._steady_at
+            if voiced == self._speaking:
+                self._steady_at = self._position
+            elif voiced and lasted >= SHORTEST_SPEECH:
+                yield self._turn_over(self._steady_at - options.prefix_padding_ms * MILLISECOND)
+            elif not voiced and lasted >= options.silence_duration_ms * MILLISECOND:
+                yield self._turn_over(self.spoken_until)
+
+    def restart(self) -> None:
+        """The turn was ended from outside. Speech that goes on starts another."""
+        self._speaking, self._steady_at = False, self._position
+
+    def _turn_over(self, position: int) -> Edge:
+        self._speaking, self._steady_at = not self._speaking, self._position
+        return Edge(self._speaking, position)
