@@ -4,6 +4,7 @@
 #
 #   CPU_WHEELS, CUDA_WHEELS   where torch comes from: an index, an absolute folder, or "" for pip's default
 #   WHEELS                    the same for every other package
+#   KEEP=1                    leave buildah's storage behind, to look into a failure
 set -euo pipefail
 cd "$(dirname "$0")/.."
 [ "$(id -u)" = 0 ] || { echo "error: debootstrap and chroot need root" >&2; exit 1; }
@@ -13,7 +14,7 @@ if ! { command -v buildah && command -v debootstrap; } >/dev/null; then
 fi
 
 work=$(mktemp -d)
-trap 'rm -rf --one-file-system "$work"' EXIT
+trap '[[ ${KEEP:-} ]] && echo "kept $work" || rm -rf --one-file-system "$work"' EXIT
 trap 'exit 130' INT TERM
 
 buildah() {

@@ -11,7 +11,7 @@ pools:
     precision: bf16
     replicas: 8
     capacity: 2500
-    connections: 128
+    connections: 96
     nodeSelector: {accelerator: mi300x}
   - name: h100
     image: registry.example.com/portavox:cuda
@@ -19,7 +19,7 @@ pools:
     precision: bf16
     replicas: 4
     capacity: 2000
-    connections: 128
+    connections: 96
     nodeSelector: {accelerator: h100}
   - name: cpu
     image: registry.example.com/portavox:cpu

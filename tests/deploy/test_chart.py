@@ -98,7 +98,7 @@ def test_the_api_server_accepts_it(kubectl, values, release):
 
 
 def test_custom_resources(kubectl):
-    """No package carries their definitions, so the API server sees them only if DEPLOY_CRDS names a folder."""
+    """No package has their definitions, so the API server sees them only if DEPLOY_CRDS names a folder."""
     objects = render(CUSTOM)
     for pool in EXAMPLE["pools"]:
         scaler = objects["ScaledObject", f"portavox-pool-{pool['name']}"]["spec"]

@@ -20,7 +20,9 @@ from deploy.tools import DEPLOY, free_port
 from portavox.loadtest.clips import Clip
 from portavox.loadtest.summary import word_error_rate
 from portavox.loadtest.traffic import Target
+from portavox.manifests import comparable
 from support import clips
+from support.live import session
 from support.server import serve, wait_until
 
 ROUTE = "/v1/audio/transcriptions"
@@ -221,6 +223,16 @@ def test_a_long_upload_streams_back_and_stops_when_the_client_leaves(pair):
         wait_in_flight(pair, [0, 0])
     assert json.loads(first.removeprefix("data:"))["type"] == "transcript.text.delta"
     assert pair[0].metric("portavox_audio_seconds_total") - before < 1800
+
+
+def test_a_live_session_passes_through_and_takes_no_uploads_place(pair):
+    clip = clips()[0]
+    with (
+        chart_gateway(PORT, pool("gpu", FIRST, connections=1)) as front,
+        session(front, origin=front.url) as client,
+    ):
+        assert post(front.url).status_code == 200
+        assert comparable(client.say(clip["audio"])["transcript"]) == comparable(clip["text"])
 
 
 def test_compose_gateway_finds_every_replica(pair):

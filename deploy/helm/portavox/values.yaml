@@ -19,7 +19,7 @@ poolDefaults:
   precision: auto
   # One pod's RTFx from `portavox bench`. The gateway shares work in proportion to it.
   capacity: 1
-  # Uploads that the gateway gives one pod at a time. Beyond that the pod is full.
+  # Uploads that each gateway gives one pod at a time. Beyond that the pod is full.
   connections: 64
   # An overflow pool works only while the others are full or down. Unset, that is every pool with no device.
   overflow: null
