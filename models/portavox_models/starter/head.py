@@ -22,21 +22,22 @@ CUES = 5  # vectors of one value a label
 
 
 class Adapter(nn.Module):
-    """Encoder frames and the CTC head's view of them -> the joint's input. It never looks ahead."""
+    """Encoder frames and the CTC head's view of them -> the joint's input. It never looks ahead.
+
+    The first values of its output are the CTC evidence, which the joint adds to its logits unchanged, so
+    that training only has to learn corrections.
+    """
 
     def __init__(self, ctc: CtcHead, squeeze: nn.Module, mix: nn.Module):
         super().__init__()
         self.ctc, self.squeeze, self.mix = ctc, squeeze, mix
 
     def forward(self, encoded: Tensor) -> Tensor:
-        return self.adapt(encoded, self.ctc.log_probs(encoded))
-
-    def adapt(self, encoded: Tensor, log_probs: Tensor) -> Tensor:
+        log_probs = self.ctc.log_probs(encoded)
         evidence = (log_probs + FLOOR).clamp(min=0)
         cues = [evidence / FLOOR, *_history(log_probs, self.ctc.blank), self.squeeze(encoded).float()]
         mixed: Tensor = self.mix(torch.cat(cues, 2))
-        # The CTC evidence also enters the joint directly, so training only has to learn corrections.
-        return mixed + F.pad(evidence, (0, mixed.shape[2] - evidence.shape[2])).to(mixed.dtype)
+        return torch.cat([evidence.to(mixed.dtype), mixed], 2)
 
 
 def _history(log_probs: Tensor, blank: int) -> list[Tensor]:
@@ -70,16 +71,19 @@ def transducer_head(ctc: CtcHead, path: Path = WEIGHTS) -> TransducerHead:
 
     adapter = Adapter(
         ctc,
-        linear("adapter.squeeze"),
+        linear("adapter.squeeze.0"),
         nn.Sequential(linear("adapter.mix.0", "relu"), linear("adapter.mix.2")),
     )
+    labels = ctc.labels
     bias = weights.take("lstm.bias_ih_l0", -1) + weights.take("lstm.bias_hh_l0", -1)
     prediction = Prediction(
-        weights.take("embedding.weight", ctc.labels, -1),
+        weights.take("embedding.weight", labels, -1),
         [(weights.take("lstm.weight_ih_l0", -1, -1), weights.take("lstm.weight_hh_l0", -1, -1), bias)],
-        weights.take("project.weight", -1, -1),
-        weights.take("project.bias", -1),
+        F.pad(weights.take("project.weight", -1, -1), (0, 0, labels, 0)),
+        F.pad(weights.take("project.bias", -1), (labels, 0)),
     )
-    head = TransducerHead(adapter, prediction, linear("output"), ctc.blank)
+    output = torch.cat([torch.eye(labels), weights.take("output.weight", labels, -1)], 1)
+    bias = weights.take("output.bias", labels) - FLOOR
+    head = TransducerHead(adapter, prediction, Linear(output, bias, sensitive=True), ctc.blank)
     weights.check_all_taken()
     return head

@@ -23,63 +23,79 @@ from portavox_models.heads import CtcHead
 from portavox_models.kernels.base import place
 from portavox_models.losses import rnnt_loss
 from portavox_models.starter.corpus import Clip, load_clips
-from portavox_models.starter.head import CUES, FLOOR, FORMAT, WEIGHTS, Adapter, transducer_head
+from portavox_models.starter.head import CUES, FORMAT, WEIGHTS, Adapter, transducer_head
 from portavox_models.vocabulary import Vocabulary
 
 TUNING_SPEAKERS = 4  # of dev.jsonl, never trained on
 EPOCHS = 12
-CLIPS_PER_STEP = 8
-SPANS_PER_LATTICE = 24
+CLIPS_PER_STEP = 6
+SPAN_FRAMES, SPANS_PER_CLIP = 40, 2
 LEARNING_RATE = 3e-3
-SQUEEZED, MIXED, PREDICTION, JOINT = 64, 256, 128, 128
+DROPOUT = 0.2
+SQUEEZED, MIXED, PREDICTION, JOINT = 32, 256, 128, 128
 
 
 class Trainee(nn.Module):
     """The head of `head.py`, in layers that have gradients."""
 
-    def __init__(self, ctc: CtcHead, dim: int):
+    def __init__(self, ctc: CtcHead, dim: int, space: int):
         super().__init__()
-        labels = ctc.labels
+        self.space, labels = space, ctc.labels
         mix = nn.Sequential(nn.Linear(CUES * labels + SQUEEZED, MIXED), nn.ReLU(), nn.Linear(MIXED, JOINT))
-        self.adapter = Adapter(ctc, nn.Linear(dim, SQUEEZED), mix)
+        self.adapter = Adapter(ctc, nn.Sequential(nn.Linear(dim, SQUEEZED), nn.Dropout(DROPOUT)), mix)
         self.embedding = nn.Embedding(labels, 64)
         self.lstm = nn.LSTM(64, PREDICTION, batch_first=True)
         self.project = nn.Linear(PREDICTION, JOINT)
         self.output = nn.Linear(JOINT, labels)
-        with torch.no_grad():  # start from the CTC head's own opinion
-            self.output.weight[:, :labels] = torch.eye(labels)
-            self.output.bias.fill_(-FLOOR)
+
+    def join(self, frames: Tensor, predictions: Tensor) -> Tensor:
+        evidence, mixed = frames.tensor_split([self.adapter.ctc.labels], -1)
+        logits: Tensor = self.output((mixed + predictions).relu_()) + evidence
+        return logits
 
     def loss(self, clips: list[Clip]) -> Tensor:
-        """The RNN-T loss for each token. Both networks see whole clips, and the joint sees spans."""
+        """Nats a token. The RNN-T loss alone lets a token's probability spread over frames, where greedy
+        search misses it, so the cost of the one path that follows the CTC alignment is added.
+        """
         encoded = pad_sequence([clip.encoded for clip in clips], batch_first=True).float()
         tokens = pad_sequence([clip.tokens for clip in clips], batch_first=True)
-        frames = self.adapter.adapt(F.dropout(encoded, 0.3), self.adapter.ctc.log_probs(encoded))
+        frames = self.adapter(encoded)
         history = self.lstm(F.pad(self.embedding(tokens), (0, 0, 1, 0)))[0]
-        predictions = self.project(F.dropout(history, 0.1))
-        spans = [(row, *span) for row, clip in enumerate(clips) for span in clip.spans()]
-        spans.sort(key=lambda span: span[1].stop - span[1].start)
-        costs = [
-            self._span_costs(frames, predictions, tokens, spans[first : first + SPANS_PER_LATTICE])
-            for first in range(0, len(spans), SPANS_PER_LATTICE)
-        ]
-        return torch.cat(costs).sum() / sum(len(clip.tokens) for clip in clips)
+        predictions = self.project(F.dropout(history, DROPOUT))
+        rows = list(zip(clips, frames, predictions, strict=True))
+        on_path = torch.stack([self._path_cost(*row) for row in rows]).sum()
+        return on_path / sum(len(clip.tokens) for clip in clips) + self._span_loss(rows * SPANS_PER_CLIP)
 
-    def _span_costs(
-        self, frames: Tensor, predictions: Tensor, tokens: Tensor, spans: list[tuple[int, slice, slice]]
-    ) -> Tensor:
-        row, time, times, token, count = torch.tensor(
-            [(row, t.start, t.stop - t.start, u.start, u.stop - u.start) for row, t, u in spans]
-        ).unbind(1)
+    def _path_cost(self, clip: Clip, frames: Tensor, predictions: Tensor) -> Tensor:
+        """Each token at its onset, and a blank to leave each frame.
 
-        def cut(x: Tensor, start: Tensor, length: Tensor) -> Tensor:
-            return x[
-                row[:, None], (start[:, None] + torch.arange(int(length.max()))).clamp(max=x.shape[1] - 1)
-            ]
+        Before a pause the model cannot know if a word will follow, and may rightly withhold the space.
+        So it also learns to say a space that is still owed when the next word begins.
+        """
+        time = torch.arange(len(clip.encoded))
+        spaces = (clip.tokens == self.space).nonzero()[:, 0]
+        said = torch.searchsorted(clip.onsets, time, right=True)
+        times = torch.cat([clip.onsets, clip.onsets[spaces + 1], time])
+        counts = torch.cat([torch.arange(len(clip.tokens)), spaces, said])
+        labels = torch.cat([clip.tokens, clip.tokens[spaces], torch.full_like(time, self.adapter.ctc.blank)])
+        return F.cross_entropy(self.join(frames[times], predictions[counts]), labels, reduction="sum")
 
-        joint = cut(frames, time, times)[:, :, None] + cut(predictions, token, count + 1)[:, None]
-        logits, blank = self.output(joint.relu_()), self.adapter.ctc.blank
-        return rnnt_loss(logits, cut(tokens, token, count), times, count, blank=blank, reduction="none")
+    def _span_loss(self, rows: list[tuple[Clip, Tensor, Tensor]]) -> Tensor:
+        """The RNN-T loss over a random span of each clip, whose lattice is far smaller than the clip's."""
+        spans = []
+        for clip, frames, predictions in rows:
+            start = random.randint(0, len(clip.encoded) - SPAN_FRAMES)
+            first, last = torch.searchsorted(clip.onsets, torch.tensor([start, start + SPAN_FRAMES]))
+            spans.append(
+                (frames[start : start + SPAN_FRAMES], predictions[first : last + 1], clip.tokens[first:last])
+            )
+        counts = torch.tensor([len(span[2]) for span in spans])
+        frames, predictions, tokens = (
+            pad_sequence(list(part), batch_first=True) for part in zip(*spans, strict=True)
+        )
+        logits = self.join(frames[:, :, None], predictions[:, None])
+        lengths = torch.full_like(counts, SPAN_FRAMES)
+        return rnnt_loss(logits, tokens, lengths, counts, self.adapter.ctc.blank, reduction="mean_volume")
 
 
 def batches(clips: list[Clip]) -> list[list[Clip]]:
@@ -108,7 +124,9 @@ def main() -> None:
     ctc = model.head
     assert isinstance(ctc, CtcHead)
     place(model.encoder, Placement(precision="bf16"))
-    train, dev = (load_clips(args.speech / f"{name}.jsonl", model, args.cache) for name in ("train", "dev"))
+    # The encoder was trained on train.jsonl, so only dev.jsonl shows its real mistakes, and counts for more.
+    train = load_clips(args.speech / "train.jsonl", model, args.cache, every=4)
+    dev = load_clips(args.speech / "dev.jsonl", model, args.cache)
     aside = sorted({clip.speaker for clip in dev})[:TUNING_SPEAKERS]
     tuning = [clip for clip in dev if clip.speaker in aside]
     dev = [clip for clip in dev if clip.speaker not in aside]
@@ -116,9 +134,8 @@ def main() -> None:
         f"CTC head on speakers {aside}: WER {word_error_rate(CtcSearch(ctc), model.vocabulary, tuning):.2%}"
     )
 
-    # The encoder was trained on train.jsonl, so only dev.jsonl shows its real mistakes: use all of that.
-    epochs = [batches(dev + random.sample(train, len(train) // 4)) for _ in range(EPOCHS)]
-    trainee = Trainee(ctc, model.encoder.dim)
+    epochs = [batches(dev + random.sample(train, len(train) // 2)) for _ in range(EPOCHS)]
+    trainee = Trainee(ctc, model.encoder.dim, *model.vocabulary.encode(" "))
     optimizer = torch.optim.AdamW(trainee.parameters(), weight_decay=0.01)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, LEARNING_RATE, sum(map(len, epochs)), pct_start=0.1
