@@ -69,7 +69,7 @@ def _read(recording: Recording) -> Generator[tuple[list[ChannelPiece], bool]]:
         ]
         if pieces:
             yield pieces, True
-    yield [(channel, cutter.finish()) for channel, cutter in cutters.items()], False
+    yield [(channel, piece) for channel, cutter in cutters.items() for piece in cutter.last_pieces()], False
 
 
 class _Transcript:

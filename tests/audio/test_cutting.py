@@ -15,7 +15,7 @@ def noise(seconds, level=0.1):
 def cut(audio, block=100_000):
     cutter = Cutter()
     pieces = [piece for at in range(0, len(audio), block) for piece in cutter.feed(audio[at : at + block])]
-    return [*pieces, cutter.finish()]
+    return pieces + cutter.last_pieces()
 
 
 def word(text, start, end):
@@ -45,11 +45,30 @@ def test_pieces_cover_the_audio_at_their_true_offsets_whatever_the_blocks(audio)
     pieces, position = cut(audio), 0
     for piece in pieces:
         assert piece.offset == position
-        assert 2 * RATE <= len(piece.waveform) <= 30 * RATE
+        assert 0 < len(piece.waveform) <= 30 * RATE
         np.testing.assert_array_equal(piece.waveform, audio[position : position + len(piece.waveform)])
         position += len(piece.waveform) - piece.shared
     assert position == len(audio)
     assert [piece.offset for piece in cut(audio, 1_234_567)] == [piece.offset for piece in pieces]
+
+
+@pytest.mark.parametrize("hiss", [0, 3e-4])
+def test_long_silences_are_kept_apart_from_the_speech(hiss):
+    audio = np.tile(np.r_[noise(3), noise(10, hiss)], 4)
+    pieces = cut(audio)
+    assert sum(len(piece.waveform) for piece in pieces) == len(audio)
+    assert sum(np.sum(piece.waveform**2) for piece in pieces) == pytest.approx(np.sum(audio**2), rel=1e-4)
+    speech = [piece for piece in pieces if piece.waveform.std() > 0.01]
+    assert [len(piece.waveform) / RATE for piece in speech] == [3.4, 3.8, 3.8, 3.8]
+    assert [piece.offset / RATE for piece in speech] == [0, 12.6, 25.6, 38.6]
+    assert len(cut(audio[: 30 * RATE])) == 1
+
+
+@pytest.mark.parametrize(("loud", "faint"), [(0.5, 0.002), (0.003, 0.0003)])
+def test_faint_speech_is_not_taken_for_silence(loud, faint):
+    audio = np.tile(np.r_[noise(3, loud), noise(10, faint)], 4)
+    for piece in cut(audio):
+        np.testing.assert_array_equal(piece.waveform, audio[piece.offset :][: len(piece.waveform)])
 
 
 def hear(piece, spoken, chance, garbled):
