@@ -8,8 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from portavox_models.accelerator.placement import full_precision
+from portavox_models.accelerator.placement import Placement, full_precision
 from portavox_models.encoders.base import Encoder
+from portavox_models.encoders.packing import split_batch, valid_frames
+from portavox_models.kernels.activations import Activation
 from portavox_models.kernels.attention import Attention
 from portavox_models.kernels.convolution import Conv1d
 from portavox_models.kernels.linear import Linear
@@ -19,6 +21,7 @@ from portavox_models.weights import Weights
 
 FRONT_EPS = 1e-5  # the convolutional front end ignores the config's epsilon
 WAVEFORM_EPS = 1e-7
+PIECE_FRAMES = 48
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,6 @@ class Wav2Vec2Config:
 
 def _affine(weights: Weights, *shape: int) -> tuple[Tensor, Tensor]:
     return weights.take("weight", *shape), weights.take("bias", shape[0])
-
-
-def _valid(lengths: Sequence[int], size: int, device: torch.device) -> Tensor:
-    return (torch.arange(size) < torch.tensor(lengths)[:, None]).to(device)
 
 
 def _centre(x: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
@@ -75,14 +74,34 @@ class _TimeNormalizedConv(nn.Module):
         self.register_buffer("shift", weights.take("layer_norm.bias", channels))
         weights.skip("conv.bias")  # subtracting the mean cancels it
 
-    def forward(self, audio: Tensor, samples: Sequence[int], dtype: torch.dtype) -> Tensor:
+    def statistics(self, audio: Tensor, samples: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """Each clip's mean window, and its own copy of the weights."""
         windows = audio.unfold(1, self.width, self.stride)
         lengths = [(count - self.width) // self.stride + 1 for count in samples]
         with full_precision(audio.device):
-            windows, count = _centre(windows, _valid(lengths, windows.shape[1], audio.device))
-            variance = ((windows.mT @ windows / count) @ self.weight * self.weight).sum(1, keepdim=True)
-            weight = self.weight * self.scale * (variance.clamp(min=0) + FRONT_EPS).rsqrt()
+            centred, count = _centre(windows, valid_frames(lengths, windows.shape[1], audio.device))
+            variance = ((centred.mT @ centred / count) @ self.weight * self.weight).sum(1, keepdim=True)
+        weight = self.weight * self.scale * (variance.clamp(min=0) + FRONT_EPS).rsqrt()
+        return windows[:, :1] - centred[:, :1], weight
+
+    def forward(self, audio: Tensor, mean: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
+        with full_precision(audio.device):
+            windows = audio.unfold(1, self.width, self.stride) - mean
             return F.gelu(torch.baddbmm(self.shift, windows, weight).to(dtype))
+
+
+class _StridedConv(nn.Module):
+    """A linear layer over windows, which is faster than a convolution of this shape and can run in INT8."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, stride: int, activation: Activation | None):
+        super().__init__()
+        _, inputs, width = weight.shape
+        self.size, self.step = width * inputs, stride * inputs
+        self.linear = Linear(weight.mT.flatten(1), bias, activation, sensitive=inputs == 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        out: Tensor = self.linear(x.flatten(1).unfold(1, self.size, self.step).contiguous())
+        return out
 
 
 class _FrontEnd(nn.Module):
@@ -90,25 +109,33 @@ class _FrontEnd(nn.Module):
         super().__init__()
         self.first: _TimeNormalizedConv | None = None
         self.rest = nn.Sequential()
+        self.hop, self.reach = 1, 1  # in samples: from one frame to the next, and how many a frame sees
         sizes = zip(
             (1, *config.conv_dim), config.conv_dim, config.conv_kernel, config.conv_stride, strict=False
         )
         for index, (inputs, outputs, width, stride) in enumerate(sizes):
             layer = weights / index
+            self.hop, self.reach = self.hop * stride, self.reach + (width - 1) * self.hop
             if index == 0 and config.feat_extract_norm == "group":
                 self.first = _TimeNormalizedConv(layer, outputs, width, stride)
                 continue
             weight = layer.take("conv.weight", outputs, inputs, width)
             bias = layer.take("conv.bias", outputs) if config.conv_bias else None
             if config.feat_extract_norm == "group":
-                self.rest.append(Conv1d(weight, bias, stride=stride, activation="gelu"))
+                self.rest.append(_StridedConv(weight, bias, stride, "gelu"))
             else:
                 norm = LayerNorm(*_affine(layer / "layer_norm", outputs), FRONT_EPS)
-                self.rest.extend([Conv1d(weight, bias, stride=stride), norm, nn.GELU()])
+                self.rest.extend([_StridedConv(weight, bias, stride, None), norm, nn.GELU()])
 
-    def forward(self, audio: Tensor, samples: Sequence[int], dtype: torch.dtype) -> Tensor:
-        x: Tensor = self.rest(audio[..., None] if self.first is None else self.first(audio, samples, dtype))
-        return x
+    def forward(self, audio: Tensor, samples: Sequence[int], placement: Placement) -> Tensor:
+        """A CPU takes the clip in pieces: whole, the first layers' outputs would not fit in its cache."""
+        step = audio.shape[1] if placement.fixed_shapes else PIECE_FRAMES * self.hop
+        starts = range(0, audio.shape[1] - self.reach + 1, step)
+        pieces = [audio[:, start : start + step + self.reach - self.hop] for start in starts]
+        if self.first is None:
+            return torch.cat([self.rest(piece[..., None]) for piece in pieces], 1)
+        statistics = self.first.statistics(audio, samples)
+        return torch.cat([self.rest(self.first(piece, *statistics, placement.dtype)) for piece in pieces], 1)
 
 
 class _Layer(nn.Module):
@@ -182,23 +209,18 @@ class Wav2Vec2Encoder(Encoder):
         return samples
 
     def forward(self, audio: Tensor, samples: Sequence[int]) -> Tensor:
-        if self.placement.fixed_shapes:
-            return self._encode(audio, samples)
-        # One clip already fills a CPU's matrix products, and alone it pays for no padding.
         total = self.frames(audio.shape[1])
-        clips = [
-            self._encode(clip[None, :count], [count]) for clip, count in zip(audio, samples, strict=True)
-        ]
-        return torch.cat([F.pad(clip, (0, 0, 0, total - clip.shape[1])) for clip in clips])
+        parts = [self._encode(*part) for part in split_batch(audio, samples, self.placement)]
+        return torch.cat([F.pad(part, (0, 0, 0, total - part.shape[1])) for part in parts])
 
     def _encode(self, audio: Tensor, samples: Sequence[int]) -> Tensor:
         if self.config.do_normalize:
-            centred, count = _centre(audio[..., None], _valid(samples, audio.shape[1], audio.device))
+            centred, count = _centre(audio[..., None], valid_frames(samples, audio.shape[1], audio.device))
             audio = (centred * (centred.square().sum(1, keepdim=True) / count + WAVEFORM_EPS).rsqrt())[..., 0]
-        x: Tensor = self.projection(self.front_end(audio, samples, self.placement.dtype))
+        x: Tensor = self.projection(self.front_end(audio, samples, self.placement))
         mask = None
         if self.placement.fixed_shapes:
-            valid = _valid([self.frames(count) for count in samples], x.shape[1], x.device)
+            valid = valid_frames([self.frames(count) for count in samples], x.shape[1], x.device)
             x, mask = x * valid[..., None], valid[:, None, None]
         x = x + self.position(x)[:, : x.shape[1]]
         if not self.config.do_stable_layer_norm:
