@@ -8,7 +8,6 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from portavox_models.encoders.base import Encoder
 from portavox_models.encoders.features import MelConfig, MelFeatures
@@ -93,12 +92,13 @@ def _attention_mask(
 
 
 class _SelfAttention(nn.Module):
-    def __init__(self, config: ConformerConfig, weights: Weights):
+    def __init__(self, config: ConformerConfig, weights: Weights, norm: LayerNorm):
         super().__init__()
         self.config, dim, heads = config, config.dim, config.heads
         parts = [weights / f"linear_{name}" for name in "qkv"]
         bias = torch.cat([part.take("bias", dim) for part in parts]) if config.bias else None
-        self.qkv = Linear(torch.cat([part.take("weight", dim, dim) for part in parts]), bias)
+        weight = torch.cat([part.take("weight", dim, dim) for part in parts])
+        self.norm, self.qkv = norm, Linear(weight, bias, magnitudes=norm.magnitudes())
         self.distance = Linear(weights.take("linear_pos.weight", dim, dim), sensitive=True)
         self.attend = RelativeAttention(
             *(weights.take(f"pos_bias_{name}", heads, dim // heads)[:, None] for name in "uv")
@@ -131,18 +131,19 @@ class _SelfAttention(nn.Module):
         return out.transpose(1, 2).flatten(2)
 
     def forward(self, x: Tensor, packing: Packing, masks: Sequence[Tensor | None]) -> Tensor:
-        batches = zip(packing.batches(self.qkv(x)), masks, strict=True)
+        batches = zip(packing.batches(self.qkv(self.norm(x))), masks, strict=True)
         out: Tensor = self.out(pack([self._attend(qkv, mask, packing.valid) for qkv, mask in batches]))
         return out
 
 
 class _Convolution(nn.Module):
-    def __init__(self, config: ConformerConfig, weights: Weights):
+    def __init__(self, config: ConformerConfig, weights: Weights, norm: LayerNorm):
         super().__init__()
         dim, width = config.dim, config.conv_kernel
         left = width // 2 if config.conv_left is None else config.conv_left
         padding = left, width - 1 - left
-        self.expand = Linear(*_affine(weights / "pointwise_conv1", config.bias, 2 * dim, dim, 1))
+        expand = _affine(weights / "pointwise_conv1", config.bias, 2 * dim, dim, 1)
+        self.expand = nn.Sequential(norm, Linear(*expand, magnitudes=norm.magnitudes()), nn.GLU())
         weight = weights.take("depthwise_conv.weight", dim, 1, width)
         bias = weights.take("depthwise_conv.bias", dim) if config.bias else None
         self.rest = nn.Sequential()
@@ -155,15 +156,20 @@ class _Convolution(nn.Module):
         self.rest.append(Linear(*_affine(weights / "pointwise_conv2", config.bias, dim, dim, 1)))
 
     def forward(self, x: Tensor, packing: Packing) -> Tensor:
-        out: Tensor = self.rest(self.depthwise(packing.masked(F.glu(self.expand(x))), packing.spans))
+        out: Tensor = self.rest(self.depthwise(packing.masked(self.expand(x)), packing.spans))
         return out
 
 
 def _feed_forward(config: ConformerConfig, weights: Weights, name: str) -> nn.Module:
     dim, inner = config.dim, config.feed_forward
+    norm = _norm(weights / f"norm_{name}", dim)
     return nn.Sequential(
-        _norm(weights / f"norm_{name}", dim),
-        Linear(*_affine(weights / name / "linear1", config.bias, inner, dim), "silu"),
+        norm,
+        Linear(
+            *_affine(weights / name / "linear1", config.bias, inner, dim),
+            "silu",
+            magnitudes=norm.magnitudes(),
+        ),
         Linear(*_affine(weights / name / "linear2", config.bias, dim, inner)),
     )
 
@@ -172,17 +178,17 @@ class _Layer(nn.Module):
     def __init__(self, config: ConformerConfig, weights: Weights):
         super().__init__()
         self.first = _feed_forward(config, weights, "feed_forward1")
-        self.attention_norm = _norm(weights / "norm_self_att", config.dim)
-        self.attention = _SelfAttention(config, weights / "self_attn")
-        self.convolution_norm = _norm(weights / "norm_conv", config.dim)
-        self.convolution = _Convolution(config, weights / "conv")
+        self.attention = _SelfAttention(
+            config, weights / "self_attn", _norm(weights / "norm_self_att", config.dim)
+        )
+        self.convolution = _Convolution(config, weights / "conv", _norm(weights / "norm_conv", config.dim))
         self.last = _feed_forward(config, weights, "feed_forward2")
         self.out_norm = _norm(weights / "norm_out", config.dim)
 
     def forward(self, x: Tensor, packing: Packing, masks: Sequence[Tensor | None]) -> Tensor:
         x = x.add(self.first(x), alpha=0.5)
-        x += self.attention(self.attention_norm(x), packing, masks)
-        x += self.convolution(self.convolution_norm(x), packing)
+        x += self.attention(x, packing, masks)
+        x += self.convolution(x, packing)
         out: Tensor = self.out_norm(x.add_(self.last(x), alpha=0.5))
         return out
 

@@ -143,16 +143,24 @@ class _Layer(nn.Module):
         super().__init__()
         dim, inner, eps = config.hidden_size, config.intermediate_size, config.layer_norm_eps
         self.heads, self.norm_first = config.num_attention_heads, config.do_stable_layer_norm
+        self.attention_norm = LayerNorm(*_affine(weights / "layer_norm", dim), eps)
+        self.final_norm = LayerNorm(*_affine(weights / "final_layer_norm", dim), eps)
         parts = [_affine(weights / f"attention.{name}_proj", dim, dim) for name in "qkv"]
-        self.qkv = Linear(torch.cat([weight for weight, _ in parts]), torch.cat([bias for _, bias in parts]))
+        weight, bias = map(torch.cat, zip(*parts, strict=True))
+        self.qkv = Linear(
+            weight, bias, magnitudes=self.attention_norm.magnitudes() if self.norm_first else None
+        )
         self.attention = Attention()
         self.out = Linear(*_affine(weights / "attention.out_proj", dim, dim))
-        self.attention_norm = LayerNorm(*_affine(weights / "layer_norm", dim), eps)
+        magnitudes = (self.final_norm if self.norm_first else self.attention_norm).magnitudes()
         self.feed_forward = nn.Sequential(
-            Linear(*_affine(weights / "feed_forward.intermediate_dense", inner, dim), "gelu"),
+            Linear(
+                *_affine(weights / "feed_forward.intermediate_dense", inner, dim),
+                "gelu",
+                magnitudes=magnitudes,
+            ),
             Linear(*_affine(weights / "feed_forward.output_dense", dim, inner)),
         )
-        self.final_norm = LayerNorm(*_affine(weights / "final_layer_norm", dim), eps)
 
     def _attend(self, x: Tensor, mask: Tensor | None) -> Tensor:
         query, key, value = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)

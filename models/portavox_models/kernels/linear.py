@@ -9,12 +9,12 @@ from portavox_models.kernels import onednn
 from portavox_models.kernels.activations import Activation, activate
 from portavox_models.kernels.base import Kernel
 
-# Floats of this size have a step of one: adding it rounds, and leaves the integer in the lowest byte.
-_ROUNDER = 1.5 * 2**23 + onednn.INT8_ZERO
-
 
 class Linear(Kernel):
-    """activation(x @ weight.T + bias) over the last axis. A `sensitive` layer never runs in INT8."""
+    """activation(x @ weight.T + bias) over the last axis.
+
+    A `sensitive` layer never runs in INT8. `magnitudes`, the expected size of each input, make INT8 finer.
+    """
 
     kind = "linear"
 
@@ -24,10 +24,11 @@ class Linear(Kernel):
         bias: Tensor | None = None,
         activation: Activation | None = None,
         sensitive: bool = False,
+        magnitudes: Tensor | None = None,
     ):
         super().__init__()
         self.weight, self.bias, self.dtype = weight, bias, weight.dtype
-        self.activation, self.sensitive = activation, sensitive
+        self.activation, self.sensitive, self.magnitudes = activation, sensitive, magnitudes
 
     def forward(self, x: Tensor) -> Tensor:
         return activate(F.linear(x.to(self.dtype), self.weight, self.bias), self.activation)
@@ -36,7 +37,7 @@ class Linear(Kernel):
         device, dtype = placement.device, placement.dtype_of(self.kind)
         bias = None if self.bias is None else self.bias.to(device, dtype, copy=True)
         if placement.int8 and not self.sensitive and self.kind not in placement.in_fp32:
-            return Int8Linear(self.weight, bias, self.activation, placement)
+            return Int8Linear(self, placement)
         if onednn.can_pack(device, dtype):
             return PackedLinear(onednn.pack(self.weight.to(dtype)), bias, self.activation)
         return Linear(self.weight.to(device, dtype, copy=True), bias, self.activation)
@@ -57,27 +58,28 @@ class Int8Linear(Kernel):
 
     kind = "linear"
 
-    def __init__(
-        self, weight: Tensor, bias: Tensor | None, activation: Activation | None, placement: Placement
-    ):
+    def __init__(self, plain: Linear, placement: Placement):
         super().__init__()
-        self.bias, self.activation, self.dtype = bias, activation, placement.dtype
-        limit = onednn.int8_limit(placement.device, self.dtype)
+        device, self.dtype, self.activation = placement.device, placement.dtype, plain.activation
+        self.bias = None if plain.bias is None else plain.bias.to(device, self.dtype, copy=True)
+        weight, self.balance = plain.weight, None
+        if plain.magnitudes is not None:
+            balance = _balance(weight, plain.magnitudes)
+            weight, self.balance = weight / balance, balance.to(device, self.dtype)
+        limit = onednn.int8_limit(device, self.dtype)
         scales = _peaks(weight) / (limit or 127)
-        integers = (weight / scales).round_().to(torch.int8)
-        self.packed, self.scales = limit > 0, scales[:, 0].to(placement.device)
-        self.weight = onednn.pack_int8(integers) if self.packed else integers.to(placement.device)
+        integers = _to_bytes(weight / scales, zero=0).view(torch.int8)
+        self.packed, self.scales = limit > 0, scales[:, 0].to(device)
+        self.weight = onednn.pack_int8(integers) if self.packed else integers.to(device)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.to(self.dtype)
+        x = x.to(self.dtype) if self.balance is None else x.to(self.dtype) * self.balance
         if not self.packed:
             weight = (self.weight * self.scales[:, None]).to(self.dtype)
             return activate(F.linear(x, weight, self.bias), self.activation)
         # Rounded first, so that the scale that is taken out is exactly the one that is put back.
         steps = (_peaks(x) / 126.5).to(self.dtype)
-        integers = (
-            x.to(torch.float32, copy=True).mul_(1 / steps.float()).add_(_ROUNDER).view(torch.int32).byte()
-        )
+        integers = _to_bytes(x.to(torch.float32, copy=True).mul_(1 / steps.float()), onednn.INT8_ZERO)
         out = onednn.linear_int8(integers, self.weight, self.scales, self.dtype).mul_(steps)
         return activate(out if self.bias is None else out.add_(self.bias), self.activation)
 
@@ -86,3 +88,21 @@ def _peaks(x: Tensor) -> Tensor:
     """Each row's largest magnitude. Positive floats sort as their bits do, and integers compare faster."""
     bits = x.abs().view(torch.int32 if x.dtype == torch.float32 else torch.int16)
     return bits.amax(-1, keepdim=True).view(x.dtype).float().clamp_(min=1e-20)
+
+
+def _to_bytes(x: Tensor, zero: int) -> Tensor:
+    """round(x) + zero, overwriting `x`, at a third of the cost of converting floats.
+
+    FP32 numbers of the size added here have a step of one, so the sum's lowest byte is the integer.
+    """
+    return x.add_(1.5 * 2**23 + zero).view(torch.int32).byte()
+
+
+def _balance(weight: Tensor, magnitudes: Tensor) -> Tensor:
+    """Factors that move half of each input's excess size into its weights (SmoothQuant; Xiao et al., 2023).
+
+    A few inputs are tens of times the size of the rest, which would leave the rest only a few steps.
+    """
+    used, sizes = (x + x.mean() / 64 + 1e-20 for x in (weight.square().sum(0).sqrt(), magnitudes))
+    factors = (used / sizes).sqrt()
+    return (factors / factors.median()).bfloat16().float()  # exact in every precision

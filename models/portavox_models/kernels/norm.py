@@ -1,5 +1,6 @@
 """Normalisation."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -16,6 +17,10 @@ class LayerNorm(Kernel):
     def __init__(self, weight: Tensor, bias: Tensor, eps: float = 1e-5):
         super().__init__()
         self.weight, self.bias, self.eps, self.dtype = weight, bias, eps, weight.dtype
+
+    def magnitudes(self) -> Tensor:
+        """The size to expect of each output, as far as the weights tell."""
+        return torch.hypot(self.weight, self.bias)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.layer_norm(x.to(self.dtype), self.weight.shape, self.weight, self.bias, self.eps)
