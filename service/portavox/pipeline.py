@@ -7,15 +7,19 @@ import asyncio
 from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Generator, Sequence
 from contextlib import aclosing, suppress
+from statistics import fmean
 from typing import Literal
 
 from portavox.audio import Limits, Recording
 from portavox.audio.cutting import Cutter, Piece
 from portavox.audio.stitching import Stitcher
+from portavox.audio.voice import holds_speech
 from portavox.engine import Ticket
 from portavox.formats.transcription import Segment, Transcription, split_sentences
 from portavox.settings import PipelineSettings
 from portavox_models.results import SAMPLE_RATE, Job, Result, Word
+
+DOUBTFUL = 0.7  # the mean confidence of a piece's words
 
 Channels = Literal["mix", "separate"]
 ChannelPiece = tuple[int, Piece]
@@ -43,7 +47,7 @@ async def stream(
         while more or unsent or sent:
             if sent and (sent[0][2].done() or not ticket.has_room or not (more or unsent)):
                 channel, piece, future = sent.popleft()
-                yield transcript.add(channel, piece, (await future).transcript.words)
+                yield transcript.add(channel, piece, await _spoken((await future).transcript.words, piece))
             elif unsent:
                 channel, piece = unsent.popleft()
                 new_seconds = (len(piece.waveform) - piece.shared) / SAMPLE_RATE
@@ -58,6 +62,13 @@ async def stream(
             future.cancel()
         with suppress(ValueError):  # still running on its thread, which lets go of it after this step
             reader.close()
+
+
+async def _spoken(words: Sequence[Word], piece: Piece) -> Sequence[Word]:
+    """Models imagine a few doubtful words in music. Only then is the voice detector worth its cost."""
+    if not words or fmean(word.confidence for word in words) > DOUBTFUL:
+        return words
+    return words if await asyncio.to_thread(holds_speech, piece.waveform) else ()
 
 
 def _read(recording: Recording) -> Generator[tuple[list[ChannelPiece], bool]]:

@@ -11,6 +11,14 @@ import soxr
 RATE = 16_000
 
 
+def hold_music(seconds):
+    time = np.arange(RATE // 2) / RATE
+    chords = [
+        np.sin(2 * np.pi * root * np.outer([1, 1.25, 1.5], time)).sum(axis=0) for root in (262, 349, 392)
+    ]
+    return np.resize(0.1 * np.array(chords) * np.exp(-4 * time), seconds * RATE).astype(np.float32)
+
+
 def resampled(audio, rate):
     return audio if rate == RATE else soxr.resample(audio, RATE, rate)
 

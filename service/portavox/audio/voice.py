@@ -1,0 +1,60 @@
+"""Whether a sound is speech, by Silero's voice detector."""
+
+import os
+from functools import cache
+from importlib.metadata import distribution
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from portavox_models.results import Waveform
+
+WINDOW, CONTEXT = 512, 64  # samples: the network judges a window, and sees the end of the one before
+FAINTEST_VOICE = 0.35  # a probability under the usual half, since words are dropped on its say
+ONSET = 7  # windows for which the network, just started, takes any sound for a voice
+SYLLABLE = 4  # windows; the start of a note sounds like a voice for fewer
+
+
+@cache
+def load_network() -> Any:
+    """One network serves every session: each keeps its own state."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reports to Microsoft by default
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.inter_op_num_threads = options.intra_op_num_threads = 1
+    # Importing `silero_vad` would set torch to one thread for the whole process, so only its file is used.
+    path = distribution("silero-vad").locate_file("silero_vad/data/silero_vad_16k_sequence.onnx")
+    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+
+
+class Voice:
+    """The probability of speech in each window of one stream."""
+
+    def __init__(self) -> None:
+        self._held: Waveform = np.zeros(CONTEXT, np.float32)
+        self._hidden = self._cell = np.zeros((1, 1, 128), np.float32)
+
+    def feed(self, block: Waveform) -> list[float]:
+        self._held = np.concatenate([self._held, block])
+        if len(self._held) < CONTEXT + WINDOW:
+            return []
+        windows = sliding_window_view(self._held, CONTEXT + WINDOW)[::WINDOW].copy()
+        self._held = self._held[len(windows) * WINDOW :]
+        inputs = {"input": windows, "h": self._hidden, "c": self._cell}
+        speech, self._hidden, self._cell = load_network().run(["speech_probs", "hn", "cn"], inputs)
+        return list(map(float, speech.ravel()))
+
+
+def holds_speech(waveform: Waveform) -> bool:
+    """A glance at the loudest moment usually finds a voice. Only if not is the whole waveform heard."""
+    loudest = int(np.abs(waveform).argmax())
+    gain = 0.5 / max(abs(float(waveform[loudest])), 1e-9)
+    lead = ONSET * WINDOW
+    padded = np.pad(waveform, (lead, WINDOW), "reflect")
+    for part in (padded[loudest : loudest + lead + SYLLABLE * WINDOW], padded):
+        voiced = np.array(Voice().feed(gain * part))[ONSET:] > FAINTEST_VOICE
+        if len(voiced) >= SYLLABLE and sliding_window_view(voiced, SYLLABLE).all(axis=1).any():
+            return True
+    return False
