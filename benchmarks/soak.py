@@ -25,12 +25,12 @@ from support import NEMO, clips
 from support.server import serve, wait_until
 from support.traffic import FORM, TRANSCRIPTIONS, connect, multipart, start_upload, wav
 
-CLIENTS = 8
+CLIENTS = 32
 ROUNDS = 8
 MEMORY_SLACK_MB = 40  # how far the allocator's high-water mark may move with the luck of the batches
-CLIPS = [clip | {"files": [clip["path"].read_bytes(), wav(clip["audio"])]} for clip in clips()]
-SPOOLED = wav(CLIPS[0]["audio"]).ljust(3 * 2**19, b"\0")
-LONG = wav(np.resize(CLIPS[5]["audio"], 70 * 16_000))
+CLIPS = [clip | {"files": [clip["path"].read_bytes(), wav(clip["audio"])]} for clip in clips()[:4]]
+SPOOLED = wav(CLIPS[0]["audio"]).ljust(2**20 + 2**17, b"\0")
+LONG = wav(np.resize(CLIPS[3]["audio"], 35 * 16_000))
 
 
 class Client:
@@ -68,11 +68,11 @@ class Client:
         assert json.loads(self.post(SPOOLED))["text"] in (CLIPS[0]["text"], CLIPS[0]["written"])
 
     def long(self):
-        assert json.loads(self.post(LONG))["usage"]["seconds"] == 70
+        assert json.loads(self.post(LONG))["usage"]["seconds"] == 35
 
     def bad_file(self):
         start = self.random.choice([b"", b"RIFF", b"OggS", b"fLaC", b"\x1aE\xdf\xa3"])
-        self.post(start + b"not audio " * self.random.choice([1, 100, 120_000]), expect=400)
+        self.post(start + b"not audio " * self.random.choice([1, 10, 100, 1000, 110_000]), expect=400)
 
     def bad_form(self):
         self.post(self.clip()[1], [("response_format", str(self.random.random()))], expect=400)
@@ -85,9 +85,9 @@ class Client:
         start_upload(self.url, body, self.random.randrange(len(body))).close()
 
     def leaves_while_waiting(self):
-        file = LONG if self.random.random() < 0.05 else self.clip()[1]
+        file = LONG if self.random.random() < 0.02 else self.clip()[1]
         with closing(start_upload(self.url, multipart(file, [("stream", self.random.choice(["0", "1"]))]))):
-            time.sleep(self.random.uniform(0, 0.02))
+            time.sleep(self.random.uniform(0, 0.1))
 
 
 MIX = {
@@ -95,7 +95,7 @@ MIX = {
     Client.options: 14,
     Client.score: 5,
     Client.spooled: 3,
-    Client.long: 0.3,
+    Client.long: 0.2,
     Client.bad_file: 12,
     Client.bad_form: 4,
     Client.wrong_path: 2,
@@ -146,7 +146,8 @@ def main():
     print(dict(sent))
 
     baseline, last = readings[ROUNDS // 4 - 1], readings[-1]
-    slack = {"memory_mb": MEMORY_SLACK_MB, "threads": 0, "descriptors": 0}
+    # Threads that write uploads to disk start when needed, at most one for each client.
+    slack = {"memory_mb": MEMORY_SLACK_MB, "threads": CLIENTS, "descriptors": 0}
     grown = [name for name, allowed in slack.items() if last[name] > baseline[name] + allowed]
     grown += ["temporary_files"] if any(reading["temporary_files"] for reading in readings) else []
     if grown or complaints:

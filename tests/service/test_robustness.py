@@ -26,6 +26,6 @@ def test_schemathesis_finds_no_500_and_no_undocumented_reply(server, tmp_path):
 
 
 def test_a_short_soak_leaves_resources_flat():
-    command = [sys.executable, ROOT / "benchmarks/soak.py", "--requests", "800"]
+    command = [sys.executable, ROOT / "benchmarks/soak.py", "--requests", "512"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

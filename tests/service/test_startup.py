@@ -11,7 +11,7 @@ import trustme
 
 from portavox import server as server_module
 from portavox.metrics import Metrics
-from portavox.settings import Settings, flag_of
+from portavox.settings import Settings, flag_of, misspelt_variables
 from support import ROOT
 from support.server import environment, serve
 
@@ -78,6 +78,12 @@ def test_variables_as_containers_set_them(monkeypatch):
     assert [key.get_secret_value() for key in settings.api_key] == ["first", "second"]
     assert "first" not in repr(settings)
     assert Settings(max_upload_mb=7).max_upload_mb == 7
+
+
+def test_a_misspelt_variable_is_noticed(monkeypatch):
+    for name in ("API_KEYS", "MAX_UPLOAD_MB", "CACHE_DIR", "SERVICE_HOST", "PORT_8000_TCP"):
+        monkeypatch.setenv(f"PORTAVOX_{name}", "1")
+    assert misspelt_variables() == {"PORTAVOX_API_KEYS": "PORTAVOX_API_KEY"}
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,14 @@ from typing import NoReturn
 from fastapi import FastAPI, Request
 from starlette.exceptions import HTTPException
 
+from portavox import web
 from portavox.api import realtime, scores, status, transcriptions
 from portavox.api.access import AccessMiddleware, Keys
 from portavox.api.cors import Cors
 from portavox.api.exchange import ExchangeMiddleware
 from portavox.api.service import Service
 
-_ROUTERS = (transcriptions.router, scores.router, realtime.router, status.router)
+_ROUTERS = (transcriptions.router, scores.router, realtime.router, status.router, web.router)
 
 
 def create_app(service: Service, keys: Keys) -> FastAPI:

@@ -1,6 +1,7 @@
 """Limits that only the HTTP connection can enforce, because no route is running when they are passed."""
 
 import asyncio
+import math
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -24,7 +25,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._start("sending", self._stall_timeout)
+        self._expect_sending(self._stall_timeout)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop("sending")
@@ -33,7 +34,7 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         if self.cycle is None or self.cycle.response_complete:
-            self._start("sending", self._stall_timeout)
+            self._expect_sending(self._stall_timeout)
         self._header_bytes += len(data)
         super().data_received(data)
         if self._header_bytes > _MAX_HEADER_BYTES and not self.transport.is_closing():
@@ -52,11 +53,11 @@ class Connection(HttpToolsProtocol):
         super().on_message_complete()
         if "sending" in self._timers:  # a refused body has ended, so the connection is merely idle
             self._stop("sending")
-            self._start("sending", self.timeout_keep_alive)
+            self._expect_sending(self.timeout_keep_alive)
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._start("reading", self._stall_timeout)
+        self._expect_reading(math.inf)
 
     def resume_writing(self) -> None:
         super().resume_writing()
@@ -68,9 +69,17 @@ class Connection(HttpToolsProtocol):
         self.transport.write(b"\r\n".join([*lines, b"", reply.body]))
         self.transport.close()
 
-    def _start(self, activity: str, seconds: float) -> None:
-        if activity not in self._timers:
-            self._timers[activity] = self.loop.call_later(seconds, self.transport.abort)
+    def _expect_reading(self, unsent_before: float) -> None:
+        """A long reply on a slow link may take any time, as long as it moves."""
+        unsent = self.transport.get_write_buffer_size()
+        if unsent < unsent_before:
+            self._timers["reading"] = self.loop.call_later(self._stall_timeout, self._expect_reading, unsent)
+        else:
+            self.transport.abort()
+
+    def _expect_sending(self, seconds: float) -> None:
+        if "sending" not in self._timers:
+            self._timers["sending"] = self.loop.call_later(seconds, self.transport.abort)
 
     def _stop(self, activity: str) -> None:
         if timer := self._timers.pop(activity, None):

@@ -8,7 +8,6 @@ import os
 import sys
 from importlib import import_module
 from importlib.metadata import version
-from importlib.util import find_spec
 from typing import Annotated, NoReturn
 
 import typer
@@ -46,9 +45,8 @@ def _application(arguments: list[str]) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_portavox)
     for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
-        if find_spec(f"{__name__}.{name}"):
-            command = getattr(import_module(f"{__name__}.{name}"), name)
-            app.command(name, cls=Command, context_settings=_CONTEXTS.get(name))(with_setting_flags(command))
+        command = getattr(import_module(f"{__name__}.{name}"), name)
+        app.command(name, cls=Command, context_settings=_CONTEXTS.get(name))(with_setting_flags(command))
     return app
 
 
