@@ -26,7 +26,12 @@ ChannelPiece = tuple[int, Piece]
 
 
 def audio_limits(settings: PipelineSettings) -> Limits:
-    return Limits(settings.max_audio_seconds, settings.max_sample_rate, settings.max_channels)
+    return Limits(
+        settings.max_audio_seconds,
+        settings.max_sample_rate,
+        settings.max_channels,
+        settings.max_separate_channels,
+    )
 
 
 async def transcribe(recording: Recording, ticket: Ticket, keywords: tuple[str, ...] = ()) -> Transcription:

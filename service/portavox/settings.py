@@ -47,6 +47,7 @@ class PipelineSettings(ModelSettings):
     max_audio_seconds: float = Field(4 * 3600, gt=0, description="Longest recording, in seconds.")
     max_sample_rate: int = Field(768_000, ge=1, description="Highest sample rate, in Hz.")
     max_channels: int = Field(64, ge=1, description="Most channels in a recording.")
+    max_separate_channels: int = Field(8, ge=1, description="Most channels to transcribe separately.")
 
 
 class ScoreSettings(PipelineSettings):

@@ -297,6 +297,14 @@ def test_each_limit_admits_its_value_and_refuses_the_next(format):
     assert refusal(with_libsndfile(audio[:, [0, 0, 0]], format), limits).code == "too_many_channels"
 
 
+def test_fewer_channels_may_be_kept_separate_than_mixed():
+    eight, nine = (io.BytesIO(with_libsndfile(np.zeros((99, count)))) for count in (8, 9))
+    assert next(Recording(eight, separate=True).blocks()).shape == (8, 99)
+    assert len(Recording(nine).read()) == 99
+    with pytest.raises(AudioError, match="at most 8"):
+        next(Recording(nine, separate=True).blocks())
+
+
 @pytest.mark.parametrize("stated", [True, False], ids=["length stated", "length unknown"])
 def test_hours_of_silence_in_a_small_file_stop_at_the_limit_in_little_memory(stated):
     file = io.BytesIO()

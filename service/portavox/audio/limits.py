@@ -35,6 +35,7 @@ class Limits:
     max_seconds: float = math.inf
     max_sample_rate: int = 768_000
     max_channels: int = 64
+    max_separate_channels: int = 8  # each has a buffer and pieces of its own
 
     def check_format(self, rate: int, channels: int) -> None:
         if not MIN_SAMPLE_RATE <= rate <= self.max_sample_rate:
@@ -46,6 +47,11 @@ class Limits:
             raise AudioError(
                 "too_many_channels", f"The audio has {channels} channels; the limit is {self.max_channels}."
             )
+
+    def check_separate(self, channels: int) -> None:
+        if channels > (most := self.max_separate_channels):
+            message = f"The audio has {channels} channels; at most {most} can be transcribed separately."
+            raise AudioError("too_many_channels", message)
 
     def check_length(self, seconds: float) -> None:
         if seconds > self.max_seconds + 1e-6:  # a sum of block lengths carries rounding

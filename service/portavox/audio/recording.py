@@ -68,6 +68,7 @@ class Recording:
             self._limits.check_length(self.duration)
             self.channels = self.channels or channels
             if self.separate:
+                self._limits.check_separate(self.channels)
                 yield Block(fit_channels(block.samples, self.channels), block.rate)
             else:
                 yield Block(mixers.setdefault(channels, Mixer(channels)).mix(block.samples), block.rate)
