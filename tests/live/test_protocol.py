@@ -159,12 +159,13 @@ def test_silence_has_an_empty_transcript(server, seconds):
         assert client.seen(DELTA) == []
 
 
-def test_loud_noise_and_tones_start_no_turn(server):
+def test_loud_noise_and_tones_start_no_turn_and_have_no_words(server):
     noise = np.random.default_rng(0).normal(0, 0.1, 48_000)
     with session(server, detect=True) as client:
         client.append(np.concatenate([noise, 0.5 * np.sin(np.arange(48_000) / 6)]))
         client.sync()
         assert client.seen(STARTED) == []
+        assert client.say(b"")["transcript"] == ""
 
 
 @pytest.mark.parametrize(("window", "turns"), [(500, 2), (2_000, 1)])

@@ -15,6 +15,11 @@ from portavox_models.results import Result, Transcript, Word
 RATE = 16_000
 
 
+@pytest.fixture(autouse=True)
+def every_sound_is_speech(monkeypatch):
+    monkeypatch.setattr("portavox.live.turn.holds_speech", lambda waveform: True)
+
+
 def hearing(text, shift=0.0, confidence=1.0):
     """Words of 0.4 s, one every 0.5 s."""
     return [Word(w, shift + i / 2, shift + i / 2 + 0.4, confidence) for i, w in enumerate(text.split())]
@@ -75,7 +80,7 @@ class Bench:
     async def answer(self, guesses=True):
         while entries := [e for e in await self.waiting() if guesses or e.priority is not Priority.PARTIAL]:
             entry, waveform = entries[0], entries[0].job.waveform
-            start, end = waveform[0] / RATE, (waveform[-1] + 1) / RATE
+            start, end = float(waveform[0]) / RATE, float(waveform[-1] + 1) / RATE
             whole = [n for n in range(int(2 * end) + 1) if start <= n / 2 and n / 2 + 0.4 <= end]
             words = tuple(Word(str(n), n / 2 - start, n / 2 + 0.4 - start, 1.0) for n in whole)
             self.heard.append((entry.priority, end - start))

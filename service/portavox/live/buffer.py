@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from portavox.live.detector import MILLISECOND, Detector
 from portavox.live.protocol import EventError, TurnDetection
 from portavox.live.turn import Turn
-from portavox.live.voice import MILLISECOND, Detector
 from portavox_models.results import SAMPLE_RATE, Waveform
 
 UNCLAIMED = 30 * SAMPLE_RATE  # audio with no speech in it that is kept, in case the client commits it

@@ -11,14 +11,15 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import replace
 
 from portavox.audio.cutting import Cutter, Piece
+from portavox.audio.voice import holds_speech
 from portavox.engine import Priority, Ticket, UnavailableError
 from portavox.live.protocol import new_id
 from portavox.live.settling import Settler
 from portavox_models.results import SAMPLE_RATE, Job, Result, Waveform, Word
 
 CONTEXT = 3.0  # seconds of settled audio that each hearing begins with
-STEP = 0.5  # the fewest seconds of new audio between two guesses
-REST = 2  # and at least this many times what the last guess took, which leaves a slow device half free
+STEP, LONGEST_STEP = 0.5, 5.0  # seconds of new audio between two guesses
+REST = 2  # a step is this many times what the last guess took, which leaves a slow device half free
 
 
 class Turn:
@@ -72,7 +73,7 @@ class Turn:
                 if self._pieces:
                     yield await self._conclude(self._pieces.popleft())
                 elif self._guess_is_due():
-                    yield await self._make_guess(self._cutter.finish())
+                    yield await self._make_guess(self._open_part(self._cutter.finish()))
                 else:
                     await self._change()
         except Exception:
@@ -84,10 +85,10 @@ class Turn:
         new = (self.samples - self._guessed_at) / SAMPLE_RATE
         return new >= self._step or (self._paused and new > 0)
 
-    async def _make_guess(self, piece: Piece) -> Sequence[Word]:
+    async def _make_guess(self, part: Piece) -> Sequence[Word]:
         self._guessed_at, self._guess, began = self.samples, None, time.monotonic()
         try:
-            start, result = self._submit(piece, Priority.PARTIAL)
+            result = self._submit(part, Priority.PARTIAL)
         except UnavailableError:
             return ()
         result.add_done_callback(lambda _: self._changed.set())
@@ -96,10 +97,10 @@ class Turn:
         if self.ended.is_set() and self._guessed_at == self.samples and not self.discarded:
             self._ticket.promote(result)
             await asyncio.wait([result])
-        self._step = max(STEP, REST * (time.monotonic() - began))
+        self._step = min(max(STEP, REST * (time.monotonic() - began)), LONGEST_STEP)
         if result.cancel() or result.exception():  # a guess is never missed: the final text covers its audio
             return ()
-        self._guess = _timed(result.result(), start)
+        self._guess = _words_of(result.result(), part)
         return self._settler.guess(self._guess, self._guessed_at / SAMPLE_RATE)
 
     async def _conclude(self, piece: Piece) -> Sequence[Word]:
@@ -110,22 +111,26 @@ class Turn:
         cut = (end - piece.shared / 2) / SAMPLE_RATE
         if not is_last and self._settler.open_from >= cut:
             return ()
-        start, result = self._submit(piece, self._priority())
-        heard = _timed(await result, start)
+        part = self._open_part(piece)
+        heard = _words_of(await self._submit(part, self._priority()), part)
         return self._settler.conclude(heard) if is_last else self._settler.conclude(heard, cut)
 
-    def _submit(self, piece: Piece, priority: Priority) -> tuple[float, asyncio.Future[Result]]:
-        """Queue the part of a piece that is still open. Returns the time at which that starts, too."""
+    def _open_part(self, piece: Piece) -> Piece:
         first = max(piece.offset, round((self._settler.open_from - CONTEXT) * SAMPLE_RATE))
-        job = Job(piece.waveform[first - piece.offset :], keywords=self._keywords)
-        return first / SAMPLE_RATE, self._ticket.submit(
-            job, priority, seconds=0
-        )  # the session counts it once
+        return Piece(piece.waveform[first - piece.offset :], first)
+
+    def _submit(self, part: Piece, priority: Priority) -> asyncio.Future[Result]:
+        job = Job(part.waveform, keywords=self._keywords)
+        return self._ticket.submit(job, priority, seconds=0)  # the session counts a turn's audio, once
 
     async def _change(self) -> None:
         self._changed.clear()
         await self._changed.wait()
 
 
-def _timed(result: Result, start: float) -> list[Word]:
-    return [replace(word, start=start + word.start, end=start + word.end) for word in result.transcript.words]
+def _words_of(result: Result, part: Piece) -> list[Word]:
+    """Timed from the turn's start. Models imagine words in music and noise, and those are left out."""
+    words, start = result.transcript.words, part.offset / SAMPLE_RATE
+    if not words or not holds_speech(part.waveform):
+        return []
+    return [replace(word, start=start + word.start, end=start + word.end) for word in words]

@@ -1,54 +1,16 @@
-"""Where speech starts and stops, by Silero's voice detector."""
+"""Where turns start and stop."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
-from importlib.metadata import distribution
-from typing import Any
 
-import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-
+from portavox.audio.voice import WINDOW, Voice
 from portavox.live.protocol import TurnDetection
 from portavox_models.results import SAMPLE_RATE, Waveform
 
 MILLISECOND = SAMPLE_RATE // 1000  # all lengths and positions here are in samples
-WINDOW, CONTEXT = 512, 64  # the network judges a window, and sees the end of the one before
 SHORTEST_SPEECH = 2 * WINDOW  # a click is shorter
 TAIL = 8 * WINDOW  # kept after the speech, since words end more softly than the detector hears
 HYSTERESIS = 0.7  # speech goes on while its probability is above this share of the threshold
-
-
-@cache
-def load_network() -> Any:
-    """One network serves every session: each keeps its own state."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reports to Microsoft by default
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.inter_op_num_threads = options.intra_op_num_threads = 1
-    # Importing `silero_vad` would set torch to one thread for the whole process, so only its file is used.
-    path = distribution("silero-vad").locate_file("silero_vad/data/silero_vad_16k_sequence.onnx")
-    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
-
-
-class Voice:
-    """The probability of speech in each window of one stream."""
-
-    def __init__(self) -> None:
-        self._held: Waveform = np.zeros(CONTEXT, np.float32)
-        self._hidden = self._cell = np.zeros((1, 1, 128), np.float32)
-
-    def feed(self, block: Waveform) -> list[float]:
-        self._held = np.concatenate([self._held, block])
-        if len(self._held) < CONTEXT + WINDOW:
-            return []
-        windows = sliding_window_view(self._held, CONTEXT + WINDOW)[::WINDOW].copy()
-        self._held = self._held[len(windows) * WINDOW :]
-        inputs = {"input": windows, "h": self._hidden, "c": self._cell}
-        speech, self._hidden, self._cell = load_network().run(["speech_probs", "hn", "cn"], inputs)
-        return list(map(float, speech.ravel()))
 
 
 @dataclass(frozen=True, slots=True)
