@@ -1,0 +1,90 @@
+// The microphone, streamed to /v1/realtime and kept for playback.
+
+import { Problem, connect } from "./api.js";
+
+const RATE = 16000;
+const CHUNK_SAMPLES = 800;
+const REFUSALS = {
+  NotAllowedError: "The browser was not allowed to use the microphone. Allow it in this site's settings.",
+  NotFoundError: "No microphone was found.",
+};
+
+/**
+ * Start listening, and return a function that stops and gives the recording as a WAV file.
+ * `onTurn(seconds)` returns the function that takes that turn's text; `onEnd(message)` means the session broke.
+ */
+export async function record({ onLevel, onTurn, onEnd }) {
+  const stream = await openMicrophone();
+  const context = new AudioContext();
+  const chunks = [];
+  let socket;
+  const release = () => {
+    stream.getTracks().forEach((track) => track.stop());
+    context.close();
+    if (socket) socket.onclose = socket.onmessage = null;
+    socket?.close();
+  };
+  try {
+    socket = await connect();
+    const capture = await tap(context, stream);
+    follow(socket, onTurn, onEnd);
+    const send = (event) => socket.readyState === WebSocket.OPEN && socket.send(JSON.stringify(event));
+    const input = { format: { type: "audio/pcm", rate: RATE } };
+    send({ type: "session.update", session: { type: "transcription", audio: { input } } });
+    capture.port.onmessage = ({ data }) => {
+      chunks.push(data);
+      send({ type: "input_audio_buffer.append", audio: btoa(String.fromCharCode(...new Uint8Array(data.buffer))) });
+      onLevel(Math.max(...data) / 32768, (chunks.length * CHUNK_SAMPLES) / RATE);
+    };
+    stream.getTracks()[0].onended = () => onEnd("The microphone was disconnected.");
+    return () => {
+      capture.port.onmessage = null;
+      release();
+      return wav(chunks);
+    };
+  } catch (error) {
+    release();
+    throw error;
+  }
+}
+
+async function openMicrophone() {
+  if (!navigator.mediaDevices) throw new Problem("Browsers offer the microphone only over HTTPS or on localhost.");
+  return navigator.mediaDevices.getUserMedia({ audio: true }).catch((error) => {
+    throw new Problem(REFUSALS[error.name] ?? "The microphone could not be started. Is another program using it?");
+  });
+}
+
+/** Not every browser records at a rate that it is asked for, so the page filters and resamples. */
+async function tap(context, stream) {
+  await context.audioWorklet.addModule(new URL("capture.js", import.meta.url));
+  const capture = new AudioWorkletNode(context, "capture", {
+    numberOfOutputs: 0,
+    channelCount: 1,
+    channelCountMode: "explicit",
+    processorOptions: { rate: RATE, chunkSamples: CHUNK_SAMPLES },
+  });
+  const lowPass = () => new BiquadFilterNode(context, { frequency: 0.45 * RATE, Q: -1 });
+  context.createMediaStreamSource(stream).connect(lowPass()).connect(lowPass()).connect(capture);
+  await context.resume();
+  return capture;
+}
+
+function follow(socket, onTurn, onEnd) {
+  const turns = new Map();
+  socket.onmessage = ({ data }) => {
+    const event = JSON.parse(data);
+    if (event.error) onEnd(event.error.message);
+    else if (event.type.endsWith(".speech_started")) turns.set(event.item_id, onTurn(event.audio_start_ms / 1000));
+    else if (event.type.endsWith(".delta")) turns.get(event.item_id)(event.delta);
+    else if (event.type.endsWith(".completed")) turns.delete(event.item_id);
+  };
+  socket.onclose = () => onEnd("The live connection to the server was lost.");
+}
+
+function wav(chunks) {
+  const size = 2 * CHUNK_SAMPLES * chunks.length;
+  const [long, short] = [Uint32Array, Uint16Array].map((kind) => (...values) => kind.of(...values));
+  const head = ["RIFF", long(36 + size), "WAVEfmt ", long(16), short(1, 1), long(RATE, 2 * RATE), short(2, 16)];
+  return new File([...head, "data", long(size), ...chunks], "Recording.wav", { type: "audio/wav" });
+}
