@@ -14,6 +14,9 @@ from portavox_models.kernels.base import Kernel
 
 Pair = tuple[int, int]
 
+# oneDNN compiles a kernel for each frame that touches the padding, anew for each length of clip.
+MOST_IMPLICIT_PADDING = 16
+
 
 class Conv2d(Kernel):
     """[batch, height, width, in] -> [batch, height, width, out]. `weight` is [out, in / groups, h, w]."""
@@ -71,17 +74,17 @@ class Conv1d(Conv2d):
         activation: Activation | None = None,
     ):
         before, after = (padding, padding) if isinstance(padding, int) else padding
-        both = min(before, after)
+        implicit = before if before == after <= MOST_IMPLICIT_PADDING else 0
         super().__init__(
             weight.unsqueeze(2),
             bias,
             stride=(1, stride),
-            padding=(0, both),
+            padding=(0, implicit),
             dilation=(1, dilation),
             groups=groups,
             activation=activation,
         )
-        self.uneven = before - both, after - both
+        self.explicit_padding = before - implicit, after - implicit
 
     def forward(self, x: Tensor, spans: Sequence[int] | None = None) -> Tensor:
         """[batch, frames, in]; or, given each clip's number of rows, clips end to end as [rows, in]."""
@@ -92,6 +95,6 @@ class Conv1d(Conv2d):
         return torch.cat([self._convolve(clip[None])[0] for clip in x.split(list(spans))])
 
     def _convolve(self, x: Tensor) -> Tensor:
-        if any(self.uneven):
-            x = F.pad(x, (0, 0, *self.uneven))
+        if any(self.explicit_padding):
+            x = F.pad(x, (0, 0, *self.explicit_padding))
         return super().forward(x.unsqueeze(1)).squeeze(1)

@@ -35,7 +35,7 @@ def pack(weight: Tensor) -> Any:
 
 
 def linear(x: Tensor, packed: Any, bias: Tensor | None, activation: Activation | None = None) -> Tensor:
-    out: Tensor = torch.ops.mkldnn._linear_pointwise(x, packed, bias, *_FUSED[activation])
+    out: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, packed, bias, *_FUSED[activation])
     return out
 
 
@@ -45,7 +45,9 @@ def convolve(
     """`weight` is plain. oneDNN's layout for it changes with the length of `x`, and to convert between two
     such layouts takes a hundred times as long as the convolution.
     """
-    out: Tensor = torch.ops.mkldnn._convolution_pointwise(x, weight, bias, *geometry, *_FUSED[activation])
+    out: Tensor = torch.ops.mkldnn._convolution_pointwise.default(
+        x, weight, bias, *geometry, *_FUSED[activation]
+    )
     return out
 
 
@@ -56,7 +58,7 @@ def pack_int8(weight: Tensor) -> Tensor:
 
 def linear_int8(x: Tensor, packed: Tensor, scales: Tensor, dtype: torch.dtype) -> Tensor:
     """(x - INT8_ZERO) @ weight.T * scales, for unsigned `x`. Signed input would run in reference code."""
-    out: Tensor = torch.ops.onednn.qlinear_pointwise(
+    out: Tensor = torch.ops.onednn.qlinear_pointwise.default(
         x, 1.0, INT8_ZERO, packed, scales, _NO_OFFSET, None, 1.0, 0, dtype, *_FUSED[None]
     )
     return out

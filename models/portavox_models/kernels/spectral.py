@@ -33,8 +33,10 @@ class WideConv(Conv1d):
     @property
     def may_be_spectral(self) -> bool:
         width = self.weight.shape[3]
-        keeps_length = self.stride[1] == 1 and 2 * self.padding[1] == self.dilation[1] * (width - 1)
-        return keeps_length and width > 1 and self.groups == 1 and not any(self.uneven)
+        centred = all(
+            2 * (self.padding[1] + more) == self.dilation[1] * (width - 1) for more in self.explicit_padding
+        )
+        return centred and width % 2 == 1 and width > 1 and self.stride[1] == self.groups == 1
 
     def placed(self, placement: Placement) -> Kernel:
         outputs, inputs, _, width = self.weight.shape
