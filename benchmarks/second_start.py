@@ -81,6 +81,7 @@ def main():
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--precision", nargs="+", default=["auto", "fp32"])
     arguments = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # compiled modules are one of the caches
     contenders = {"NeMo": nemo} | {
         f"{command.__name__} {precision}": partial(command, precision=precision)
         for precision in arguments.precision
