@@ -45,7 +45,7 @@ try:
         assert server.poll() is None and time.monotonic() < deadline, "the server did not become ready"
         time.sleep(2)
     # The padding makes the upload large enough to be spooled to disk.
-    files = {"file": (starter / "sample.wav").read_bytes() + bytes(64 << 20)}
+    files = {"file": (starter / "sample.wav").read_bytes() + bytes(4 << 20)}
     reply = httpx.post(f"http://127.0.0.1:{port}/v1/audio/transcriptions", files=files, timeout=600)
     text = reply.raise_for_status().json()["text"]
     assert jiwer.wer(comparable((starter / "sample.txt").read_text()), comparable(text)) <= 0.1, text
