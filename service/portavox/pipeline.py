@@ -20,6 +20,7 @@ from portavox.settings import PipelineSettings
 from portavox_models.results import SAMPLE_RATE, Job, Result, Word
 
 DOUBTFUL = 0.7  # the mean confidence of a piece's words
+SPARSE = 5  # letters a second; steady speech has twice as many
 
 Channels = Literal["mix", "separate"]
 ChannelPiece = tuple[int, Piece]
@@ -71,7 +72,8 @@ async def stream(
 
 async def _spoken(words: Sequence[Word], piece: Piece) -> Sequence[Word]:
     """Models imagine a few doubtful words in music. Only then is the voice detector worth its cost."""
-    if not words or fmean(word.confidence for word in words) > DOUBTFUL:
+    pace = sum(len(word.word) for word in words) * SAMPLE_RATE / max(len(piece.waveform), 1)
+    if not words or pace > SPARSE or fmean(word.confidence for word in words) > DOUBTFUL:
         return words
     return words if await asyncio.to_thread(holds_speech, piece.waveform) else ()
 
