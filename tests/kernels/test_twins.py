@@ -135,3 +135,15 @@ def test_attention_keeps_its_precision_when_scores_are_large(precision, frames):
     query, key, value = noise(3, 2, 3, frames, 16, scale=4)
     found = Attention().placed(Placement(precision=precision))(query, key, value)
     assert snr_db(found, (query @ key.mT / 4).softmax(3) @ value) > FLOOR_DB[precision]
+
+
+def test_int8_bears_an_outsized_input_that_it_was_told_of():
+    magnitudes = torch.ones(128).index_fill(0, torch.tensor([5]), 64)
+    weight, x = noise(96, 128) / magnitudes, noise(50, 128) * magnitudes
+    told, untold = (
+        Linear(weight, magnitudes=each).placed(Placement(int8=True)) for each in (magnitudes, None)
+    )
+    assert snr_db(told(x), x @ weight.T) > 38
+    assert isinstance(untold, Int8Linear)
+    if untold.packed:
+        assert snr_db(untold(x), x @ weight.T) < 25

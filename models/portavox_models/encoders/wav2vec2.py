@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from portavox_models.accelerator.placement import Placement, full_precision
 from portavox_models.encoders.base import Encoder
-from portavox_models.encoders.packing import split_batch, valid_frames
+from portavox_models.encoders.packing import Packing, pack, split_batch, valid_frames
 from portavox_models.kernels.activations import Activation
 from portavox_models.kernels.attention import Attention
 from portavox_models.kernels.convolution import Conv1d
@@ -21,7 +21,8 @@ from portavox_models.weights import Weights
 
 FRONT_EPS = 1e-5  # the convolutional front end ignores the config's epsilon
 WAVEFORM_EPS = 1e-7
-PIECE_FRAMES = 48
+# A CPU works in pieces of these sizes, so that the widest activations stay in its cache.
+PIECE_FRAMES, PIECE_ROWS = 48, 512
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class _StridedConv(nn.Module):
         self.linear = Linear(weight.mT.flatten(1), bias, activation, sensitive=inputs == 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        out: Tensor = self.linear(x.flatten(1).unfold(1, self.size, self.step).contiguous())
+        out: Tensor = self.linear(x.flatten(1).unfold(1, self.size, self.step))
         return out
 
 
@@ -128,14 +129,23 @@ class _FrontEnd(nn.Module):
                 self.rest.extend([_StridedConv(weight, bias, stride, None), norm, nn.GELU()])
 
     def forward(self, audio: Tensor, samples: Sequence[int], placement: Placement) -> Tensor:
-        """A CPU takes the clip in pieces: whole, the first layers' outputs would not fit in its cache."""
-        step = audio.shape[1] if placement.fixed_shapes else PIECE_FRAMES * self.hop
-        starts = range(0, audio.shape[1] - self.reach + 1, step)
-        pieces = [audio[:, start : start + step + self.reach - self.hop] for start in starts]
+        frames = (audio.shape[1] - self.reach) // self.hop + 1
+        pieces = [audio]
+        if not placement.fixed_shapes:
+            # The last piece comes in few sizes, since each new size costs a compilation in every layer.
+            size, step, overlap = (
+                (frames + -frames % 8) * self.hop,
+                PIECE_FRAMES * self.hop,
+                self.reach - self.hop,
+            )
+            padded = F.pad(audio, (0, size + overlap - audio.shape[1]))
+            pieces = [padded[:, start : start + step + overlap] for start in range(0, size, step)]
         if self.first is None:
-            return torch.cat([self.rest(piece[..., None]) for piece in pieces], 1)
-        statistics = self.first.statistics(audio, samples)
-        return torch.cat([self.rest(self.first(piece, *statistics, placement.dtype)) for piece in pieces], 1)
+            outputs = [self.rest(piece[..., None]) for piece in pieces]
+        else:
+            statistics = self.first.statistics(audio, samples)
+            outputs = [self.rest(self.first(piece, *statistics, placement.dtype)) for piece in pieces]
+        return torch.cat(outputs, 1)[:, :frames]
 
 
 class _Layer(nn.Module):
@@ -162,19 +172,27 @@ class _Layer(nn.Module):
             Linear(*_affine(weights / "feed_forward.output_dense", dim, inner)),
         )
 
-    def _attend(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        query, key, value = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        out: Tensor = self.out(self.attention(query, key, value, mask).transpose(1, 2).flatten(2))
-        return out
+    def _attend(self, qkv: Tensor, valid: Tensor | None) -> Tensor:
+        query, key, value = qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        out: Tensor = self.attention(query, key, value, None if valid is None else valid[:, None, None])
+        return out.transpose(1, 2).flatten(2)
 
-    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
+    def _finish(self, x: Tensor, attended: Tensor) -> Tensor:
+        x = x + self.out(attended)
         if self.norm_first:
-            x = x + self._attend(self.attention_norm(x), mask)
             x = x + self.feed_forward(self.final_norm(x))
         else:
-            x = self.attention_norm(x + self._attend(x, mask))
+            x = self.attention_norm(x)
             x = self.final_norm(x + self.feed_forward(x))
         return x
+
+    def forward(self, x: Tensor, packing: Packing) -> Tensor:
+        qkv = self.qkv(self.attention_norm(x) if self.norm_first else x)
+        attended = pack([self._attend(batch, packing.valid) for batch in packing.batches(qkv)])
+        rows = PIECE_ROWS if packing.valid is None else len(x)
+        return torch.cat(
+            [self._finish(*pair) for pair in zip(x.split(rows), attended.split(rows), strict=True)]
+        )
 
 
 def _position_conv(config: Wav2Vec2Config, weights: Weights) -> Conv1d:
@@ -190,7 +208,8 @@ def _position_conv(config: Wav2Vec2Config, weights: Weights) -> Conv1d:
         "weight_v" if old else "parametrizations.weight.original1", dim, dim // groups, width
     )
     weight = direction * (magnitude / direction.square().sum((0, 1), keepdim=True).sqrt())
-    return Conv1d(weight, weights.take("bias", dim), padding=width // 2, groups=groups, activation="gelu")
+    padding = width // 2, (width - 1) // 2
+    return Conv1d(weight, weights.take("bias", dim), padding=padding, groups=groups, activation="gelu")
 
 
 class Wav2Vec2Encoder(Encoder):
@@ -217,22 +236,21 @@ class Wav2Vec2Encoder(Encoder):
         return samples
 
     def forward(self, audio: Tensor, samples: Sequence[int]) -> Tensor:
-        total = self.frames(audio.shape[1])
-        parts = [self._encode(*part) for part in split_batch(audio, samples, self.placement)]
-        return torch.cat([F.pad(part, (0, 0, 0, total - part.shape[1])) for part in parts])
-
-    def _encode(self, audio: Tensor, samples: Sequence[int]) -> Tensor:
-        if self.config.do_normalize:
-            centred, count = _centre(audio[..., None], valid_frames(samples, audio.shape[1], audio.device))
-            audio = (centred * (centred.square().sum(1, keepdim=True) / count + WAVEFORM_EPS).rsqrt())[..., 0]
-        x: Tensor = self.projection(self.front_end(audio, samples, self.placement))
-        mask = None
-        if self.placement.fixed_shapes:
-            valid = valid_frames([self.frames(count) for count in samples], x.shape[1], x.device)
-            x, mask = x * valid[..., None], valid[:, None, None]
-        x = x + self.position(x)[:, : x.shape[1]]
+        packing = Packing(
+            [self.frames(count) for count in samples], self.frames(audio.shape[1]), self.placement
+        )
+        features = pack([self._features(*part) for part in split_batch(audio, samples, self.placement)])
+        x: Tensor = packing.masked(self.projection(features))
+        x = x + self.position(x, packing.spans)
         if not self.config.do_stable_layer_norm:
             x = self.norm(x)
         for layer in self.layers:
-            x = layer(x, mask)
-        return self.norm(x) if self.config.do_stable_layer_norm else x
+            x = layer(x, packing)
+        return packing.unpack(self.norm(x) if self.config.do_stable_layer_norm else x)
+
+    def _features(self, audio: Tensor, samples: Sequence[int]) -> Tensor:
+        if self.config.do_normalize:
+            centred, count = _centre(audio[..., None], valid_frames(samples, audio.shape[1], audio.device))
+            audio = (centred * (centred.square().sum(1, keepdim=True) / count + WAVEFORM_EPS).rsqrt())[..., 0]
+        features: Tensor = self.front_end(audio, samples, self.placement)
+        return features

@@ -60,6 +60,7 @@ class RelativeAttention(Kernel):
     """
 
     kind = "attention"
+    coarse = False  # round all scores to BF16, as NeMo does: faster on a CPU, and still finer than INT8
 
     def __init__(self, key_bias: Tensor, distance_bias: Tensor, attend: Attention | None = None):
         super().__init__()
@@ -86,11 +87,16 @@ class RelativeAttention(Kernel):
                 unbiased = torch.where(mask[..., frames:], unbiased, -torch.inf)
             scores = torch.cat([scores, unbiased], 3)
             key, value = (torch.cat([part, part[:, :, picked]], 2) for part in (key, value))
-        return self.attend.forward(query + self.key_bias, key, value, scores)
+        query = query + self.key_bias
+        if self.coarse:
+            return (scores + (query * scale) @ key.mT).softmax(3) @ value
+        return self.attend.forward(query, key, value, scores)
 
     def placed(self, placement: Placement) -> Kernel:
         device, dtype = placement.device, placement.dtype_of(self.kind)
         key_bias, distance_bias = (
             bias.to(device, dtype, copy=True) for bias in (self.key_bias, self.distance_bias)
         )
-        return RelativeAttention(key_bias, distance_bias, self.attend.placed(placement))
+        twin = RelativeAttention(key_bias, distance_bias, self.attend.placed(placement))
+        twin.coarse = placement.int8 and twin.attend.by_head and dtype == torch.bfloat16
+        return twin

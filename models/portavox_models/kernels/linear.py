@@ -79,7 +79,10 @@ class Int8Linear(Kernel):
             return activate(F.linear(x, weight, self.bias), self.activation)
         # Rounded first, so that the scale that is taken out is exactly the one that is put back.
         steps = (_peaks(x) / 126.5).to(self.dtype)
-        integers = _to_bytes(x.to(torch.float32, copy=True).mul_(1 / steps.float()), onednn.INT8_ZERO)
+        integers = _to_bytes(
+            x.to(torch.float32, copy=True, memory_format=torch.contiguous_format).mul_(1 / steps.float()),
+            onednn.INT8_ZERO,
+        )
         out = onednn.linear_int8(integers, self.weight, self.scales, self.dtype).mul_(steps)
         return activate(out if self.bias is None else out.add_(self.bias), self.activation)
 

@@ -57,6 +57,14 @@ def _waves(tile: int, steps: int, turns: int) -> Tensor:
     return (2 * math.pi * (bins * torch.arange(steps) / tile + phases)).cos().flatten(0, 1).float()
 
 
+def _rounded(waves: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Each row in `dtype`, times whichever gain lets it round best; and the gains, for the weights to undo."""
+    gains = torch.linspace(0.7, 1.4, 256)[:, None, None]
+    errors = ((waves * gains).to(dtype) / gains - waves).square().sum(2)
+    best = gains[errors.argmin(0), 0]
+    return (waves * best).to(dtype), best
+
+
 @functools.lru_cache(maxsize=16)
 def _tiling(spans: tuple[int, ...], width: int, dilation: int, device: torch.device) -> tuple[Tensor, ...]:
     """The row for each [step, tile] of the input, which of those are padding, and each output row's place.
@@ -96,15 +104,17 @@ class SpectralConv(Kernel):
         self.bias = None if direct.bias is None else direct.bias.to(device, self.dtype, copy=True)
         self.packed = onednn.can_pack(device, self.dtype)
         tile = tile_size(self.width)
-        # The scale is shared between the two transforms to keep the spectrum within FP16's range.
-        self.analysis = (_waves(tile, tile, 1) / 8).to(device, self.dtype)
-        synthesis = _waves(tile, tile - self.width + 1, 2).T * (8 * 8 / (3 * tile))
-        self.synthesis = synthesis.contiguous().to(device, self.dtype)
+        # Dividing by 8 keeps the spectrum within FP16's range.
+        analysis, gain = _rounded(_waves(tile, tile, 1) / 8, self.dtype)
+        synthesis, back_gain = _rounded(
+            _waves(tile, tile - self.width + 1, 2) * 8 * 8 / (3 * tile), self.dtype
+        )
+        self.analysis, self.synthesis = analysis.to(device), synthesis.T.contiguous().to(device)
         taps = direct.weight.reshape(-1, self.width).T.contiguous()
         # A few bins at a time, because a layer's whole spectrum in FP32 takes hundreds of megabytes.
         parts = (
             (waves @ taps).view(-1, outputs, inputs).to(self.dtype)
-            for waves in _waves(tile, self.width, -1).split(6)
+            for waves in (_waves(tile, self.width, -1) / (gain * back_gain)).split(6)
         )
         if self.packed:
             self.packed_bins = [onednn.pack(matrix) for part in parts for matrix in part]
