@@ -1,4 +1,4 @@
-"""Training data for the starter's head: cached encoder frames, and the frame at which each letter is said."""
+"""Training data for the starter's head: what the frozen model hears, and when each letter is said."""
 
 import json
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from portavox_models.heads import CtcHead
 from portavox_models.model import Model
 from portavox_models.results import SAMPLE_RATE
 from portavox_models.scoring import score_candidates
@@ -22,18 +23,21 @@ CACHE_FORMAT = {"format": "1"}
 class Clip:
     speaker: str
     text: str
-    encoded: Tensor  # [frames, dim] in FP16
+    log_probs: Tensor  # [frames, labels], from the CTC head
     tokens: Tensor
     onsets: Tensor  # each token's first frame on the CTC head's best path through the text
 
 
 def load_clips(manifest: Path, model: Model, cache: Path, every: int = 1) -> list[Clip]:
     """`model` is wav2vec2 with its CTC head, and the manifest's files are named as in LibriSpeech."""
+    assert isinstance(model.head, CtcHead)
     clips = []
     for row in map(json.loads, manifest.read_text().splitlines()[::every]):
         audio, text = manifest.parent / row["audio_filepath"], row["text"]
         encoded = _encoded(model, audio, cache / f"{audio.stem}.safetensors")
-        clips.append(Clip(audio.stem.split("-")[0], text, encoded, *_align(model, encoded, text)))
+        clips.append(
+            Clip(audio.stem.split("-")[0], text, model.head.log_probs(encoded), *_align(model, encoded, text))
+        )
     return clips
 
 

@@ -18,44 +18,39 @@ from portavox_models.weights import Weights
 WEIGHTS = Path(__file__).with_name("head.safetensors")
 FORMAT = "1"
 FLOOR = 24.0  # nats: CTC log-probabilities below minus this all look alike
-CUES = 5  # vectors of one value a label
+NEAR = 10.0  # nats: the range in which a label counts as a rival
+GAIN = 4.0  # on the stored output layer, whose corrections must reach FLOOR from a small start
+CUES = 4  # vectors of one value a label
 
 
 class Adapter(nn.Module):
-    """Encoder frames and the CTC head's view of them -> the joint's input. It never looks ahead.
+    """The CTC head's view of the encoder's frames -> the joint's input. It never looks ahead.
 
     The first values of its output are the CTC evidence, which the joint adds to its logits unchanged, so
     that training only has to learn corrections.
     """
 
-    def __init__(self, ctc: CtcHead, squeeze: nn.Module, mix: nn.Module):
+    def __init__(self, ctc: CtcHead, mix: nn.Module):
         super().__init__()
-        self.ctc, self.squeeze, self.mix = ctc, squeeze, mix
+        self.ctc, self.mix = ctc, mix
 
     def forward(self, encoded: Tensor) -> Tensor:
         log_probs = self.ctc.log_probs(encoded)
-        evidence = (log_probs + FLOOR).clamp(min=0)
-        cues = [evidence / FLOOR, *_history(log_probs, self.ctc.blank), self.squeeze(encoded).float()]
-        mixed: Tensor = self.mix(torch.cat(cues, 2))
-        return torch.cat([evidence.to(mixed.dtype), mixed], 2)
+        labels, best = torch.arange(self.ctc.labels, device=encoded.device), log_probs.argmax(2)
+        leader = labels == best[..., None]
+        # One frame cannot tell the second "l" of "hello" from a held first one. The letter before it can.
+        earlier = labels == _letter_before(best, self.ctc.blank)[..., None]
+        rivals = (log_probs / NEAR + 1).clamp(min=0)
+        cues: Tensor = self.mix(torch.cat([leader & ~earlier, leader & earlier, earlier, rivals], 2))
+        return torch.cat([(log_probs + FLOOR).clamp(min=0).to(cues.dtype), cues], 2)
 
 
-def _history(log_probs: Tensor, blank: int) -> list[Tensor]:
-    """Probabilities now and one frame ago, the letter before the current run, and whether it recurs.
-
-    One frame cannot tell the second "l" of "hello" from a held first one. The letter before can.
-    """
-    probs, best = log_probs.exp(), log_probs.argmax(2)
+def _letter_before(best: Tensor, blank: int) -> Tensor:
+    """For each frame, the last label other than the blank that came before its run of equal labels."""
     time = torch.arange(best.shape[1], device=best.device)
-
-    def delayed(x: Tensor) -> Tensor:
-        return torch.cat([torch.zeros_like(x[:, :1]), x[:, :-1]], 1)
-
-    run_start = (time * (best != delayed(best))).cummax(1).values
-    last_spoken = (time * (best != blank)).cummax(1).values
-    before = torch.where(run_start > 0, best.gather(1, delayed(last_spoken).gather(1, run_start)), blank)
-    earlier = (before[..., None] == torch.arange(probs.shape[2], device=best.device)).float()
-    return [probs, delayed(probs), earlier, earlier * probs]
+    previous = F.pad(best, (1, 0), value=blank)[:, :-1]
+    last_spoken = previous.gather(1, (time * (previous != blank)).cummax(1).values)
+    return last_spoken.gather(1, (time * (best != previous)).cummax(1).values)
 
 
 def transducer_head(ctc: CtcHead, path: Path = WEIGHTS) -> TransducerHead:
@@ -71,8 +66,7 @@ def transducer_head(ctc: CtcHead, path: Path = WEIGHTS) -> TransducerHead:
 
     adapter = Adapter(
         ctc,
-        linear("adapter.squeeze.0"),
-        nn.Sequential(linear("adapter.mix.0", "relu"), linear("adapter.mix.2")),
+        linear("adapter.mix"),
     )
     labels = ctc.labels
     bias = weights.take("lstm.bias_ih_l0", -1) + weights.take("lstm.bias_hh_l0", -1)
@@ -82,8 +76,8 @@ def transducer_head(ctc: CtcHead, path: Path = WEIGHTS) -> TransducerHead:
         F.pad(weights.take("project.weight", -1, -1), (0, 0, labels, 0)),
         F.pad(weights.take("project.bias", -1), (labels, 0)),
     )
-    output = torch.cat([torch.eye(labels), weights.take("output.weight", labels, -1)], 1)
-    bias = weights.take("output.bias", labels) - FLOOR
+    output = torch.cat([torch.eye(labels), GAIN * weights.take("output.weight", labels, -1)], 1)
+    bias = GAIN * weights.take("output.bias", labels) - FLOOR
     head = TransducerHead(adapter, prediction, Linear(output, bias, sensitive=True), ctc.blank)
     weights.check_all_taken()
     return head

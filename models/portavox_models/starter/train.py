@@ -21,50 +21,61 @@ from portavox_models.decoding.ctc import CtcSearch
 from portavox_models.decoding.transducer import TransducerSearch
 from portavox_models.heads import CtcHead
 from portavox_models.kernels.base import place
+from portavox_models.kernels.linear import Linear
 from portavox_models.losses import rnnt_loss
 from portavox_models.starter.corpus import Clip, load_clips
-from portavox_models.starter.head import CUES, FORMAT, WEIGHTS, Adapter, transducer_head
+from portavox_models.starter.head import CUES, FLOOR, FORMAT, GAIN, WEIGHTS, Adapter, transducer_head
 from portavox_models.vocabulary import Vocabulary
 
 TUNING_SPEAKERS = 4  # of dev.jsonl, never trained on
-EPOCHS = 12
+EPOCHS = 8  # longer training memorises the text
 CLIPS_PER_STEP = 6
-SPAN_FRAMES, SPANS_PER_CLIP = 40, 2
-LEARNING_RATE = 3e-3
-DROPOUT = 0.2
-SQUEEZED, MIXED, PREDICTION, JOINT = 32, 256, 128, 128
+SPAN_FRAMES = 30
+LEARNING_RATE = 5e-3
+GATE = 3.0  # a gate unit's first activation
+CAUTION = 0.1  # the price of a correction, for each nat
+EMBEDDING, PREDICTION, JOINT = 64, 96, 128
 
 
 class Trainee(nn.Module):
     """The head of `head.py`, in layers that have gradients."""
 
-    def __init__(self, ctc: CtcHead, dim: int, space: int):
+    def __init__(self, ctc: CtcHead, space: int):
         super().__init__()
         self.space, labels = space, ctc.labels
-        mix = nn.Sequential(nn.Linear(CUES * labels + SQUEEZED, MIXED), nn.ReLU(), nn.Linear(MIXED, JOINT))
-        self.adapter = Adapter(ctc, nn.Sequential(nn.Linear(dim, SQUEEZED), nn.Dropout(DROPOUT)), mix)
-        self.embedding = nn.Embedding(labels, 64)
-        self.lstm = nn.LSTM(64, PREDICTION, batch_first=True)
+        mix = nn.Linear(CUES * labels, JOINT)
+        self.adapter = Adapter(ctc, mix)
+        self.embedding = nn.Embedding(labels, EMBEDDING)
+        self.lstm = nn.LSTM(EMBEDDING, PREDICTION, batch_first=True)
         self.project = nn.Linear(PREDICTION, JOINT)
         self.output = nn.Linear(JOINT, labels)
+        # Once a frame's leading letter has been said, the blank must win. From a random start that rule is
+        # learnt badly, so each letter, new or repeated, gets a unit that the LSTM only has to switch off.
+        gates = slice(2 * labels)
+        with torch.no_grad():
+            mix.weight[gates] = 2 * GATE * torch.eye(2 * labels, CUES * labels)
+            mix.weight[:, [ctc.blank, labels + ctc.blank]] = 0
+            mix.bias[gates] = -GATE
+            self.output.weight.zero_()
+            self.output.bias.zero_()
+            self.output.weight[ctc.blank, gates] = FLOOR / GAIN / GATE
 
     def join(self, frames: Tensor, predictions: Tensor) -> Tensor:
         evidence, mixed = frames.tensor_split([self.adapter.ctc.labels], -1)
-        logits: Tensor = self.output((mixed + predictions).relu_()) + evidence
+        logits: Tensor = GAIN * self.output((mixed + predictions).relu_()) + evidence
         return logits
 
     def loss(self, clips: list[Clip]) -> Tensor:
         """Nats a token. The RNN-T loss alone lets a token's probability spread over frames, where greedy
         search misses it, so the cost of the one path that follows the CTC alignment is added.
         """
-        encoded = pad_sequence([clip.encoded for clip in clips], batch_first=True).float()
         tokens = pad_sequence([clip.tokens for clip in clips], batch_first=True)
-        frames = self.adapter(encoded)
+        frames = self.adapter(pad_sequence([clip.log_probs for clip in clips], batch_first=True))
         history = self.lstm(F.pad(self.embedding(tokens), (0, 0, 1, 0)))[0]
-        predictions = self.project(F.dropout(history, DROPOUT))
+        predictions = self.project(history)
         rows = list(zip(clips, frames, predictions, strict=True))
-        on_path = torch.stack([self._path_cost(*row) for row in rows]).sum()
-        return on_path / sum(len(clip.tokens) for clip in clips) + self._span_loss(rows * SPANS_PER_CLIP)
+        on_path = torch.stack([self._path_cost(*row) + self._correction_cost(*row) for row in rows]).sum()
+        return on_path / sum(len(clip.tokens) for clip in clips) + self._span_loss(rows)
 
     def _path_cost(self, clip: Clip, frames: Tensor, predictions: Tensor) -> Tensor:
         """Each token at its onset, and a blank to leave each frame.
@@ -72,7 +83,7 @@ class Trainee(nn.Module):
         Before a pause the model cannot know if a word will follow, and may rightly withhold the space.
         So it also learns to say a space that is still owed when the next word begins.
         """
-        time = torch.arange(len(clip.encoded))
+        time = torch.arange(len(clip.log_probs))
         spaces = (clip.tokens == self.space).nonzero()[:, 0]
         said = torch.searchsorted(clip.onsets, time, right=True)
         times = torch.cat([clip.onsets, clip.onsets[spaces + 1], time])
@@ -80,11 +91,18 @@ class Trainee(nn.Module):
         labels = torch.cat([clip.tokens, clip.tokens[spaces], torch.full_like(time, self.adapter.ctc.blank)])
         return F.cross_entropy(self.join(frames[times], predictions[counts]), labels, reduction="sum")
 
+    def _correction_cost(self, clip: Clip, frames: Tensor, predictions: Tensor) -> Tensor:
+        """The encoder makes too few mistakes to learn much from, so departing from it has a price."""
+        said = torch.searchsorted(clip.onsets, torch.arange(len(clip.log_probs)))
+        unsaid = (clip.log_probs.argmax(1) != F.pad(clip.tokens, (1, 0), value=-1)[said]).nonzero()[:, 0]
+        logits = self.join(frames[unsaid], predictions[said[unsaid]])
+        return CAUTION * F.smooth_l1_loss(logits, frames[unsaid, : logits.shape[1]].detach(), reduction="sum")
+
     def _span_loss(self, rows: list[tuple[Clip, Tensor, Tensor]]) -> Tensor:
         """The RNN-T loss over a random span of each clip, whose lattice is far smaller than the clip's."""
         spans = []
         for clip, frames, predictions in rows:
-            start = random.randint(0, len(clip.encoded) - SPAN_FRAMES)
+            start = random.randint(0, len(clip.log_probs) - SPAN_FRAMES)
             first, last = torch.searchsorted(clip.onsets, torch.tensor([start, start + SPAN_FRAMES]))
             spans.append(
                 (frames[start : start + SPAN_FRAMES], predictions[first : last + 1], clip.tokens[first:last])
@@ -99,15 +117,15 @@ class Trainee(nn.Module):
 
 
 def batches(clips: list[Clip]) -> list[list[Clip]]:
-    clips = sorted(clips, key=lambda clip: len(clip.encoded) * random.uniform(0.9, 1.1))
+    clips = sorted(clips, key=lambda clip: len(clip.log_probs) * random.uniform(0.9, 1.1))
     groups = [clips[first : first + CLIPS_PER_STEP] for first in range(0, len(clips), CLIPS_PER_STEP)]
     return random.sample(groups, len(groups))
 
 
 def word_error_rate(search: CtcSearch | TransducerSearch, vocabulary: Vocabulary, clips: list[Clip]) -> float:
     with torch.inference_mode():
-        encoded = pad_sequence([clip.encoded for clip in clips], batch_first=True).float()
-        paths = search(encoded, [len(clip.encoded) for clip in clips])
+        log_probs = pad_sequence([clip.log_probs for clip in clips], batch_first=True)
+        paths = search(log_probs, [len(clip.log_probs) for clip in clips])
     return jiwer.wer([clip.text for clip in clips], [vocabulary.decode(path.ids) for path in paths])
 
 
@@ -121,8 +139,9 @@ def main() -> None:
     torch.manual_seed(0)
 
     model = checkpoints.find("starter").build("ctc")
-    ctc = model.head
-    assert isinstance(ctc, CtcHead)
+    assert isinstance(model.head, CtcHead)
+    # Clips hold the CTC head's output, so in training it is replaced by one that passes that through.
+    ctc = CtcHead(Linear(torch.eye(model.head.labels)), model.head.blank)
     place(model.encoder, Placement(precision="bf16"))
     # The encoder was trained on train.jsonl, so only dev.jsonl shows its real mistakes, and counts for more.
     train = load_clips(args.speech / "train.jsonl", model, args.cache, every=4)
@@ -135,7 +154,7 @@ def main() -> None:
     )
 
     epochs = [batches(dev + random.sample(train, len(train) // 2)) for _ in range(EPOCHS)]
-    trainee = Trainee(ctc, model.encoder.dim, *model.vocabulary.encode(" "))
+    trainee = Trainee(ctc, *model.vocabulary.encode(" "))
     optimizer = torch.optim.AdamW(trainee.parameters(), weight_decay=0.01)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, LEARNING_RATE, sum(map(len, epochs)), pct_start=0.1
