@@ -1,0 +1,95 @@
+import ast
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from portavox_models import InputError, Recognizer
+from portavox_models.results import Job
+from support import NEMO, ROOT, clips
+
+CLIPS = clips()
+
+
+@pytest.fixture(scope="module", params=["jasper", "fastconformer_rnnt"])
+def recognizer(request):
+    return Recognizer.load(NEMO / f"{request.param}.nemo", device="cpu", precision="fp32")
+
+
+def test_more_clips_than_a_batch_come_back_in_order(recognizer):
+    chosen = CLIPS[::-1] + CLIPS + CLIPS[::2]
+    transcripts = recognizer.transcribe([clip["audio"] for clip in chosen])
+    assert [transcript.text for transcript in transcripts] == [clip["text"] for clip in chosen]
+    assert recognizer.transcribe([]) == []
+
+
+def test_silence_and_scraps_are_empty_and_leave_their_batch_mates_alone(recognizer):
+    speech = CLIPS[0]["audio"]
+    waveforms = [speech[:0], speech[8000:8080], np.zeros(16000), np.full(16000, 0.25), speech]
+    assert [transcript.text for transcript in recognizer.transcribe(waveforms)] == [""] * 4 + [CLIPS[0]["text"]]
+
+
+def test_words_are_ordered_and_lie_within_the_clip(recognizer):
+    for clip in CLIPS:
+        (transcript,) = recognizer.transcribe([clip["audio"]])
+        assert [word.word for word in transcript.words] == clip["text"].split()
+        starts = [word.start for word in transcript.words]
+        assert starts == sorted(starts)
+        for word in transcript.words:
+            assert 0 <= word.start <= word.end <= len(clip["audio"]) / 16000
+            assert 0 < word.confidence <= 1
+
+
+def test_scoring_and_transcribing_share_a_batch(recognizer):
+    first, second = CLIPS[1], CLIPS[4]
+    texts = (first["text"], second["text"])
+    scored, heard = recognizer.run([Job(first["audio"], False, candidates=texts), Job(second["audio"])])
+    assert (scored.transcript.text, heard.transcript.text, heard.candidates) == ("", second["text"], ())
+    alone = recognizer.score(first["audio"], texts)
+    assert [one.loss for one in scored.candidates] == pytest.approx([one.loss for one in alone], abs=1e-2)
+
+
+def test_tensors_and_doubles_are_waveforms_too(recognizer):
+    audio = CLIPS[0]["audio"]
+    transcripts = recognizer.transcribe([torch.from_numpy(audio), audio.astype(float), audio.tolist()])
+    assert {transcript.text for transcript in transcripts} == {CLIPS[0]["text"]}
+
+
+@pytest.mark.parametrize(
+    ("waveforms", "keywords", "message"),
+    [
+        (CLIPS[0]["audio"], (), "list of mono waveforms"),
+        ([np.zeros((100, 2))], (), r"shape \(100, 2\)"),
+        ([np.zeros(100, np.int16)], (), "int16"),
+        ([np.array([0, np.nan])], (), "not finite"),
+        ([CLIPS[0]["audio"]], "bee", "list of strings"),
+        ([CLIPS[0]["audio"]], ["蜂"], "蜂"),
+    ],
+)
+def test_bad_input_is_named(recognizer, waveforms, keywords, message):
+    with pytest.raises(InputError, match=message):
+        recognizer.transcribe(waveforms, keywords)
+
+
+def test_errors_and_results_import_without_torch():
+    program = "import sys; from portavox_models import InputError, Word; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("root", "forbidden"),
+    [
+        ("models", {"portavox", "fastapi", "prometheus_client", "nemo", "transformers", "torchaudio"}),
+        ("service", {"torch", "nemo", "transformers", "torchaudio"}),
+    ],
+)
+def test_imports_point_one_way_and_only_the_accelerator_package_says_cuda(root, forbidden):
+    for path in (ROOT / root).rglob("*.py"):
+        nodes = list(ast.walk(ast.parse(path.read_text())))
+        modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+        modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+        assert not forbidden & {module.split(".")[0] for module in modules}, path
+        if "accelerator" not in path.parts:
+            assert not any("cuda" in (getattr(node, "value", 0), getattr(node, "attr", 0)) for node in nodes), path
