@@ -58,7 +58,7 @@ def _waves(tile: int, steps: int, turns: int) -> Tensor:
 
 
 def _rounded(waves: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """Each row in `dtype`, times whichever gain lets it round best; and the gains, for the weights to undo."""
+    """Each row in `dtype`, times the gain at which it rounds best; and those gains, to be undone."""
     gains = torch.linspace(0.7, 1.4, 256)[:, None, None]
     errors = ((waves * gains).to(dtype) / gains - waves).square().sum(2)
     best = gains[errors.argmin(0), 0]
