@@ -12,10 +12,11 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from portavox.formats import subtitles
 from portavox.formats.transcription import WARNINGS, Segment, Transcription
-from portavox_models.results import SAMPLE_RATE
+from portavox_models.results import SAMPLE_RATE, Word
 
 ResponseFormat = Literal["json", "text", "srt", "vtt", "verbose_json"]
 UNDETERMINED = "und"  # ISO 639's code for a language that is not known
+NO_CHARACTER = "\ufffd"  # what bytes decode to that are not UTF-8
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,10 +171,21 @@ def _timed_words(segment: Segment) -> Iterable[TimedWord]:
 
 def _logprobs(segments: Iterable[Segment]) -> list[Logprob]:
     return [
-        {"token": token.text, "bytes": list(token.text.encode()), "logprob": token.logprob}
+        {"token": token.text, "bytes": list(spelling), "logprob": token.logprob}
         for segment in segments
-        for token in segment.tokens
+        for word in segment.words
+        for token, spelling in zip(word.tokens, _token_bytes(word), strict=True)
     ]
+
+
+def _token_bytes(word: Word) -> Iterable[bytes]:
+    """A token that is one byte of a character has no text of its own, so its byte is read from the word."""
+    unread = "".join(word.word.split()).encode()
+    is_whole = NO_CHARACTER not in word.word
+    for token in word.tokens:
+        spelling = unread[:1] if is_whole and token.text == NO_CHARACTER else token.text.encode()
+        unread = unread.removeprefix(spelling.replace(b" ", b""))
+        yield spelling
 
 
 def _warnings(transcription: Transcription) -> list[AudioWarning]:
