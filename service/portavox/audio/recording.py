@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 import soxr
 
-from portavox.audio import compressed, truncation, uncompressed
+from portavox.audio import compressed, plain_wav, truncation, uncompressed
 from portavox.audio.channels import Mixer, fit_channels
 from portavox.audio.limits import AudioError, Limits
 from portavox.audio.source import Block, Flaw, Samples, Source
@@ -51,7 +51,9 @@ class Recording:
         if not source.size:
             raise AudioError("empty_file", "The file is empty.")
         try:
-            if (sound := uncompressed.open_sound(source)) is not None:
+            if layout := plain_wav.find_layout(source):
+                yield from plain_wav.read_blocks(layout, source, limits)
+            elif (sound := uncompressed.open_sound(source)) is not None:
                 yield from uncompressed.read_blocks(sound, source, limits)
             else:
                 yield from compressed.read_blocks(source, limits)

@@ -1,4 +1,4 @@
-"""What the two decoders share: the bytes that they read and the blocks that they give."""
+"""What the decoders share: the bytes that they read and the blocks that they give."""
 
 import os
 from dataclasses import dataclass
