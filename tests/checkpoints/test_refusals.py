@@ -95,6 +95,14 @@ def test_options_that_do_not_fit_together(options, named, tmp_path):
     assert named in refusal(edited(tmp_path, "fastconformer_tdt", options))
 
 
+def test_a_ctc_section_without_its_weights_is_no_ctc_head(tmp_path):
+    """As in the published Parakeet TDT 0.6B v3."""
+    unused = {"_target_": MODULES + "ConvASRDecoder", "feat_in": None, "num_classes": -1, "vocabulary": []}
+    path = edited(tmp_path, "fastconformer_tdt", {"aux_ctc": {"decoder": unused}})
+    assert find(path).build().head.loss_type == "tdt"
+    assert "It has no ctc head" in refusal(path, "ctc")
+
+
 def test_options_that_change_nothing_are_accepted(tmp_path, caplog):
     options = {
         "encoder.use_pytorch_sdpa": True,

@@ -74,7 +74,8 @@ def _encoder(config: Config, weights: Weights) -> Encoder:
 def _head(config: Config, weights: Weights, dim: int, tokens: int, decoder: str) -> CtcHead | TransducerHead:
     kind, section = _module(config, "decoder", "RNNTDecoder", "ConvASRDecoder")
     transducer = kind == "RNNTDecoder"
-    hybrid = transducer and "aux_ctc" in config
+    # Parakeet 0.6B v3 has an `aux_ctc` section, but no such head.
+    hybrid = transducer and "aux_ctc" in config and "ctc_decoder.decoder_layers.0.weight" in weights
     if uses_transducer(decoder, has_transducer=transducer, has_ctc=hybrid or not transducer):
         if hybrid:
             weights.skip("ctc_decoder.decoder_layers.0")
