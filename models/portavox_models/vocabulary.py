@@ -26,8 +26,13 @@ class Vocabulary:
         tokenize: Callable[[str], list[int]] | None = None,
         *,
         tight_punctuation: bool = True,
+        single_spaces: bool = False,
     ):
-        """`tokens` are written as SentencePiece writes them. Without `tokenize` they are characters."""
+        """`tokens` are written as SentencePiece writes them. Without `tokenize` they are characters.
+
+        The defaults give NeMo's text: one space goes before punctuation, and all others stay.
+        """
+        self._single_spaces = single_spaces
         self._tokenize, self.is_characters = tokenize, tokenize is None
         self._bytes = [_spelling(token, subwords=tokenize is not None) for token in tokens]
         self.pieces: Sequence[str] = tuple(piece.decode(errors="replace") for piece in self._bytes)
@@ -43,7 +48,8 @@ class Vocabulary:
 
     def decode(self, ids: Iterable[int]) -> str:
         text = b"".join(self._bytes[id] for id in ids).decode(errors="replace")
-        return (self._gap.sub("", text) if self._gap else text).strip()
+        text = self._gap.sub("", text) if self._gap else text
+        return " ".join(text.split()) if self._single_spaces else text.strip()
 
     def encode(self, text: str) -> list[int]:
         """The ids that the model was trained to give for `text`, which must keep to the alphabet."""

@@ -67,3 +67,20 @@ def test_capitals_alone_are_presented_in_lower_case(tmp_path):
     assert model.vocabulary.is_characters
     assert model.vocabulary.decode([0, 27, 26, 28, 31]) == "a é"
     assert model.vocabulary.pieces[model.head.blank] == ""
+
+
+def test_wav2vec2s_repeated_spaces_are_written_once():
+    vocabulary = find(TRANSFORMERS / "wav2vec2_bin").build().vocabulary
+    assert vocabulary.decode(vocabulary.encode(" a  bee   flew ")) == "a bee flew"
+
+
+def test_letters_that_are_added_tokens_leave_the_spaces_where_they_are(tmp_path):
+    """As the digits are in the published Parakeet TDT 0.6B v3."""
+    source = NEMO / "fastconformer_tdt_hf"
+    definition = json.loads((source / "tokenizer.json").read_text())
+    added = definition["added_tokens"]
+    letter = added[0] | {"id": definition["model"]["vocab"]["x"], "content": "x", "special": False}
+    folder = edited_folder(source, tmp_path / "model", "tokenizer.json", {"added_tokens": [*added, letter]})
+    text, vocabulary = "a x, xx box", find(folder).build().vocabulary
+    assert vocabulary.encode(text) == find(NEMO / "fastconformer_tdt.nemo").build().vocabulary.encode(text)
+    assert vocabulary.decode(vocabulary.encode(text)) == text

@@ -1,5 +1,6 @@
 """transformers' Parakeet models, which are NeMo's FastConformers under other names."""
 
+import json
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -162,10 +163,13 @@ def _rename(text: str, names: dict[str, str]) -> str:
 def _vocabulary(files: Files, size: int) -> Vocabulary:
     from tokenizers import Tokenizer  # only this layout needs it
 
+    definition = files.json("tokenizer.json")
     try:
-        tokenizer = Tokenizer.from_str(files["tokenizer.json"].read().decode()).compile()
-    except CheckpointError:
-        raise
+        # Text is cut at each added token, and the spaces around it go astray. Parakeet's digits are
+        # added tokens, though its plain vocabulary has them too.
+        plain = len(definition["model"]["vocab"])
+        definition["added_tokens"] = [each for each in definition["added_tokens"] if each["id"] >= plain]
+        tokenizer = Tokenizer.from_str(json.dumps(definition)).compile()
     except Exception as error:  # the library has no error type of its own
         raise CheckpointError(f"tokenizer.json cannot be read: {error}.") from error
     tokens = [token for id in range(size) if (token := tokenizer.id_to_token(id)) is not None]

@@ -94,4 +94,5 @@ def _vocabulary(files: Files, rest: _Rest) -> Vocabulary:
     tokens = [" " if token == space else token for token in tokens]
     if options.do_lower_case or "".join(token for token in tokens if len(token) == 1).isupper():
         tokens = [token.lower() for token in tokens]
-    return Vocabulary(tokens, tight_punctuation=False)
+    # In a pause these models often say the space twice, with a blank between.
+    return Vocabulary(tokens, tight_punctuation=False, single_spaces=True)

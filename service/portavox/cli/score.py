@@ -59,7 +59,7 @@ async def _score_row(
         "loss": candidate.loss,
         "loss_per_token": candidate.loss_per_token,
         "text": row.text,
-        "heard": result.transcript.text,
+        "heard": " ".join(result.transcript.text.split()),
         "weakest_words": [
             {"word": word.word, "start": word.start, "end": word.end, "confidence": word.confidence}
             for word in sorted(candidate.words, key=lambda word: word.confidence)[:WEAKEST_WORDS]
