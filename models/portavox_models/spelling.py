@@ -21,6 +21,7 @@ _PLAIN = {
     "ð": "d",
     "þ": "th",
     "ı": "i",
+    "ς": "σ",
 }
 _SPOKEN = "#%&@§‰"  # punctuation to Unicode, but dropping one would drop a word
 _GAP = "\0"  # where a mark was dropped: it still separates words
@@ -50,16 +51,14 @@ def _spell(character: str, alphabet: Set[str]) -> str | None:
     if character in alphabet and character != _GAP:
         return character
     category = unicodedata.category(character)
-    if character in _PLAIN:
-        simpler = _PLAIN[character]
-    elif character != character.lower():
-        simpler = character.lower()
+    lower = character.lower()
+    for other_case in (lower, character.upper()):  # the capital of a dotless i is another letter's
+        if other_case in alphabet and other_case != character and other_case.lower() == lower:
+            return other_case
+    if lower in _PLAIN:
+        simpler = _PLAIN[lower] if character == lower else _PLAIN[lower].capitalize()
     else:
         simpler = unicodedata.normalize("NFD" if category == "So" else "NFKD", character)  # ™ is not "tm"
-
-    for other_case in (character.lower(), character.upper()):
-        if other_case in alphabet and other_case != character:
-            return other_case
     if simpler != character:
         parts = [_spell(part, alphabet) for part in simpler]
         return None if None in parts else "".join(part or "" for part in parts)

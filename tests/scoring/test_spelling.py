@@ -22,7 +22,8 @@ RICH = Vocabulary(list(" '\",.?-éÉñß0123456789" + string.ascii_letters))
         ("say 'yes' or 'no'", "say yes or no", 'say "yes" or "no"'),
         ("the boys' ball, 'twas lost", "the boys' ball 'twas lost", "the boys' ball, 'twas lost"),
         ("Café Señor naïve", "cafe senor naive", "Café Señor naive"),
-        ("Straße, Œuvre, Łódź, İzmir", "strasse oeuvre lodz izmir", "Straße, oeuvre, lodz, izmir"),
+        ("Straße, Œuvre, Łódź, İzmir", "strasse oeuvre lodz izmir", "Straße, Oeuvre, Lodz, Izmir"),
+        ("Ángel of Diyarbakır", "angel of diyarbakir", "Angel of Diyarbakir"),
         ("well-known—and/or…so", "well known and or so", "well-known and or...so"),
         ("(really), yes", "really yes", "really, yes"),
         ("\ufeffsoft\u00adware ﬁne ｗide", "software fine wide", "software fine wide"),
@@ -40,6 +41,7 @@ def test_text_becomes_what_the_model_can_spell(typed, plain, rich, form):
     ("tokens", "typed", "expected"),
     [
         (" ABC", "a Bç", "A BC"),
+        (" ISΛΟΓΣ", "ıß λογος", "ISS ΛΟΓΟΣ"),
         (" dont", "don’t", "dont"),
         (" e\u0301", "É", "e\u0301"),
         ("你好", "你 好。", "你好"),
