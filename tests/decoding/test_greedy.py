@@ -29,7 +29,9 @@ def random_head(blank_bias, durations=(), big_blanks=()):
     layers = [(torch.randn(4 * SIZE, SIZE), torch.randn(4 * SIZE, SIZE) / 4, torch.randn(4 * SIZE))] * 2
     prediction = Prediction(torch.randn(TOKENS, SIZE), layers, torch.randn(SIZE, SIZE), torch.zeros(SIZE))
     output = Linear(torch.randn(outputs, SIZE) / 3, bias)
-    return TransducerHead(Linear(torch.eye(SIZE)), prediction, output, blank, "tanh", durations, big_blanks, 3)
+    return TransducerHead(
+        Linear(torch.eye(SIZE)), prediction, output, blank, "tanh", durations, big_blanks, 3
+    )
 
 
 def plain_search(head, frames):
@@ -88,7 +90,10 @@ def test_ctc_search_merges_runs_and_drops_blanks():
 
 def test_prediction_network_equals_torch_lstm():
     torch.manual_seed(0)
-    lstm, embedding = torch.nn.LSTM(SIZE, SIZE, 2, batch_first=True).requires_grad_(False), torch.randn(5, SIZE)
+    lstm, embedding = (
+        torch.nn.LSTM(SIZE, SIZE, 2, batch_first=True).requires_grad_(False),
+        torch.randn(5, SIZE),
+    )
     layers = [(ih, hh, bias_ih + bias_hh) for ih, hh, bias_ih, bias_hh in lstm.all_weights]
     prediction = Prediction(embedding, layers, torch.eye(SIZE), torch.zeros(SIZE))
     head = TransducerHead(Linear(torch.eye(SIZE)), prediction, Linear(torch.eye(6, SIZE)), 5)

@@ -11,7 +11,11 @@ from torch import Tensor
 from portavox_models.model import Model
 from portavox_models.vocabulary import Vocabulary
 
-P = dict(first=1.0, per=1.0, cap=6.0, leave=0.0, end=1.0)
+# In nats, tuned on the starter's held-out speakers. The more of a keyword has been heard, the more a token
+# gains by going on with it, and loses by leaving it. Blanks are untouched, so pauses stay pauses.
+FIRST_BONUS, BONUS_PER_LETTER, MOST_BONUS = 1.0, 1.0, 5.0
+PENALTY_PER_LETTER, MOST_PENALTY = 1.25, 8.0
+ENDING_BONUS = 2.0  # for ending the word after a whole keyword
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class _Node:
 
     letters: int
     children: dict[int, int]
+    token: int = -1
     complete: bool = False
 
 
@@ -49,7 +54,9 @@ def boost_for(model: Model, keywords: Sequence[Sequence[str]], device: torch.dev
 
     # Columns 0 to 2 are for blanks, other tokens that end a word, and other tokens that go on with one.
     columns = np.zeros(model.head.labels, np.int64)
-    columns[: len(vocabulary)] = [2 if piece[:1].isalnum() else 1 for piece in vocabulary.pieces]
+    columns[: len(vocabulary)] = [
+        2 if piece[:1].isalnum() or piece[:1] == "'" else 1 for piece in vocabulary.pieces
+    ]
     ends_word = columns == 1
     columns[model.head.blank] = 0
     used = sorted({token for node in nodes for token in node.children})
@@ -65,13 +72,13 @@ def boost_for(model: Model, keywords: Sequence[Sequence[str]], device: torch.dev
             state, suffix = pending.popleft()
             node = nodes[state]
             successors[state] = successors[suffix]
-            bonuses[state, 1:] = -P["leave"] * _bonus(node.letters) * (node.letters > 0)
+            bonuses[state, 1:] = -min(PENALTY_PER_LETTER * node.letters, MOST_PENALTY)
             if node.complete:
-                bonuses[state, ends_word] = P["end"] * _bonus(node.letters)
+                bonuses[state, ends_word] = ENDING_BONUS
             for token, child in node.children.items():
                 pending.append((child, successors[state, columns[token]]))
                 successors[state, columns[token]] = child
-                bonuses[state, columns[token]] = _bonus(node.letters) * (nodes[child].letters > 0)
+                bonuses[state, columns[token]] = _bonus(node, nodes[child])
 
     start = np.array([roots[tuple(words)] for words in keywords])
     if vocabulary.is_characters:  # as if a space had been said
@@ -79,8 +86,11 @@ def boost_for(model: Model, keywords: Sequence[Sequence[str]], device: torch.dev
     return Boost(*(torch.from_numpy(table).to(device) for table in (start, columns, bonuses, successors)))
 
 
-def _bonus(letters: int) -> float:
-    return min(P["first"] + P["per"] * letters, P["cap"])
+def _bonus(node: _Node, child: _Node) -> float:
+    """Nothing for the space before a keyword, nor for a doubled letter, which any held letter would earn."""
+    if not child.letters or child.token == node.token:
+        return 0.0
+    return min(FIRST_BONUS + BONUS_PER_LETTER * node.letters, MOST_BONUS)
 
 
 def _add_trie(nodes: list[_Node], vocabulary: Vocabulary, keywords: Sequence[str]) -> int:
@@ -91,7 +101,7 @@ def _add_trie(nodes: list[_Node], vocabulary: Vocabulary, keywords: Sequence[str
         for token in vocabulary.encode(" " * vocabulary.is_characters + keyword):
             if token not in node.children:
                 node.children[token] = len(nodes)
-                nodes.append(_Node(node.letters + len(vocabulary.pieces[token].strip()), {}))
+                nodes.append(_Node(node.letters + len(vocabulary.pieces[token].strip()), {}, token))
             node = nodes[node.children[token]]
         node.complete = True
     return root

@@ -19,10 +19,11 @@ from portavox_models.accelerator.placement import Placement
 from portavox_models.cache import cache_folder
 from portavox_models.decoding.ctc import CtcSearch
 from portavox_models.decoding.transducer import TransducerSearch
-from portavox_models.heads import CtcHead
+from portavox_models.heads import CtcHead, TransducerHead
 from portavox_models.kernels.base import place
 from portavox_models.kernels.linear import Linear
 from portavox_models.losses import rnnt_loss
+from portavox_models.model import Model
 from portavox_models.starter.corpus import Clip, load_clips
 from portavox_models.starter.head import CUES, FLOOR, FORMAT, GAIN, WEIGHTS, Adapter, transducer_head
 from portavox_models.vocabulary import Vocabulary
@@ -40,9 +41,11 @@ EMBEDDING, PREDICTION, JOINT = 64, 96, 128
 class Trainee(nn.Module):
     """The head of `head.py`, in layers that have gradients."""
 
-    def __init__(self, ctc: CtcHead, space: int):
+    def __init__(self, model: Model):
         super().__init__()
-        self.space, labels = space, ctc.labels
+        (self.space,), labels = model.vocabulary.encode(" "), model.head.labels
+        # Clips hold the CTC head's output already, so here that head only passes it on.
+        ctc = CtcHead(Linear(torch.eye(labels)), model.head.blank)
         mix = nn.Linear(CUES * labels, JOINT)
         self.adapter = Adapter(ctc, mix)
         self.embedding = nn.Embedding(labels, EMBEDDING)
@@ -60,6 +63,14 @@ class Trainee(nn.Module):
             self.output.bias.zero_()
             self.output.weight[ctc.blank, gates] = FLOOR / GAIN / GATE
 
+    def export(self, path: Path) -> TransducerHead:
+        save_file(self.state_dict(), path, {"format": FORMAT})
+        return transducer_head(self.adapter.ctc, path)
+
+    def predict_all(self, tokens: Tensor) -> Tensor:
+        predictions: Tensor = self.project(self.lstm(F.pad(self.embedding(tokens), (0, 0, 1, 0)))[0])
+        return predictions
+
     def join(self, frames: Tensor, predictions: Tensor) -> Tensor:
         evidence, mixed = frames.tensor_split([self.adapter.ctc.labels], -1)
         logits: Tensor = GAIN * self.output((mixed + predictions).relu_()) + evidence
@@ -71,9 +82,7 @@ class Trainee(nn.Module):
         """
         tokens = pad_sequence([clip.tokens for clip in clips], batch_first=True)
         frames = self.adapter(pad_sequence([clip.log_probs for clip in clips], batch_first=True))
-        history = self.lstm(F.pad(self.embedding(tokens), (0, 0, 1, 0)))[0]
-        predictions = self.project(history)
-        rows = list(zip(clips, frames, predictions, strict=True))
+        rows = list(zip(clips, frames, self.predict_all(tokens), strict=True))
         on_path = torch.stack([self._path_cost(*row) + self._correction_cost(*row) for row in rows]).sum()
         return on_path / sum(len(clip.tokens) for clip in clips) + self._span_loss(rows)
 
@@ -139,9 +148,6 @@ def main() -> None:
     torch.manual_seed(0)
 
     model = checkpoints.find("starter").build("ctc")
-    assert isinstance(model.head, CtcHead)
-    # Clips hold the CTC head's output, so in training it is replaced by one that passes that through.
-    ctc = CtcHead(Linear(torch.eye(model.head.labels)), model.head.blank)
     place(model.encoder, Placement(precision="bf16"))
     # The encoder was trained on train.jsonl, so only dev.jsonl shows its real mistakes, and counts for more.
     train = load_clips(args.speech / "train.jsonl", model, args.cache, every=4)
@@ -149,12 +155,9 @@ def main() -> None:
     aside = sorted({clip.speaker for clip in dev})[:TUNING_SPEAKERS]
     tuning = [clip for clip in dev if clip.speaker in aside]
     dev = [clip for clip in dev if clip.speaker not in aside]
-    print(
-        f"CTC head on speakers {aside}: WER {word_error_rate(CtcSearch(ctc), model.vocabulary, tuning):.2%}"
-    )
+    print(f"CTC head on speakers {aside}: WER {wer:.2%}")
 
     epochs = [batches(dev + random.sample(train, len(train) // 2)) for _ in range(EPOCHS)]
-    trainee = Trainee(ctc, *model.vocabulary.encode(" "))
     optimizer = torch.optim.AdamW(trainee.parameters(), weight_decay=0.01)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, LEARNING_RATE, sum(map(len, epochs)), pct_start=0.1
@@ -169,8 +172,7 @@ def main() -> None:
             optimizer.step()
             schedule.step()
             total += loss.item()
-        save_file(trainee.state_dict(), args.out, {"format": FORMAT})
-        wer = word_error_rate(TransducerSearch(transducer_head(ctc, args.out)), model.vocabulary, tuning)
+        wer = word_error_rate(TransducerSearch(trainee.export(args.out)), model.vocabulary, tuning)
         print(f"Epoch {number}: loss {total / len(epoch):.4f}, WER {wer:.2%}", flush=True)
 
 

@@ -1,0 +1,83 @@
+"""The starter on real speech. `portavox evaluate` gives the figures for the whole test set."""
+
+import json
+
+import jiwer
+import pytest
+import torch
+
+from portavox_models import Recognizer, checkpoints
+from portavox_models.starter import head, sample
+from portavox_models.starter.corpus import load_clips
+from portavox_models.starter.train import Trainee
+from support import read_audio
+
+
+@pytest.fixture(scope="module")
+def starter():
+    return Recognizer.load("starter", device="cpu", precision="fp32")
+
+
+@pytest.fixture(scope="module")
+def speech(shared):
+    rows = [json.loads(line) for line in (shared / "speech/test.jsonl").read_text().splitlines()]
+    rows = [row for row in rows if row["duration"] < 7][::9]
+    return [row["text"] for row in rows], [
+        read_audio(shared / "speech" / row["audio_filepath"]) for row in rows
+    ]
+
+
+def test_the_sample_is_heard_through_a_small_transducer_head(starter):
+    assert starter.loss_type == "rnnt"
+    assert head.WEIGHTS.stat().st_size < 5_000_000
+    assert (
+        starter.transcribe([sample.waveform()])[0].text == sample.PATH.with_suffix(".txt").read_text().strip()
+    )
+
+
+def test_real_speech_in_bf16(speech):
+    texts, waveforms = speech
+    heard = Recognizer.load("starter", device="cpu", precision="bf16").transcribe(waveforms)
+    assert jiwer.wer(texts, [transcript.text for transcript in heard]) < 0.08
+
+
+def test_a_clip_does_not_depend_on_its_batch_mates(starter, speech):
+    waveforms = speech[1][:4]
+    for waveform, batched in zip(waveforms, starter.transcribe(waveforms), strict=True):
+        (alone,) = starter.transcribe([waveform])
+        assert [(token.id, token.start) for token in alone.tokens] == [
+            (token.id, token.start) for token in batched.tokens
+        ]
+
+
+def test_a_keyword_corrects_a_name_through_the_transducer(starter, shared):
+    waveform = read_audio(shared / "speech/dev/1272-135031-0019.mp3")
+    plain, boosted = (starter.transcribe([waveform], keywords)[0].text for keywords in ([], ["Betsy"]))
+    assert "betsy" in boosted.split()
+    assert "betsy" not in plain.split()
+
+
+def test_the_recipe_learns_and_its_weights_load_as_the_same_function(tmp_path):
+    model = checkpoints.find("starter").build("ctc")
+    manifest = tmp_path / "one.jsonl"
+    text = sample.PATH.with_suffix(".txt").read_text().strip()
+    manifest.write_text(json.dumps({"audio_filepath": str(sample.PATH), "text": text}))
+    (tmp_path / "sample.safetensors").write_text("a stale cache is rebuilt")
+    clips = load_clips(manifest, model, tmp_path)
+
+    torch.manual_seed(0)
+    trainee = Trainee(model)
+    optimizer, losses = torch.optim.Adam(trainee.parameters(), 3e-3), []
+    for _ in range(30):
+        optimizer.zero_grad()
+        losses.append(trainee.loss(clips))
+        losses[-1].backward()
+        optimizer.step()
+    assert losses[-1] < losses[0] / 2
+
+    loaded, tokens = trainee.export(tmp_path / "head.safetensors"), clips[0].tokens[None, :20]
+    with torch.no_grad():
+        log_probs = clips[0].log_probs[None]
+        expected = trainee.join(trainee.adapter(log_probs)[0, :, None], trainee.predict_all(tokens))
+        found = loaded.join(loaded.project(log_probs)[0, :, None], loaded.predict_all(tokens))
+    torch.testing.assert_close(found.log_softmax(2), expected.log_softmax(2), atol=1e-3, rtol=1e-4)
