@@ -77,7 +77,7 @@ class Server:
         else:
             log.info("Finishing accepted work")
         await self.service.drain(settings.shutdown_delay if engine.state is State.READY else 0)
-        self._http.should_exit = True
+        self._http.stop.set()
         await http
         if work.done() and not work.cancelled():
             work.result()
@@ -96,6 +96,17 @@ class Server:
 
 
 class _Http(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stop = asyncio.Event()
+
+    async def main_loop(self) -> None:
+        """Wake only to renew the Date header. uvicorn would poll ten times a second, beside every batch."""
+        while not self.stop.is_set():
+            await self.on_tick(0)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.stop.wait(), 1)
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """uvicorn would close the port at once, leaving no /readyz to ask, and then die by the signal."""

@@ -110,10 +110,12 @@ def test_a_stream_of_bad_audio_is_still_a_400(create):
         create(b"not a recording", stream=True)
 
 
-def test_an_error_late_in_a_stream_raises_in_the_client(create):
+def test_an_error_late_in_a_stream_raises_in_the_client_and_is_logged(server, create):
     audio = np.r_[np.zeros(100 * RATE), np.nan]
     with pytest.raises(openai.APIError, match="non-finite"):
         list(create(with_libsndfile(audio, subtype="FLOAT"), stream=True))
+    logged = {"status": 200, "code": "non_finite_audio"}.items()
+    wait_until(lambda: any(logged <= line.items() for line in server.records()), "the log line", timeout=60)
 
 
 def test_hints_that_the_model_cannot_use_are_accepted(create):

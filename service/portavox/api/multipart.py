@@ -42,13 +42,13 @@ class Spool:
         self._unwritten.append(data)
         self.size += len(data)
 
-    async def write_if_large(self) -> None:
-        if self.size - self._written > _IN_MEMORY:
-            await self._write_to_disk()
+    @property
+    def is_full(self) -> bool:
+        return self.size - self._written > _IN_MEMORY
 
     async def finish(self) -> None:
         if self._written:
-            await self._write_to_disk()
+            await self.write_to_disk()
             self.file.seek(0)
         else:
             self.file = io.BytesIO(b"".join(self._unwritten))
@@ -59,7 +59,7 @@ class Spool:
         with suppress(OSError):  # closing tries again to write what a full disk refused
             self.file.close()
 
-    async def _write_to_disk(self) -> None:
+    async def write_to_disk(self) -> None:
         try:
             await run_in_threadpool(self._write)  # not the decoders' threads, which may all be busy
         except OSError as error:
@@ -114,8 +114,9 @@ async def _parse(request: Request, form: "_Form", service: Service) -> None:
             service.engine.check_ready()  # a process whose device has died must not wait for a long upload
             parser.write(chunk)
             if received - progressed >= _PROGRESS:
-                stall.reschedule(None)  # a slow disk is not the client's fault
-                await form.spool.write_if_large()
+                if form.spool.is_full:
+                    stall.reschedule(None)  # a slow disk is not the client's fault
+                    await form.spool.write_to_disk()
                 stall.reschedule(loop.time() + stall_timeout)
                 progressed = received
 

@@ -14,15 +14,16 @@ from starlette.responses import Response, StreamingResponse
 
 from portavox import pipeline
 from portavox.api.errors import ERROR_RESPONSES, ApiError, as_api_error
+from portavox.api.exchange import Exchange, exchange_of
 from portavox.api.service import Service, service_of
-from portavox.api.uploads import accept_upload, form_schema
+from portavox.api.uploads import UploadRoute, accept_upload, form_schema
 from portavox.audio import Recording
 from portavox.formats import replies
 from portavox.formats.replies import Detail, ResponseFormat, TranscriptionReply
 from portavox.formats.transcription import Segment, Transcription
 from portavox.hints import check_keywords, choose_language, spell_keywords
 
-router = APIRouter()
+router = APIRouter(route_class=UploadRoute)
 
 WARNINGS_HEADER = "X-Portavox-Warnings"
 MEDIA_TYPES = {
@@ -93,7 +94,7 @@ async def transcribe(request: Request) -> Response:
         parts = pipeline.stream(recording, upload.ticket, keywords)
         first = await anext(parts)  # until now, bad audio and overload can still have their own status
         headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-        events = _events(first, parts, recording, detail)
+        events = _events(first, parts, recording, detail, exchange_of(request.scope))
         return StreamingResponse(events, media_type="text/event-stream", headers=headers)
 
     transcription = await pipeline.transcribe(recording, upload.ticket, keywords)
@@ -128,7 +129,11 @@ async def _keywords(form: TranscriptionForm, service: Service) -> tuple[str, ...
 
 
 async def _events(
-    first: list[Segment], parts: AsyncGenerator[list[Segment]], recording: Recording, detail: Detail
+    first: list[Segment],
+    parts: AsyncGenerator[list[Segment]],
+    recording: Recording,
+    detail: Detail,
+    exchange: Exchange,
 ) -> AsyncIterator[bytes]:
     segments: list[Segment] = []
     part: list[Segment] | None = first
@@ -147,7 +152,9 @@ async def _events(
         whole = Transcription(segments, recording.duration, recording.flaws)
         yield await asyncio.to_thread(lambda: _event(replies.done_event(whole, detail)))
     except Exception as error:
-        yield _event(as_api_error(error).body)
+        failure = as_api_error(error)
+        exchange.error_code = failure.code  # the status is already 200, so only this tells the log
+        yield _event(failure.body)
 
 
 def _event(payload: object) -> bytes:

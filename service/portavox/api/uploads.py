@@ -3,13 +3,16 @@
 FastAPI's own `File` and `Form` read the whole body before a route can refuse it, so they are not used.
 """
 
+from collections.abc import Callable, Coroutine
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, BinaryIO, Generic, TypeVar, get_args, get_origin
 
+from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
+from starlette.responses import Response
 
 from portavox.api.errors import ApiError
 from portavox.api.exchange import exchange_of
@@ -26,6 +29,13 @@ class Upload(Generic[Form]):
     size: int  # bytes
     form: Form
     ticket: Ticket
+
+
+class UploadRoute(APIRoute):
+    """For a function from a `Request` to a `Response`. It skips FastAPI's search for other arguments."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        return self.endpoint
 
 
 async def accept_upload(request: Request, form_type: type[Form]) -> Upload[Form]:
