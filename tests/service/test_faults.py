@@ -211,3 +211,38 @@ def test_loading_answers_probes_only_and_a_shutdown_delay_keeps_serving(faults):
         assert server.process.wait(300) == -signal.SIGINT
         with pytest.raises(httpx.TransportError):
             server.client.get("/healthz")
+
+
+HELD_DECODES = """
+import os, pathlib, time, uuid
+from portavox.audio import Recording
+from portavox.cli import main
+
+folder, real_blocks = pathlib.Path(os.environ["FAULTS"]), Recording.blocks
+
+def blocks(self):
+    (folder / f"decoding-{uuid.uuid4()}").touch()
+    while (folder / "hold").exists():
+        time.sleep(0.01)
+    yield from real_blocks(self)
+
+Recording.blocks = blocks
+main()
+"""
+
+
+def test_recordings_past_the_limit_on_decodes_take_turns(faults):
+    def started():
+        return len(list(faults.folder.glob("decoding-*")))
+
+    with serve("--max-decodes", 2, program=["-c", HELD_DECODES], env=faults.options["env"]) as server:
+        with faults.on("hold"):
+            uploads = [start_upload(server.url, multipart(wav(CLIP["audio"]))) for _ in range(3)]
+            wait_until(lambda: started() >= 2 and server.metric("portavox_requests_in_flight") == 3)
+            for _ in range(10):  # the event loop is free, and has had every chance to start the third
+                assert server.client.get("/healthz").status_code == 200
+            assert started() == 2
+        for upload in uploads:
+            with closing(upload):
+                assert is_right(reply_of(upload)[1]["text"], CLIP)
+        assert started() == 3

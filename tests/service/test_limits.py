@@ -40,6 +40,7 @@ LIMITS = {
     "--max-keyword-length": 8,
     "--max-score-seconds": 5,
     "--max-score-characters": 20,
+    "--max-score-total-characters": 30,
     "--max-candidates": 2,
     "--stall-timeout": 3,
 }
@@ -197,14 +198,19 @@ def test_form(server, field, within, past, status):
 
 
 def test_scoring(server):
-    def status(samples, texts):
+    def score(samples, texts):
         files = {"file": wav(noise(samples))}
-        return server.client.post(
-            "/v1/audio/scores", files=files, data={"text": texts}, headers=KEY
-        ).status_code
+        return server.client.post("/v1/audio/scores", files=files, data={"text": texts}, headers=KEY)
 
-    assert status(80_000, ["a" * 20, "b"]) == 200
-    assert status(80_001, ["a"]) == status(800, ["a" * 21]) == status(800, ["a", "b", "c"]) == 400
+    assert score(80_000, ["a" * 20, "b" * 10]).status_code == 200
+    assert outcome(score(80_001, ["a"])) == (400, "audio_too_long")
+    for texts, limit in [
+        (["a" * 21], "20 characters in one text"),
+        (["a" * 20, "b" * 11], "30 characters in all texts"),
+        (["a", "b", "c"], "2 candidates"),
+    ]:
+        reply = score(800, texts)
+        assert outcome(reply) == (400, "invalid_value") and limit in reply.json()["error"]["message"]
 
 
 def test_stalled_clients_are_cut_off(server, clients):
