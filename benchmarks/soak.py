@@ -113,6 +113,17 @@ def send(url, seed, count):
     return Counter(kind.__name__ for kind in kinds)
 
 
+def warm_up(url, pool):
+    """The largest batch and every kind of request, so that the baseline holds what they load once."""
+
+    def once(kind):
+        client = Client(url, 0)
+        with closing(client.connection):
+            kind(client)
+
+    list(pool.map(once, [Client.long] * 4 + list(MIX)))
+
+
 def resources(server, spool):
     process = psutil.Process(server.process.pid)
     wait_until(lambda: server.metric("portavox_requests_in_flight") == 0, "requests to end")
@@ -136,7 +147,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(CLIENTS) as pool:
         spool = Path(folder).resolve()
         with serve("--spool-dir", spool, model=NEMO / "fastconformer_rnnt.nemo") as server:
-            Client(server.url, 0).long()  # the largest batch first, so that the baseline includes it
+            warm_up(server.url, pool)
             for index in range(ROUNDS):
                 seeds = range(index * CLIENTS, (index + 1) * CLIENTS)
                 sent += sum(pool.map(lambda seed: send(server.url, seed, each), seeds), Counter())
@@ -145,10 +156,12 @@ def main():
             complaints = [line for line in server.logs().splitlines() if '"level": "info"' not in line]
     print(dict(sent))
 
-    baseline, last = readings[ROUNDS // 4 - 1], readings[-1]
+    first, last = readings[: ROUNDS // 4], readings[-ROUNDS // 4 :]
     # Threads that write uploads to disk start when needed, at most one for each client.
     slack = {"memory_mb": MEMORY_SLACK_MB, "threads": CLIENTS, "descriptors": 0}
-    grown = [name for name, allowed in slack.items() if last[name] > baseline[name] + allowed]
+    # One reading of memory swings with what the allocator happens to keep. A leak raises all the late ones.
+    growth = {name: min(late[name] for late in last) - max(early[name] for early in first) for name in slack}
+    grown = [name for name, allowed in slack.items() if growth[name] > allowed]
     grown += ["temporary_files"] if any(reading["temporary_files"] for reading in readings) else []
     if grown or complaints:
         sys.exit(f"Not flat: {grown}. The server's complaints: {complaints[:10]}")
