@@ -59,11 +59,12 @@ def turns_of(server, turn_detection, speak, sentences):
     async def run():
         async with connect(server) as connection:
             await configure(connection, turn_detection)
-            await speak(connection)
-            events = []
+            # Read meanwhile: behind unread events the client misses its pongs, and hangs up.
+            speaking, events = asyncio.create_task(speak(connection)), []
             while sum(event.type == COMPLETED for event in events) < 2:
                 # The client builds events without checking them, so hold them to its types here.
                 events.append(EVENT.validate_json(await connection.recv_bytes()))
+            await speaking
             return events
 
     events = asyncio.run(asyncio.wait_for(run(), PATIENCE))

@@ -1,12 +1,15 @@
 """Settling and scheduling, with a device whose answers the test chooses."""
 
 import asyncio
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from portavox.engine import Limits, Priority, Ticket
+from portavox.engine import DroppedError, Limits, Priority, Ticket
 from portavox.engine.queue import Queue
+from portavox.live.pace import Pace
 from portavox.live.settling import Settler
 from portavox.live.turn import Turn
 from portavox.metrics import Metrics
@@ -60,9 +63,10 @@ def test_a_settled_word_that_is_heard_otherwise_is_not_sent_again():
 class Bench:
     """A turn on a real queue. Its audio counts its own samples, and word N is said at N/2 s."""
 
-    def __init__(self):
+    def __init__(self, pace=None):
+        self.pace = pace or Pace()
         self.queue, self.words, self.heard = Queue(Limits(), 60, Metrics()), [], []
-        self.turn = Turn(Ticket(self.queue), (), lambda: Priority.LIVE)
+        self.turn = Turn(Ticket(self.queue), self.pace, (), lambda: Priority.LIVE)
         self.task = asyncio.create_task(self._collect())
 
     async def _collect(self):
@@ -118,5 +122,38 @@ def test_the_guess_made_in_a_pause_becomes_the_final_text(answered):
         await bench.task
         assert bench.words == ["0", "1", "2", "3"]
         assert [priority for priority, _ in bench.heard] == [Priority.PARTIAL if answered else Priority.LIVE]
+
+    asyncio.run(run())
+
+
+def test_a_wait_in_the_queue_slows_guesses_more_than_a_slow_device_and_they_recover():
+    alone, crowded = Pace(), Pace()
+    alone.record(0.6, waited=0)
+    crowded.record(0.6, waited=0.5)
+    assert (alone.step, crowded.step) == pytest.approx((1.2, 3.2))
+    steps = []
+    for _ in range(4):
+        crowded.record(0.1, waited=0)
+        steps.append(crowded.step)
+    assert steps == pytest.approx([1.6, 0.8, 0.5, 0.5])
+
+
+def test_after_a_dropped_guess_the_next_turn_does_not_crowd_the_device(monkeypatch):
+    async def run():
+        first = Bench()
+        first.speak(1)
+        [entry] = await first.waiting()
+        later = time.monotonic() + 1
+        monkeypatch.setattr("portavox.live.turn.time", SimpleNamespace(monotonic=lambda: later))
+        entry.fail(DroppedError())
+        assert await first.waiting() == []
+
+        second = Bench(first.pace)
+        second.speak(4, paused=True)
+        assert await second.waiting() == []
+        second.turn.end()
+        await second.answer()
+        await second.task
+        assert second.heard == [(Priority.LIVE, 4)] and len(second.words) == 8
 
     asyncio.run(run())

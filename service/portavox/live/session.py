@@ -12,6 +12,7 @@ from portavox.hints import check_keywords, choose_language, spell_keywords
 from portavox.live import protocol
 from portavox.live.buffer import Buffer, Event
 from portavox.live.formats import Decoder
+from portavox.live.pace import Pace
 from portavox.live.protocol import Config, EventError, Hints
 from portavox.live.turn import Turn
 from portavox.metrics import Metrics
@@ -37,6 +38,7 @@ class Session:
         self._recognizer, self._ticket, self._settings, self._send = engine.recognizer, ticket, settings, send
         self._config = Config()
         self._keywords: tuple[str, ...] = ()
+        self._pace = Pace()
         self._decoder = Decoder(self._config.format)
         self._buffer = Buffer(self._open_turn, min(settings.max_buffer_seconds, settings.max_audio_seconds))
         self._buffer.detect(self._config.turn_detection)
@@ -136,7 +138,7 @@ class Session:
         await self._announce(self._buffer.append(self._decoder.flush()))
 
     def _open_turn(self) -> Turn:
-        turn = Turn(self._ticket, self._keywords, self._priority)
+        turn = Turn(self._ticket, self._pace, self._keywords, self._priority)
         self._turns.append(turn)
         self._turn_opened.set()
         return turn

@@ -12,23 +12,24 @@ from dataclasses import replace
 
 from portavox.audio.cutting import Cutter, Piece
 from portavox.audio.voice import holds_speech
-from portavox.engine import Priority, Ticket, UnavailableError
+from portavox.engine import DroppedError, Priority, Ticket, UnavailableError
+from portavox.live.pace import Pace
 from portavox.live.protocol import new_id
 from portavox.live.settling import Settler
 from portavox_models.results import SAMPLE_RATE, Job, Result, Waveform, Word
 
 CONTEXT = 3.0  # seconds of settled audio that each hearing begins with
-STEP, LONGEST_STEP = 0.5, 5.0  # seconds of new audio between two guesses
-REST = 2  # a step is this many times what the last guess took, which leaves a slow device half free
 
 
 class Turn:
-    def __init__(self, ticket: Ticket, keywords: tuple[str, ...], priority: Callable[[], Priority]) -> None:
+    def __init__(
+        self, ticket: Ticket, pace: Pace, keywords: tuple[str, ...], priority: Callable[[], Priority]
+    ) -> None:
         self.id = new_id("item")
         self.samples = 0
         self.discarded = False
         self.ended = asyncio.Event()
-        self._ticket, self._keywords = ticket, keywords
+        self._ticket, self._pace, self._keywords = ticket, pace, keywords
         self._priority = priority  # of everything but guesses
         self._cutter = Cutter()
         self._pieces: deque[Piece] = deque()  # complete, and not yet heard
@@ -37,7 +38,6 @@ class Turn:
         self._paused = self._failed = False
         self._guessed_at = 0  # the turn's length at the last guess
         self._guess: Sequence[Word] | None = None  # what that heard, unless it was dropped
-        self._step = STEP
 
     @property
     def seconds(self) -> float:
@@ -72,7 +72,7 @@ class Turn:
             while self._pieces or not self.ended.is_set():
                 if self._pieces:
                     yield await self._conclude(self._pieces.popleft())
-                elif self._guess_is_due():
+                elif self._pace.is_due((self.samples - self._guessed_at) / SAMPLE_RATE, self._paused):
                     yield await self._make_guess(self._open_part(self._cutter.finish()))
                 else:
                     await self._change()
@@ -81,12 +81,9 @@ class Turn:
             self._pieces.clear()
             raise
 
-    def _guess_is_due(self) -> bool:
-        new = (self.samples - self._guessed_at) / SAMPLE_RATE
-        return new >= self._step or (self._paused and new > 0)
-
     async def _make_guess(self, part: Piece) -> Sequence[Word]:
-        self._guessed_at, self._guess, began = self.samples, None, time.monotonic()
+        self._guessed_at, self._guess = self.samples, None
+        began, waited_before = time.monotonic(), self._ticket.queue_seconds
         try:
             result = self._submit(part, Priority.PARTIAL)
         except UnavailableError:
@@ -97,7 +94,9 @@ class Turn:
         if self.ended.is_set() and self._guessed_at == self.samples and not self.discarded:
             self._ticket.promote(result)
             await asyncio.wait([result])
-        self._step = min(max(STEP, REST * (time.monotonic() - began)), LONGEST_STEP)
+        took = time.monotonic() - began
+        dropped = result.done() and isinstance(result.exception(), DroppedError)
+        self._pace.record(took, took if dropped else self._ticket.queue_seconds - waited_before)
         if result.cancel() or result.exception():  # a guess is never missed: the final text covers its audio
             return ()
         self._guess = _words_of(result.result(), part)
