@@ -112,7 +112,7 @@ class _Track:
             yield _samples(frame), rate
         self._judge()
 
-    def _packets(self) -> Iterator[av.Packet]:
+    def _packets(self) -> Iterator["av.Packet[Any]"]:
         try:
             for packet in self._container.demux():
                 self._source.run = 0
@@ -146,7 +146,7 @@ class _Track:
         half_a_frame = self._format == "mp3" and last and truncation.mp3_frame_ends_early(bytes(last))
         self._ends_badly |= bool(failures or half_a_frame)
 
-    def _should_decode(self, packet: av.Packet) -> bool:
+    def _should_decode(self, packet: "av.Packet[Any]") -> bool:
         if self._format in HEADERLESS:  # not tags or padding
             return packet.size > LONGEST_PADDING or bytes(packet).startswith(b"\xff")
         return not (self._codec.name.startswith("amr") and packet.size <= AMR_PAUSE_BYTES)
