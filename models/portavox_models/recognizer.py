@@ -80,7 +80,8 @@ class Recognizer:
 
     def transcribe(self, waveforms: Sequence[ArrayLike], keywords: Sequence[str] = ()) -> list[Transcript]:
         """One transcript for each 16 kHz mono waveform, in order. `keywords` are favoured in all of them."""
-        jobs = [Job(_waveform(waveform), keywords=_texts("keywords", keywords)) for waveform in waveforms]
+        spelled = tuple(map(self.normalize, _texts("keywords", keywords)))  # refused before any work is done
+        jobs = [Job(_waveform(waveform), keywords=spelled) for waveform in waveforms]
         transcripts = {}
         for batch in self._batches([len(job.waveform) for job in jobs]):
             results = self.run([jobs[index] for index in batch])
@@ -106,9 +107,10 @@ class Recognizer:
                 return self._run(jobs)
         except (RuntimeError, MemoryError) as error:
             cause = faults.describe(error)
-            if faults.is_device_lost(error):
-                raise DeviceLostError(f"{self.backend.device} failed: {cause}.") from error
             if not faults.is_out_of_memory(error):
+                # Vendor libraries have no common word for a dead device, so ask the device too.
+                if faults.is_device_lost(error) or faults.why_dead(self._placement.device):
+                    raise DeviceLostError(f"{self.backend.device} failed: {cause}.") from error
                 raise
         # Only here, past the handler, has the traceback let go of the failed batch's tensors.
         memory.release(self._placement.device)
@@ -216,4 +218,7 @@ def _waveform(samples: ArrayLike) -> Waveform:
 def _texts(name: str, texts: Sequence[str]) -> tuple[str, ...]:
     if isinstance(texts, str):
         raise InputError(f"`{name}` is a list of strings, not one string.")
-    return tuple(texts)
+    texts = tuple(texts)
+    if strays := [text for text in texts if not isinstance(text, str)]:
+        raise InputError(f"`{name}` is a list of strings, but holds {strays[0]!r:.80}.")
+    return texts

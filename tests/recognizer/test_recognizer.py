@@ -28,7 +28,9 @@ def test_more_clips_than_a_batch_come_back_in_order(recognizer):
 def test_silence_and_scraps_are_empty_and_leave_their_batch_mates_alone(recognizer):
     speech = CLIPS[0]["audio"]
     waveforms = [speech[:0], speech[8000:8080], np.zeros(16000), np.full(16000, 0.25), speech]
-    assert [transcript.text for transcript in recognizer.transcribe(waveforms)] == [""] * 4 + [CLIPS[0]["text"]]
+    assert [transcript.text for transcript in recognizer.transcribe(waveforms)] == [""] * 4 + [
+        CLIPS[0]["text"]
+    ]
 
 
 def test_words_are_ordered_and_lie_within_the_clip(recognizer):
@@ -65,7 +67,9 @@ def test_tensors_and_doubles_are_waveforms_too(recognizer):
         ([np.zeros(100, np.int16)], (), "int16"),
         ([np.array([0, np.nan])], (), "not finite"),
         ([CLIPS[0]["audio"]], "bee", "list of strings"),
+        ([CLIPS[0]["audio"]], ["bee", None], "holds None"),
         ([CLIPS[0]["audio"]], ["蜂"], "蜂"),
+        ([np.zeros(16000)], ["蜂"], "蜂"),
     ],
 )
 def test_bad_input_is_named(recognizer, waveforms, keywords, message):
@@ -92,4 +96,6 @@ def test_imports_point_one_way_and_only_the_accelerator_package_says_cuda(root, 
         modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
         assert not forbidden & {module.split(".")[0] for module in modules}, path
         if "accelerator" not in path.parts:
-            assert not any("cuda" in (getattr(node, "value", 0), getattr(node, "attr", 0)) for node in nodes), path
+            assert not any(
+                "cuda" in (getattr(node, "value", 0), getattr(node, "attr", 0)) for node in nodes
+            ), path

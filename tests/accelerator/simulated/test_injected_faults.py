@@ -209,6 +209,19 @@ def test_device_that_dies_while_serving():
         recognizer.transcribe(AUDIO[:1])
 
 
+@pytest.mark.parametrize(("operations", "raised"), [("convolution", RuntimeError), (".*", DeviceLostError)])
+def test_an_unknown_error_is_a_lost_device_only_if_nothing_else_runs(operations, raised):
+    def fault(name, args, result):
+        if re.fullmatch(operations, name):
+            raise RuntimeError("miopenStatusUnknownError")
+        return result
+
+    recognizer = load(TDT)
+    with watch(fault), pytest.raises(raised, match="miopenStatusUnknownError") as caught:
+        recognizer.transcribe(AUDIO[:1])
+    assert caught.type is raised
+
+
 def test_device_that_dies_in_a_check():
     with watch(dead(at="convolution")), pytest.raises(DeviceLostError, match="illegal memory access"):
         load(TDT)
