@@ -1,6 +1,7 @@
 """How often a session guesses. A batch cannot be interrupted, so guesses must leave room for final texts."""
 
 SHORTEST_STEP, LONGEST_STEP = 0.5, 5.0
+BUSY_STEP = 2.0  # a lone session on a CPU stays under this
 REST = 2  # times what a guess took, which leaves a slow device half free
 COURTESY = 4  # times its wait in the queue: others want the device, and each of them rests only for itself
 
@@ -13,7 +14,7 @@ class Pace:
 
     def is_due(self, new_seconds: float, paused: bool) -> bool:
         """A pause brings the guess forward, unless the device is busy: most pauses do not end the turn."""
-        early = paused and new_seconds > 0 and self.step <= 2 * SHORTEST_STEP
+        early = paused and new_seconds > 0 and self.step < BUSY_STEP
         return early or new_seconds >= self.step
 
     def record(self, took: float, waited: float) -> None:
