@@ -15,7 +15,6 @@ from portavox.settings import Settings
 from portavox_models.errors import PortavoxError
 
 KEY_SUBPROTOCOL = "openai-insecure-api-key."  # browsers cannot set a header on a WebSocket
-_PROBES = {"/healthz", "/readyz", "/metrics"}
 
 
 class Keys:
@@ -77,7 +76,9 @@ class AccessMiddleware:
                 await failure.response()(scope, receive, send)
 
     def _check(self, scope: Scope) -> None:
-        if self._keys and scope["path"].startswith("/v1"):
+        if not scope["path"].startswith("/v1"):  # probes and the page need neither a key nor the model
+            return
+        if self._keys:
             self._keys.check(scope)
-        if self._service.engine.state is State.LOADING and scope["path"] not in _PROBES:
+        if self._service.engine.state is State.LOADING:
             self._service.engine.check_ready()
