@@ -157,6 +157,7 @@ class _Layer(nn.Module):
         self.final_norm = LayerNorm(*_affine(weights / "final_layer_norm", dim), eps)
         parts = [_affine(weights / f"attention.{name}_proj", dim, dim) for name in "qkv"]
         weight, bias = map(torch.cat, zip(*parts, strict=True))
+        bias[dim : 2 * dim] = 0  # the softmax cancels the keys' bias, which is large enough to drown them
         self.qkv = Linear(
             weight, bias, magnitudes=self.attention_norm.magnitudes() if self.norm_first else None
         )
@@ -226,9 +227,12 @@ class Wav2Vec2Encoder(Encoder):
         )
         self.position = _position_conv(config, weights / "encoder.pos_conv_embed.conv")
         self.norm = LayerNorm(*_affine(weights / "encoder.layer_norm", self.dim), eps)
-        self.layers = nn.ModuleList(
+        layers = [
             _Layer(config, weights / "encoder.layers" / index) for index in range(config.num_hidden_layers)
-        )
+        ]
+        # The last attention has huge scores. In BF16 it would add more noise than all the rest together.
+        layers[-1].qkv.always_fp32 = layers[-1].attention.always_fp32 = True
+        self.layers = nn.ModuleList(layers)
 
     def frames(self, samples: int) -> int:
         for width, stride in zip(self.config.conv_kernel, self.config.conv_stride, strict=True):

@@ -1,5 +1,6 @@
 """A model is built once, in FP32 on the CPU, then placed: each kernel becomes its fast twin."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ class Kernel(nn.Module):
 
     kind: Kind
     dtype = torch.float32
+    always_fp32 = False  # for a step that magnifies rounding, however healthy the device
 
     def placed(self, placement: Placement) -> "Kernel":
         """A twin for `placement`, with its weights cast, packed and moved. `self` is left as it is."""
@@ -35,7 +37,8 @@ def place(module: nn.Module, placement: Placement) -> None:
     for name in [name for name, _ in module.named_children()]:
         child = module.get_submodule(name)
         if isinstance(child, Kernel):
-            setattr(module, name, child.placed(placement))
+            own = replace(placement, precision="fp32", int8=False) if child.always_fp32 else placement
+            setattr(module, name, child.placed(own))
         else:
             place(child, placement)
     for name, buffer in module.named_buffers(recurse=False):
