@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from portavox_models.starter import sample
 from support import clips
-from support.server import Faults, serve, wait_until
+from support.server import serve
 
 TEXT = sample.PATH.with_suffix(".txt").read_text().strip()
 WORDS = TEXT.split()
@@ -75,12 +75,9 @@ def test_an_upload_shows_its_words_its_waveform_and_the_servers_speed(visit, sta
     pytest.fail("no waveform was drawn")
 
 
-def test_the_strip_waits_for_the_model_and_follows_other_clients_work(visit, tmp_path):
-    (tmp_path / "loading").touch()
-    with serve(ready=False, **Faults(tmp_path).options) as server:
+def test_the_strip_follows_other_clients_work(visit):
+    with serve() as server:
         page = visit(server)
-        expect(page.locator("#model")).to_have_text("Loading…")
-        (tmp_path / "loading").unlink()
         expect(page.locator("#precision")).to_have_text("FP32")
         expect(page.locator("#factor")).to_have_text("–")
         server.transcribe(clips()[0]["path"])
@@ -149,7 +146,7 @@ def test_the_microphone_gives_live_words_and_then_a_recording(visit, starter):
     expect(page.get_by_role("button", name="Play")).to_be_enabled()
     heard = " ".join(page.locator(".word").all_inner_texts())
     assert jiwer.process_words(TEXT, heard).hits >= 7
-    wait_until(lambda: starter.metric("portavox_sessions") == 0, "the session to end")
+    assert starter.metric("portavox_sessions") == 0
 
 
 def test_errors_are_put_in_words(visit, starter):

@@ -192,15 +192,13 @@ def test_sigterm_turns_readiness_off_and_finishes_all_accepted_work(faults, clie
         assert server.process.wait(300) == 0
 
 
-def test_loading_refuses_the_api_and_a_shutdown_delay_keeps_serving(faults):
+def test_loading_answers_probes_only_and_a_shutdown_delay_keeps_serving(faults):
     (faults.folder / "loading").touch()
     with serve("--shutdown-delay", 3600, ready=False, **faults.options) as server:
         assert server.client.get("/healthz").json() == {"status": "loading"}
         assert server.client.get("/metrics").status_code == 200
-        for path in ("/readyz", "/v1/models", "/v1/backends"):
+        for path in ("/readyz", "/v1/models", "/v1/backends", "/", "/openapi.json"):
             assert outcome(server.client.get(path)) == (503, "loading")
-        for path in ("/", "/static/page.js", "/docs", "/openapi.json"):
-            assert server.client.get(path).status_code == 200
         assert outcome(server.transcribe(CLIP["path"])) == (503, "loading")
 
         (faults.folder / "loading").unlink()

@@ -15,6 +15,7 @@ from portavox.settings import Settings
 from portavox_models.errors import PortavoxError
 
 KEY_SUBPROTOCOL = "openai-insecure-api-key."  # browsers cannot set a header on a WebSocket
+_PROBES = {"/healthz", "/readyz", "/metrics"}
 
 
 class Keys:
@@ -76,9 +77,7 @@ class AccessMiddleware:
                 await failure.response()(scope, receive, send)
 
     def _check(self, scope: Scope) -> None:
-        if not scope["path"].startswith("/v1"):  # probes and the page need neither a key nor the model
-            return
-        if self._keys:
+        if self._keys and scope["path"].startswith("/v1"):
             self._keys.check(scope)
-        if self._service.engine.state is State.LOADING:
+        if self._service.engine.state is State.LOADING and scope["path"] not in _PROBES:
             self._service.engine.check_ready()

@@ -7,9 +7,9 @@ try { key = sessionStorage.getItem(STORED_KEY) ?? ""; } catch { /* storage is sw
 
 /** A failure whose message is for the user. `passing` means that the same request may yet succeed. */
 export class Problem extends Error {
-  constructor(message, passing = false, code = null) {
+  constructor(message, passing = false) {
     super(message);
-    Object.assign(this, { passing, code });
+    this.passing = passing;
   }
 }
 
@@ -69,7 +69,7 @@ async function call(path, options = {}) {
 async function explain(reply) {
   const body = await reply.json().catch(() => null); // a proxy's errors are not JSON
   const message = body?.error?.message ?? `The server answered with status ${reply.status}.`;
-  return new Problem(message, reply.status === 408 || reply.status === 429 || reply.status >= 500, body?.error?.code);
+  return new Problem(message, reply.status === 408 || reply.status === 429 || reply.status >= 500);
 }
 
 async function askForKey() {

@@ -215,4 +215,4 @@ player.listen({
   onUnplayable: () => $("#facts").append(" · This browser cannot play the file."),
 });
 strip.followFactor();
-attempt(strip.awaitBackend);
+attempt(strip.showBackend);

@@ -18,19 +18,6 @@ export async function showBackend() {
   show("precision", precision.toUpperCase());
 }
 
-/** The page is served while the model loads, which may take minutes. */
-export async function awaitBackend() {
-  for (;;) {
-    try {
-      return await showBackend();
-    } catch (error) {
-      if (error.code !== "loading") throw error;
-    }
-    show("model", "Loading…");
-    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
-  }
-}
-
 export function showFactor(factor) {
   if (!(factor > 0 && Number.isFinite(factor))) return;
   show("factor", factor.toPrecision(2));
