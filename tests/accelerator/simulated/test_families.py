@@ -30,10 +30,10 @@ def recognizer(family):
 
 
 def test_results_are_the_cpus(family, recognizer):
-    for precision, each in {"bf16": recognizer, "fp32": load(family, precision="fp32")}.items():
-        assert_parity(each, family)
+    for precision, each in {"fp32": load(family, precision="fp32"), "bf16": recognizer}.items():
         assert (each.backend.name, each.backend.precision) == ("Simulated GPU", precision)
         assert each.backend.fallbacks == []
+        assert_parity(each, family)
 
 
 def test_syncs_and_shapes(recognizer):

@@ -39,7 +39,7 @@ def record(model, processor, folder, name):
             encoded, ids = model.wav2vec2(**inputs).last_hidden_state[0], model(**inputs).logits.argmax(-1)[0]
             silent = set(processor.tokenizer.all_special_ids) - {processor.tokenizer.word_delimiter_token_id}
             ids = [id for id in ids.unique_consecutive().tolist() if id not in silent]
-            text = processor.tokenizer.decode(ids, group_tokens=False).lower()
+            text = " ".join(processor.tokenizer.decode(ids, group_tokens=False).lower().split())
             results.append({"file": path.name, "text": text})
         else:
             output = model.encoder(**inputs)
