@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from portavox.engine import DroppedError, Limits, Priority, Ticket
+from portavox.engine import DroppedError, Engine, Limits, Priority, State, Ticket
 from portavox.engine.queue import Queue
 from portavox.live.pace import Pace
 from portavox.live.settling import Settler
 from portavox.live.turn import Turn
 from portavox.metrics import Metrics
-from portavox_models.results import Result, Transcript, Word
+from portavox_models.results import Job, Result, Transcript, Word
 
 RATE = 16_000
 
@@ -130,12 +130,10 @@ def test_a_wait_in_the_queue_slows_guesses_more_than_a_slow_device_and_they_reco
     alone, crowded = Pace(), Pace()
     alone.record(0.6, waited=0)
     crowded.record(0.6, waited=0.5)
-    assert (alone.step, crowded.step) == pytest.approx((1.2, 3.2))
-    steps = []
-    for _ in range(4):
-        crowded.record(0.1, waited=0)
-        steps.append(crowded.step)
-    assert steps == pytest.approx([1.6, 0.8, 0.5, 0.5])
+    assert (alone.step, crowded.step) == pytest.approx((1.2, 1.7))
+    alone.begin_turn()
+    crowded.record(0.1, waited=0)
+    assert alone.step == crowded.step == 0.5
 
 
 def test_after_a_dropped_guess_the_next_turn_does_not_crowd_the_device(monkeypatch):
@@ -143,7 +141,7 @@ def test_after_a_dropped_guess_the_next_turn_does_not_crowd_the_device(monkeypat
         first = Bench()
         first.speak(1)
         [entry] = await first.waiting()
-        later = time.monotonic() + 1
+        later = time.monotonic() + 2
         monkeypatch.setattr("portavox.live.turn.time", SimpleNamespace(monotonic=lambda: later))
         entry.fail(DroppedError())
         assert await first.waiting() == []
@@ -155,5 +153,23 @@ def test_after_a_dropped_guess_the_next_turn_does_not_crowd_the_device(monkeypat
         await second.answer()
         await second.task
         assert second.heard == [(Priority.LIVE, 4)] and len(second.words) == 8
+
+    asyncio.run(run())
+
+
+@pytest.mark.parametrize(
+    ("priority", "pace", "size"), [("PARTIAL", 0.05, 1), ("PARTIAL", 0.001, 4), ("LIVE", 0.05, 4)]
+)
+def test_guesses_share_a_batch_only_where_a_final_text_would_not_wait_long_behind_it(priority, pace, size):
+    async def run():
+        engine = Engine(SimpleNamespace(max_batch_size=16, max_batch_seconds=120))
+        engine._device.recognizer = SimpleNamespace(
+            max_batch_seconds=120, padded_seconds=lambda n: sum(n) / RATE
+        )
+        engine._enter(State.READY)
+        engine._queue.record_pace(1000 * pace, 1000)
+        for _ in range(4):
+            engine.admit().submit(Job(np.zeros(5 * RATE, np.float32)), Priority[priority])
+        assert engine._take_batch() and len(engine._batch) == size
 
     asyncio.run(run())

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self
 from portavox.engine.batching import next_batch
 from portavox.engine.device import Device, load_recognizer
 from portavox.engine.errors import UnavailableError
-from portavox.engine.queue import Entry, Limits, Queue, Ticket
+from portavox.engine.queue import Entry, Limits, Priority, Queue, Ticket
 from portavox.metrics import Metrics
 from portavox.settings import PipelineSettings
 from portavox_models.errors import DeviceLostError
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _TICK = 0.25  # seconds between looks at the deadlines
+_PARTIAL_BATCH = 0.3  # seconds that partial results may hold the device, while a final text could arrive
 
 
 class State(StrEnum):
@@ -129,8 +130,10 @@ class Engine:
 
     def _take_batch(self) -> bool:
         size, padded = self.settings.max_batch_size, self.recognizer.padded_seconds
-        waiting = self._queue.waiting()
-        self._batch = next_batch(waiting, size, self.batch_seconds, padded) if waiting else []
+        waiting, seconds, pace = self._queue.waiting(), self.batch_seconds, self._queue.pace
+        if pace and all(entry.priority is Priority.PARTIAL for entry in waiting):
+            seconds = min(seconds, _PARTIAL_BATCH / pace)
+        self._batch = next_batch(waiting, size, seconds, padded) if waiting else []
         for entry in self._batch:
             self._queue.remove(entry)
         return bool(self._batch)

@@ -75,9 +75,14 @@ class Queue:
         return self._samples / SAMPLE_RATE
 
     @property
-    def expected_wait(self) -> float:
+    def pace(self) -> float:
+        """Seconds of compute that a second of audio has lately taken."""
         # The extra audio keeps a few tiny clips, whose cost is all overhead, from setting the pace.
-        return self.seconds * self._recent_compute / (self._recent_audio + 10)
+        return self._recent_compute / (self._recent_audio + 10)
+
+    @property
+    def expected_wait(self) -> float:
+        return self.seconds * self.pace
 
     @property
     def fullness(self) -> float:

@@ -68,6 +68,7 @@ class Turn:
 
     async def words(self) -> AsyncGenerator[Sequence[Word]]:
         """After each hearing, the words that it settles. There may be none."""
+        self._pace.begin_turn()
         try:
             while self._pieces or not self.ended.is_set():
                 if self._pieces:
