@@ -30,10 +30,12 @@ class Buffer:
         self._previous_id: str | None = None
 
     def detect(self, options: TurnDetection | None) -> None:
-        if options and self._detector:
+        if not options:
+            self._detector = None
+        elif self._detector:
             self._detector.options = options
         else:
-            self._detector = options and Detector(options, self.position, speaking=self.turn is not None)
+            self._detector = Detector(options, self.position, speaking=self.turn is not None)
 
     def check_room(self, seconds: float) -> None:
         if not self._detector and seconds + (self.turn.seconds if self.turn else 0) > self._max_seconds:

@@ -26,7 +26,7 @@ class Decoder:
         data = self._half_sample + data
         count = len(data) // 2
         self._half_sample = data[2 * count :]
-        return self._resample(np.frombuffer(data, "<i2", count).astype(np.float32) / 2**15)
+        return self._resample(np.frombuffer(data, "<i2", count).astype(np.float32) / np.float32(2**15))
 
     def flush(self) -> Waveform:
         """The last few milliseconds, which the resampler's filter holds back."""

@@ -57,17 +57,17 @@ class AudioFormat(_Part):
 
 
 class Hints(_Options):
-    model: str = Field("", max_length=256)
-    language: str = Field("", max_length=64)
-    languages: list[str] = Field([], max_length=256)
+    model: str = Field(default="", max_length=256)
+    language: str = Field(default="", max_length=64)
+    languages: list[str] = Field(default=[], max_length=256)
     keywords: list[str] = []
 
 
 class TurnDetection(_Options):
     type: Literal["server_vad", "semantic_vad"] = "server_vad"  # one detector serves both
-    threshold: float = Field(0.5, ge=0, le=1)
-    prefix_padding_ms: int = Field(300, ge=0, le=10_000)
-    silence_duration_ms: int = Field(500, ge=0, le=10_000)
+    threshold: float = Field(default=0.5, ge=0, le=1)
+    prefix_padding_ms: int = Field(default=300, ge=0, le=10_000)
+    silence_duration_ms: int = Field(default=500, ge=0, le=10_000)
 
 
 def _either(name: str, old_name: str) -> AliasChoices:
@@ -82,13 +82,19 @@ class Config(_Part):
     """A session's options, from the current nested layout or the older flat one."""
 
     type: Literal["transcription", "realtime"] | None = None
-    audio: _Audio | None = Field(None, exclude=True)  # only so that a wrong shape is an error
-    format: AudioFormat = Field(AudioFormat(), validation_alias=_either("format", "input_audio_format"))
-    hints: Hints | None = Field(None, validation_alias=_either("transcription", "input_audio_transcription"))
-    turn_detection: TurnDetection | None = Field(
-        TurnDetection(), validation_alias=_either("turn_detection", "turn_detection")
+    audio: _Audio | None = Field(default=None, exclude=True)  # only so that a wrong shape is an error
+    format: AudioFormat = Field(
+        default=AudioFormat(), validation_alias=_either("format", "input_audio_format")
     )
-    include: list[Literal["item.input_audio_transcription.logprobs"]] | None = Field(None, max_length=16)
+    hints: Hints | None = Field(
+        default=None, validation_alias=_either("transcription", "input_audio_transcription")
+    )
+    turn_detection: TurnDetection | None = Field(
+        default=TurnDetection(), validation_alias=_either("turn_detection", "turn_detection")
+    )
+    include: list[Literal["item.input_audio_transcription.logprobs"]] | None = Field(
+        default=None, max_length=16
+    )
 
     def updated(self, event: dict[str, Any]) -> Self:
         """With the options that the event names. The others stay as they are."""
