@@ -18,7 +18,7 @@ SUBWORDS.alphabet = frozenset("caral")
 
 
 def hear(vocabulary, frames, *keywords, margin=2.0):
-    """Each frame lists its tokens, the best first and the rest `margin` nats behind. One text for each list."""
+    """Each frame lists its tokens, the best first and the rest `margin` nats behind."""
     blank = len(vocabulary)
     logits = torch.full((2 * len(frames), blank + 1), -30.0)
     logits[1::2, blank] = 0

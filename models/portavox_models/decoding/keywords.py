@@ -49,7 +49,8 @@ def boost_for(model: Model, keywords: Sequence[Sequence[str]], device: torch.dev
     """`keywords` holds each clip's own, already normalised. None if there are none at all."""
     if not any(map(any, keywords)):
         return None
-    vocabulary, nodes = model.vocabulary, []
+    vocabulary = model.vocabulary
+    nodes: list[_Node] = []
     roots = {words: _add_trie(nodes, vocabulary, words) for words in dict.fromkeys(map(tuple, keywords))}
 
     # Columns 0 to 2 are for blanks, other tokens that end a word, and other tokens that go on with one.

@@ -100,9 +100,8 @@ class _SelfAttention(nn.Module):
         weight = torch.cat([part.take("weight", dim, dim) for part in parts])
         self.norm, self.qkv = norm, Linear(weight, bias, magnitudes=norm.magnitudes())
         self.distance = Linear(weights.take("linear_pos.weight", dim, dim), sensitive=True)
-        self.attend = RelativeAttention(
-            *(weights.take(f"pos_bias_{name}", heads, dim // heads)[:, None] for name in "uv")
-        )
+        u, v = (weights.take(f"pos_bias_{name}", heads, dim // heads)[:, None] for name in "uv")
+        self.attend = RelativeAttention(u, v)
         self.attend_globally = Attention() if config.global_tokens else None
         self.out = Linear(*_affine(weights / "linear_out", config.bias, dim, dim))
         # Keyed by the kernel that made it, so that the table goes when its kernel is replaced.

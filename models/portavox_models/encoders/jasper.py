@@ -69,7 +69,7 @@ class _Layer(nn.Module):
         self.across_channels: Linear | None = None
         if block.separable:
             weight = (weights / index).take("conv.weight", inputs, 1, width)
-            self.across_time = Conv1d(weight, groups=inputs, activation=None, **geometry)
+            self.across_time = Conv1d(weight, None, groups=inputs, activation=None, **geometry)
             index, width, stride = index + 1, 1, 1
         weight = (weights / index).take("conv.weight", block.filters, inputs, width)
         weight, bias = fold_batch_norm(weight, None, weights / (index + 1), BATCH_NORM_EPS)

@@ -1,6 +1,7 @@
 """The Conformer's front end: strided convolutions over time and frequency."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +19,7 @@ class Subsampling(nn.Module):
     def __init__(self, weights: Weights, stages: int, channels: int, separable: bool, causal: bool):
         super().__init__()
         self.causal, self.stages = causal, nn.ModuleList()
-        halving = {"stride": (2, 2), "padding": (0, 0) if causal else (1, 1)}
+        halving = partial(Conv2d, stride=(2, 2), padding=(0, 0) if causal else (1, 1))
 
         def take(index: int, inputs: int, size: int) -> tuple[Tensor, Tensor]:
             layer = weights / index
@@ -26,13 +27,13 @@ class Subsampling(nn.Module):
 
         for stage in range(stages):
             if stage and separable:
-                depthwise = Conv2d(*take(3 * stage - 1, 1, 3), groups=channels, activation=None, **halving)
+                depthwise = halving(*take(3 * stage - 1, 1, 3), groups=channels)
                 weight, bias = take(3 * stage, channels, 1)
                 pointwise = Linear(weight.flatten(1), bias, "relu", sensitive=True)
                 self.stages.append(nn.Sequential(depthwise, pointwise))
             else:
                 weight, bias = take(2 * stage, channels if stage else 1, 3)
-                self.stages.append(Conv2d(weight, bias, groups=1, activation="relu", **halving))
+                self.stages.append(halving(weight, bias, groups=1, activation="relu"))
 
     def _halved(self, size: int) -> int:
         return size // 2 + 1 if self.causal else (size + 1) // 2

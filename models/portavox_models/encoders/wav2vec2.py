@@ -181,11 +181,10 @@ class _Layer(nn.Module):
     def _finish(self, x: Tensor, attended: Tensor) -> Tensor:
         x = x + self.out(attended)
         if self.norm_first:
-            x = x + self.feed_forward(self.final_norm(x))
-        else:
-            x = self.attention_norm(x)
-            x = self.final_norm(x + self.feed_forward(x))
-        return x
+            return torch.add(x, self.feed_forward(self.final_norm(x)))
+        x = self.attention_norm(x)
+        out: Tensor = self.final_norm(x + self.feed_forward(x))
+        return out
 
     def forward(self, x: Tensor, packing: Packing) -> Tensor:
         qkv = self.qkv(self.attention_norm(x) if self.norm_first else x)

@@ -89,7 +89,7 @@ class RelativeAttention(Kernel):
             key, value = (torch.cat([part, part[:, :, picked]], 2) for part in (key, value))
         query = query + self.key_bias
         if self.coarse:
-            return (scores + (query * scale) @ key.mT).softmax(3) @ value
+            return torch.matmul((scores + (query * scale) @ key.mT).softmax(3), value)
         return self.attend.forward(query, key, value, scores)
 
     def placed(self, placement: Placement) -> Kernel:

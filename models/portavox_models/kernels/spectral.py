@@ -124,7 +124,7 @@ class SpectralConv(Kernel):
     def forward(self, x: Tensor, spans: Sequence[int] | None = None) -> Tensor:
         """As `Conv1d`."""
         if spans is None:
-            return self.forward(x.flatten(0, 1), [x.shape[1]] * len(x)).unflatten(0, x.shape[:2])
+            return torch.unflatten(self.forward(x.flatten(0, 1), [x.shape[1]] * len(x)), 0, x.shape[:2])
         read, padding, written = _tiling(tuple(spans), self.width, self.dilation, x.device)
         tiles = x.to(self.dtype).index_select(0, read).index_fill_(0, padding, 0)
         spectrum = self._transform(self.analysis, tiles)

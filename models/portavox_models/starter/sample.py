@@ -12,4 +12,4 @@ PATH = Path(__file__).with_name("sample.wav")
 
 def waveform() -> Waveform:
     with wave.open(str(PATH)) as file:
-        return np.frombuffer(file.readframes(file.getnframes()), "<i2").astype(np.float32) / 2**15
+        return np.asarray(np.frombuffer(file.readframes(file.getnframes()), "<i2") / 2**15, np.float32)

@@ -155,6 +155,8 @@ def main() -> None:
     aside = sorted({clip.speaker for clip in dev})[:TUNING_SPEAKERS]
     tuning = [clip for clip in dev if clip.speaker in aside]
     dev = [clip for clip in dev if clip.speaker not in aside]
+    trainee = Trainee(model)
+    wer = word_error_rate(CtcSearch(trainee.adapter.ctc), model.vocabulary, tuning)
     print(f"CTC head on speakers {aside}: WER {wer:.2%}")
 
     epochs = [batches(dev + random.sample(train, len(train) // 2)) for _ in range(EPOCHS)]
