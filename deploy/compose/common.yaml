@@ -8,7 +8,7 @@ services:
       args: [BASE, TORCH_WHEELS, WHEELS]
     environment:
       PORTAVOX_MODEL: ${PORTAVOX_MODEL:-parakeet}
-      PORTAVOX_PRECISION: ${PORTAVOX_PRECISION:-auto}
+      PORTAVOX_PRECISION:
       PORTAVOX_API_KEY:
       HF_TOKEN:
     # Any other setting goes in this file.

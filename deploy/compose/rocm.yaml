@@ -12,10 +12,11 @@ services:
     devices:
       - /dev/kfd
       - /dev/dri
-    # The ids are the host's: a group's name means nothing inside the image.
+    # The ids are the host's. The image's `video` is 44, as on Debian and Ubuntu. It goes by name because
+    # Compose refuses two equal entries, and on some hosts that group owns /dev/kfd.
     group_add:
       - ${RENDER_GID:?set it to what stat -c %g /dev/kfd prints}
-      - ${VIDEO_GID:-44}
+      - ${VIDEO_GID:-video}
     volumes:
       - miopen:/miopen
 

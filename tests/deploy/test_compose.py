@@ -70,6 +70,17 @@ def test_devices_are_passed_in(folder, extra):
     assert cuda["deploy"].get("replicas", 1) == (8 if extra else 1)
 
 
+def test_the_video_group_may_own_the_amd_device(folder):
+    assert "44" in services(folder, ["rocm"], RENDER_GID="44")["portavox"]["group_add"]
+
+
+def test_no_precision_is_set_unless_asked_for(folder):
+    """`portavox bench` reads the variable too, and would then measure that precision alone."""
+    assert services(folder, ["cpu"])["portavox"]["environment"].get("PORTAVOX_PRECISION") is None
+    asked = services(folder, ["cpu"], PORTAVOX_PRECISION="bf16")
+    assert asked["portavox"]["environment"]["PORTAVOX_PRECISION"] == "bf16"
+
+
 @pytest.mark.parametrize("variable", ["GPUS", "RENDER_GID"])
 def test_a_missing_variable_is_named(folder, variable):
     assert variable in config(folder, ["rocm", "per-gpu"], check=False, **{variable: ""}).stderr
