@@ -11,9 +11,17 @@ install -m 0644 docker/healthcheck.py /opt/portavox/
 if [ -n "$MODEL" ]; then
     # Loading the model, not just fetching it, fails the build on one that could not be served.
     scratch=$(mktemp -d)
-    HOME=$scratch HF_HOME=$scratch PORTAVOX_CACHE_DIR=/opt/model HF_HUB_CACHE=/opt/model/hub \
-        /opt/portavox/bin/portavox transcribe --model "$MODEL" --device cpu --precision fp32 \
-        models/portavox_models/starter/sample.wav
+    load() {
+        HOME=$scratch HF_HOME=$scratch PORTAVOX_CACHE_DIR=/opt/model HF_HUB_CACHE=/opt/model/hub \
+            /opt/portavox/bin/portavox transcribe --model "$MODEL" --device cpu --precision fp32 \
+            models/portavox_models/starter/sample.wav
+    }
+    load
+    if ls -d /opt/model/unpacked-* >/dev/null 2>&1; then
+        # A gzipped model's unpacked copy is found by the original's time, of which a layer keeps whole seconds.
+        find /opt/model -type f -exec touch -d 2000-01-01 {} +
+        load
+    fi
     rm -rf "$scratch" /opt/model/checks  # a verdict on the building machine says nothing of the serving one
     chmod -R a+rX /opt/model
 fi
