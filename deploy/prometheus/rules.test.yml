@@ -170,14 +170,14 @@ tests:
   - name: PortavoxPrecisionFallback
     interval: 1m
     input_series:
-      - {series: 'portavox_fallbacks{instance="a"}', values: 1x10}
+      - {series: 'portavox_fallbacks{instance="a", operation="graph"}', values: 1x10}
       - {series: 'portavox_fallbacks{instance="b"}', values: 0x10}
     alert_rule_test:
       - {alertname: PortavoxPrecisionFallback, eval_time: 4m, exp_alerts: []}
       - alertname: PortavoxPrecisionFallback
         eval_time: 6m
         exp_alerts:
-          - exp_labels: {severity: info, instance: a}
+          - exp_labels: {severity: info, instance: a, operation: graph}
             exp_annotations:
-              summary: a runs some operations on a slower path.
+              summary: a has fallen back to a slower path for graph.
               action: Results are still right. Read the reasons in its /v1/backends, and try a newer driver or image.

@@ -89,5 +89,5 @@ groups:
         for: 5m
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.instance }} runs some operations on a slower path."
+          summary: "{{ $labels.instance }} has fallen back to a slower path for {{ $labels.operation }}."
           action: Results are still right. Read the reasons in its /v1/backends, and try a newer driver or image.

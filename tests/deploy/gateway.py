@@ -46,7 +46,8 @@ class Gateway:
         return f"http://127.0.0.1:{self.port}"
 
     def metric(self, name, **labels):
-        text = httpx.get(f"http://127.0.0.1:{self.admin_port}/metrics", params={"scope": "backend"}).text
+        scope = name.split("_")[1]
+        text = httpx.get(f"http://127.0.0.1:{self.admin_port}/metrics", params={"scope": scope}).text
         samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
         return sum(
             each.value for each in samples if each.name == name and labels.items() <= each.labels.items()

@@ -154,6 +154,7 @@ def test_cpus_take_only_the_overflow_and_the_rest_is_refused(pair):
         assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
         assert refused.json()["error"].keys() == {"message", "type", "param", "code"}
         assert httpx.get(f"{front.url}/v1/models").status_code == 200
+        assert front.metric("haproxy_frontend_requests_denied_total", proxy="api") == 1  # on the dashboard
 
 
 def test_pods_come_and_go(pair):
@@ -161,6 +162,7 @@ def test_pods_come_and_go(pair):
         nobody = post(front.url)
         assert (nobody.status_code, nobody.json()["error"]["code"]) == (503, "no_replica")
         assert "Retry-After" in nobody.headers
+        assert front.metric("haproxy_frontend_http_responses_total", proxy="api", code="5xx") == 1
 
         for count, (name, address, server) in enumerate(
             [("cpu", SECOND, pair[1]), ("gpu", FIRST, pair[0])], 1

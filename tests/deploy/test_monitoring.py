@@ -68,6 +68,14 @@ def query(tmp_path_factory):
             yield query
 
 
+def expand(target):
+    """A query as Grafana first sends it."""
+    expression = target["expr"].replace("$__rate_interval", "5m").replace("$__range", "30m")
+    for variable in DASHBOARD["templating"]["list"]:
+        expression = expression.replace(f"${variable['name']}", variable.get("allValue", ""))
+    return expression
+
+
 def has_data(results):
     return bool(results) and all(math.isfinite(value) for _, value in results)
 
@@ -83,14 +91,45 @@ def test_the_audio_counter_equals_what_was_sent(query):
 @pytest.mark.parametrize("panel", DASHBOARD["panels"], ids=lambda panel: panel["title"])
 def test_every_dashboard_query_returns_data(query, panel):
     for target in panel["targets"]:
-        expression = target["expr"].replace("$__rate_interval", "5m")
-        for variable in DASHBOARD["templating"]["list"]:
-            expression = expression.replace(f"${variable['name']}", variable.get("allValue", ""))
+        expression = expand(target)
         results = query(expression)
         assert has_data(results), expression
         assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) <= {
             name for each, _ in results for name in each
         }
+
+
+@pytest.mark.parametrize(
+    ("title", "series", "expected"),
+    [
+        (
+            "Precision fallbacks",
+            {
+                'portavox_fallbacks{instance="a", operation="norm", ': "1x20",
+                'portavox_fallbacks{instance="a", operation="graph", ': "1x20",
+                'portavox_fallbacks{instance="b", operation="norm", ': "1x20",
+            },
+            2,
+        ),
+        (  # the load ended ten minutes ago
+            "Speed of one device (RTFx)",
+            {
+                "portavox_audio_seconds_total{": "0+512x10 5120x10",
+                "portavox_compute_seconds_total{": "0+2x10 20x10",
+            },
+            256,
+        ),
+    ],
+)
+def test_a_headline_figure(title, series, expected, tmp_path):
+    ((target,),) = (panel["targets"] for panel in DASHBOARD["panels"] if panel["title"] == title)
+    labels = 'backend="rocm", precision="bf16"'
+    inputs = [{"series": f'{name}{labels}, model="m"}}', "values": values} for name, values in series.items()]
+    samples = [{"labels": f"{{{labels}}}", "value": expected}]
+    check = {"expr": expand(target), "eval_time": "20m", "exp_samples": samples}
+    test = {"interval": "1m", "input_series": inputs, "promql_expr_test": [check]}
+    (tmp_path / "test.yml").write_text(yaml.safe_dump({"tests": [test]}))
+    run("promtool", "test", "rules", tmp_path / "test.yml")
 
 
 def test_every_dashboard_variable_has_values(query):
@@ -106,9 +145,8 @@ def test_every_series_that_the_rules_use_or_record_exists(query):
 
 
 def test_the_autoscalers_query_returns_data(query):
-    objects = render(
-        {"poolDefaults": {"autoscaling": {"enabled": True}}, "keda": {"prometheusAddress": "any"}}
-    )
+    needs = {"keda": {"prometheusAddress": "any"}, "monitoring": {"serviceMonitor": True}}
+    objects = render({"poolDefaults": {"autoscaling": {"enabled": True}}} | needs)
     (trigger,) = objects["ScaledObject", "portavox-pool-cpu"]["spec"]["triggers"]
     assert has_data(query(trigger["metadata"]["query"]))
 
