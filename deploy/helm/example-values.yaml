@@ -1,4 +1,5 @@
-# Two GPU pools, with CPUs as overflow. The capacities are examples: put in your own from `portavox bench`.
+# Two GPU pools, with CPUs as overflow. Put in your own images, node labels, group id and capacities.
+# The capacities here are made up: `portavox bench` gives yours.
 model: parakeet
 
 apiKeys:
@@ -13,6 +14,8 @@ pools:
     capacity: 2500
     connections: 96
     nodeSelector: {accelerator: mi300x}
+    # What `stat -c %g /dev/kfd /dev/dri/renderD128` prints on these nodes. Without it the GPU cannot be opened.
+    supplementalGroups: [110]
   - name: h100
     image: registry.example.com/portavox:cuda
     deviceResource: nvidia.com/gpu

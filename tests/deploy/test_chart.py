@@ -145,6 +145,10 @@ def test_each_pod_has_its_pools_device_and_settings():
         assert spec["volumes"][-1]["secret"]["secretName"] == "portavox-keys"
 
 
+def test_the_examples_amd_pods_may_open_their_device():
+    assert pod(render(EXAMPLE), "mi300x")["securityContext"]["supplementalGroups"]
+
+
 def test_each_service_and_budget_selects_one_deployment():
     objects = render(EXAMPLE)
     pods = [each["spec"]["template"] for (kind, _), each in objects.items() if kind == "Deployment"]
@@ -191,7 +195,10 @@ def test_the_chart_carries_the_rules_and_the_dashboard():
         ({"pools": [{"name": "a", "image": "any", "precision": "bf8"}]}, "precision"),
         ({"pools": [{"name": "a", "image": "any", "capacty": 5}]}, "capacty"),
         ({"pools": [{"name": "a", "image": "any"}] * 2}, "two pools are named a"),
-        ({"poolDefaults": {"autoscaling": {"enabled": True}}}, "keda.prometheusAddress"),
+        ({"gateway": {"replica": 3}}, "replica"),
+        ({"gateway": {"service": {"anotations": {}}}}, "anotations"),
+        (CUSTOM | {"keda": {}}, "keda.prometheusAddress"),
+        (CUSTOM | {"monitoring": {}}, "monitoring.serviceMonitor"),
         (
             CUSTOM | {"poolDefaults": {"autoscaling": {"enabled": True, "minReplicas": 9}}},
             "above maxReplicas",

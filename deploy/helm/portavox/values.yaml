@@ -31,7 +31,7 @@ poolDefaults:
   topologySpreadConstraints: []
   runtimeClassName: ""
   priorityClassName: ""
-  # The host's render and video group ids, where the device's files need them.
+  # AMD and Intel: the ids of the node's groups that own /dev/kfd and /dev/dri/renderD*. Pods are not root.
   supplementalGroups: []
   podAnnotations: {}
   # Any other setting, as a container's env and envFrom.
@@ -47,7 +47,8 @@ poolDefaults:
   # Time to finish accepted work after a pod is told to stop.
   drainSeconds: 600
   maxUnavailable: 1
-  # Needs KEDA, and keda.prometheusAddress below.
+  # Needs KEDA, keda.prometheusAddress and monitoring.serviceMonitor. `replicas` is then ignored, and a
+  # running pool drops to minReplicas.
   autoscaling:
     enabled: false
     minReplicas: 1

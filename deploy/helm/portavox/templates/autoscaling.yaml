@@ -1,6 +1,9 @@
 {{- range $pool := include "portavox.pools" . | fromJsonArray }}
 {{- with .autoscaling }}{{ if .enabled }}
 {{- if gt .minReplicas .maxReplicas }}{{ fail (printf "pool %s: minReplicas is above maxReplicas" $pool.name) }}{{ end }}
+{{- if not (or .query $.Values.monitoring.serviceMonitor) }}
+  {{- fail (printf "pool %s: autoscaling needs monitoring.serviceMonitor, or its own autoscaling.query" $pool.name) }}
+{{- end }}
 {{- $query := printf "sum(avg_over_time(portavox_queue_audio_seconds{namespace=%q, service=%q}[1m]))" $.Release.Namespace $pool.fullname }}
 ---
 apiVersion: keda.sh/v1alpha1
