@@ -11,7 +11,9 @@ from pathlib import Path
 import jiwer
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
+from portavox.loadtest.chart import _against_time
 from portavox.loadtest.clips import Clip, find_clips
 from portavox.loadtest.command import main
 from portavox.loadtest.summary import Thresholds, percentile, summarize, word_error_rate
@@ -189,6 +191,15 @@ def test_a_sweep_that_never_passes_fails(scripted, capsys, load):
     options = ["--audio", str(CLIP), "--sweep", "--max-p95", "1e-9", "--requests", "1"]
     assert main([scripted.url, *options, *load]) == 1
     assert "No load met the target" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("batches", [3, 30, 1000])
+def test_the_chart_shows_a_steady_server_as_steady(batches):
+    batch = [Outcome(Clip(CLIP, None), "200", due, 1.0, audio_seconds=2.0) for due in range(batches)]
+    throughput, latency = Figure().subplots(1, 2)
+    _against_time(throughput, latency, Run(32 * batch, batches))
+    heights = [bar.get_height() for bar in throughput.patches]
+    assert heights and heights == pytest.approx([64] * len(heights), rel=0.15)
 
 
 def test_a_folder_gives_its_audio_files(tmp_path):

@@ -3,54 +3,72 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
-from portavox.loadtest.summary import Summary
+from portavox.loadtest.summary import Summary, Thresholds
 from portavox.loadtest.traffic import Run
+
+_MAX_BINS = 40
+_BATCHES_IN_A_BIN = 8
+_HEADROOM = 1.08
 
 
 def draw(
-    path: Path, title: str, unit: str, levels: Sequence[Summary], last: Run, target: float | None
+    path: Path, title: str, unit: str, levels: Sequence[Summary], last: Run, thresholds: Thresholds
 ) -> None:
     """Throughput and latency: against the load for a sweep, and against time for one level."""
-    figure = Figure(figsize=(11, 4), layout="constrained")
-    throughput, latency = figure.subplots(1, 2)
+    figure = Figure(figsize=(11, 4.5), layout="constrained")
+    throughput, latency = figure.subplots(1, 2, sharex=True)
     if len(levels) > 1:
-        _against_load(throughput, latency, sorted(levels, key=lambda level: level.load))
+        _against_load(throughput, latency, sorted(levels, key=lambda level: level.load), unit)
     else:
         _against_time(throughput, latency, last)
-    if target is not None:
-        latency.axhline(target, color="grey", linestyle="--", label="target")
+    for name, limit, style in (("p95", thresholds.max_p95, "--"), ("p99", thresholds.max_p99, ":")):
+        if limit is not None:
+            latency.axhline(limit, color="grey", linestyle=style, label=f"{name} limit")
     for axes, label in ((throughput, "RTFx (audio seconds per second)"), (latency, "latency (s)")):
-        axes.set(xlabel=unit if len(levels) > 1 else "time (s)", ylabel=label)
-        axes.set_ylim(bottom=0)
+        axes.set(ylabel=label, ylim=(0, _HEADROOM * axes.get_ylim()[1]), axisbelow=True)
+        axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.3)
-        axes.legend()
-    figure.suptitle(title, parse_math=False)
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=5, frameon=False, borderaxespad=0)
+    figure.suptitle(title, parse_math=False, fontsize=11, wrap=True)
     figure.savefig(path, dpi=120)
 
 
-def _against_load(throughput: Axes, latency: Axes, levels: Sequence[Summary]) -> None:
+def _against_load(throughput: Axes, latency: Axes, levels: Sequence[Summary], unit: str) -> None:
     loads = [level.load for level in levels]
     throughput.plot(loads, [level.rtfx for level in levels], "o-", label="answered")
     if failed := [(level.load, level.rtfx) for level in levels if level.failures]:
         throughput.plot(*zip(*failed, strict=True), "rx", markersize=12, label="missed a threshold")
-    for name in ("p50", "p95", "p99"):
-        latency.plot(loads, [getattr(level, name) for level in levels], "o-", label=name)
+    # Each is thinner than the last, as they coincide in a short run.
+    for name, size in (("p50", 10), ("p95", 7), ("p99", 4)):
+        values = [getattr(level, name) for level in levels]
+        latency.plot(loads, values, "o-", markersize=size, linewidth=size / 4, label=name)
+    for axes in (throughput, latency):
+        axes.set_xlabel(unit)
+        axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=unit == "clients"))
 
 
 def _against_time(throughput: Axes, latency: Axes, run: Run) -> None:
     start = min(outcome.due for outcome in run.outcomes)
     answered = [outcome for outcome in run.outcomes if outcome.ok]
-    bins = max(1, min(30, len(answered) // 10))
-    throughput.hist(
-        [outcome.due + outcome.latency - start for outcome in answered],
-        weights=[outcome.audio_seconds * bins / run.seconds for outcome in answered],
-        bins=bins,
-        range=(0, run.seconds),
-        label="answered",
-    )
+    ends = [outcome.due + outcome.latency - start for outcome in answered]
+    bins = _bins(ends, run.seconds)
+    rates = [outcome.audio_seconds * bins / run.seconds for outcome in answered]
+    throughput.hist(ends, bins, range=(0, run.seconds), weights=rates, alpha=0.6, label="answered")
     for status in sorted({outcome.status for outcome in run.outcomes}):
         points = [(each.due - start, each.latency) for each in run.outcomes if each.status == status]
-        latency.plot(*zip(*points, strict=True), ".", markersize=4, label=status)
+        marker = "." if status == "200" else "x"
+        latency.plot(*zip(*points, strict=True), marker, markersize=6, alpha=0.6, label=status)
+    throughput.set_xlabel("time (s)")
+    latency.set_xlabel("time of sending (s)")
+
+
+def _bins(ends: Sequence[float], seconds: float) -> int:
+    """A batch's answers come together, so in narrow bins a steady server would seem to stop and start."""
+    gaps = np.sort(np.diff([0, *sorted(ends), seconds]))
+    between_batches = gaps[np.searchsorted(np.cumsum(gaps), seconds / 2)]  # half the run is in longer gaps
+    return int(np.clip(seconds / (_BATCHES_IN_A_BIN * between_batches), 1, _MAX_BINS))

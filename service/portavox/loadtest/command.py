@@ -60,9 +60,11 @@ async def _test(options: argparse.Namespace) -> bool:
         best = options.rate or options.clients
         if options.sweep:
             best = await sweep(passes, best, whole=not options.rate)
-            _say(options, f"Highest load on target: {best:g} {unit}" if best else "No load met the target")
+            verdict = f"Highest load on target: {best:g} {unit}" if best else "No load met the target"
+            _say(options, verdict)
         else:
             await passes(best)
+            verdict = levels[0].describe(unit)
 
     passed = any(level.load == best and not level.failures for level in levels)
     report = {"version": REPORT_VERSION, "server": server, "unit": unit, "thresholds": asdict(thresholds)}
@@ -71,8 +73,7 @@ async def _test(options: argparse.Namespace) -> bool:
     if options.chart:
         from portavox.loadtest.chart import draw  # matplotlib takes a second to import
 
-        title = "Portavox load test" + ("" if options.sweep else f": {best:g} {unit}")
-        draw(options.chart, title, unit, levels, run, options.max_p95 or options.max_p99)
+        draw(options.chart, f"Portavox load test\n{verdict}", unit, levels, run, thresholds)
     return passed
 
 
