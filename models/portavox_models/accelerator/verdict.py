@@ -4,10 +4,10 @@ import contextlib
 import hashlib
 import json
 import logging
-import os
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
+from uuid import uuid4
 
 from portavox_models.accelerator.placement import Kind, Placement
 from portavox_models.accelerator.report import Check, Fallback
@@ -63,7 +63,7 @@ def save(path: Path, verdict: Verdict) -> None:
         "fallbacks": [asdict(fallback) for fallback in verdict.fallbacks],
         "direct_layers": verdict.direct_layers,
     }
-    partial = path.with_suffix(f".{os.getpid()}.partial")  # replicas may share the folder
+    partial = path.with_suffix(f".{uuid4().hex}.partial")  # containers share folders, and process ids
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         partial.write_text(json.dumps(saved))

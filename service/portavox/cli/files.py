@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import IO
+from uuid import uuid4
 
 from portavox.audio import AudioError, Recording
 from portavox_models.errors import PortavoxError
@@ -116,7 +117,7 @@ def name_outputs(inputs: Sequence[Input], suffix: str, folder: Path | None) -> l
 def write_whole(path: Path, text: str) -> None:
     """A run that is interrupted leaves no half-written file, which the next run would keep."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".portavox-{os.getpid()}")
+    partial = path.with_name(f".portavox-{uuid4().hex}")
     try:
         partial.write_text(text, encoding="utf-8")
         partial.replace(path)
