@@ -108,3 +108,19 @@ def test_server_through_a_fallback_a_full_memory_and_a_dead_device(gpu):
         replies = gpu.post_while_busy(server, then="dead")
         assert [(reply.status_code, "retry-after" in reply.headers) for reply in replies] == [(503, True)] * 6
         assert server.process.wait(timeout=60) == 1
+
+
+def test_the_command_tells_torch_to_compile_nothing():
+    script = """
+from portavox.cli import main
+
+try:
+    main()
+finally:
+    from torch._native.common_utils import check_native_jit_disabled
+    print(check_native_jit_disabled())
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script, "--version"], env=environment(), capture_output=True, text=True
+    )
+    assert done.stdout.splitlines()[-1] == "True"
