@@ -91,6 +91,11 @@ def test_bad_audio_is_counted_as_400(server, tmp_path, capsys):
     assert "errors: 2 x 400" in capsys.readouterr().out
 
 
+def test_the_servers_own_list_of_keys_works_for_the_test_too(server, monkeypatch):
+    monkeypatch.setenv("PORTAVOX_API_KEY", f"{KEY}, another")
+    assert main([server.url, "--requests", "1"]) == 0
+
+
 def test_a_wrong_key_stops_the_test(server, capsys):
     assert main([server.url, "--api-key", "wrong"]) == 2
     assert "pass the right --api-key" in capsys.readouterr().err

@@ -33,7 +33,7 @@ def _parser(program: str | None) -> argparse.ArgumentParser:
         epilog="Exit status: 0 if every threshold was met, 1 if not, 2 if the test could not run.",
     )
     parser.add_argument("url", metavar="URL", help="the server, such as http://127.0.0.1:8000")
-    _add(parser, "--api-key", str, "KEY", "the server's key")
+    _add(parser, "--api-key", _first_key, "KEY", "the server's key")
     _add(parser, "--audio", Path, "PATH", "a file, a folder or a manifest (default: the built-in sample)")
 
     load = parser.add_argument_group("load")
@@ -71,6 +71,11 @@ def _add(group: Any, flag: str, kind: Any, metavar: str, text: str, default: flo
     group.add_argument(
         flag, type=kind, metavar=metavar, help=text, default=os.environ.get(variable) or default
     )
+
+
+def _first_key(text: str) -> str:
+    """The server reads the same variable, and takes several keys with commas between them."""
+    return next((key.strip() for key in text.split(",") if key.strip()), "")
 
 
 def _number(text: str) -> float:
