@@ -1,6 +1,9 @@
 """Features and encoder outputs against NeMo's, on every path that a batch can take."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -12,6 +15,7 @@ from portavox_models import checkpoints
 from portavox_models.accelerator.placement import Placement
 from portavox_models.encoders.features import mel_filters
 from portavox_models.kernels.base import place
+from support.references import relative_error
 
 NAMES = sorted(path.stem for path in support.NEMO.glob("*.nemo"))
 CLIPS = [torch.from_numpy(clip["audio"]) for clip in support.clips()]
@@ -47,12 +51,28 @@ def recorded(name, what):
     return {index: tensors[f"{clip}.{what}"].T[: clips[index][length]] for clip, index in RECORDED.items()}
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_features_match_nemo(name):
+def feature_errors(name, measure):
     features = load(name).features(pad_sequence(CLIPS, batch_first=True), [len(clip) for clip in CLIPS])
     for index, expected in recorded(name, "features").items():
-        assert error(features[index, : len(expected)], expected) < 1e-4
         assert not features[index, len(expected) :].any()
+        yield float(measure(features[index, : len(expected)], expected))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_features_match_nemo(name):
+    assert max(feature_errors(name, relative_error)) < 1e-4
+
+
+@pytest.mark.skipif(
+    not torch.backends.mkl.is_available(), reason="needs the FFT that NeMo's figures came from"
+)
+def test_every_single_feature_matches_nemo_given_the_same_fft():
+    """The log magnifies an FFT's rounding in empty bands: NeMo's own figures are up to 1.6e-4 from exact.
+
+    They come from MKL's generic FFT, which an Intel CPU uses only if told so before MKL loads.
+    """
+    env = os.environ | {"MKL_CBWR": "COMPATIBLE", "PYTHONPATH": str(support.ROOT / "tests")}
+    assert float(subprocess.check_output([sys.executable, __file__], env=env)) < 1e-5
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -94,3 +114,7 @@ def test_no_rounding_reaches_a_clip_from_its_neighbours(name, fixed_shapes, int8
 def test_computed_filters_are_the_stored_ones(name):
     stored = load(name).features.filters.T
     assert error(mel_filters(len(stored), 512), stored) < 1e-6
+
+
+if __name__ == "__main__":
+    print(max(worst for name in NAMES for worst in feature_errors(name, error)))
