@@ -1,6 +1,7 @@
 """How fast a model runs on this device, and how much of the device's arithmetic that uses."""
 
 import gc
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,7 @@ from torch.nn.modules.module import register_module_forward_hook
 
 from portavox_models.accelerator import detection, memory, policy
 from portavox_models.accelerator.placement import Placement
+from portavox_models.errors import DeviceError
 from portavox_models.kernels.attention import Attention, RelativeAttention
 from portavox_models.kernels.convolution import Conv2d
 from portavox_models.kernels.linear import Int8Linear, Linear
@@ -25,6 +27,7 @@ from portavox_models.starter import sample
 
 LEAST_RUNS, LEAST_SECONDS = 3, 1.0  # for each figure
 CPU_PEAK_SIZE, GPU_PEAK_SIZE = 2048, 8192  # of the square product that measures the peak
+LEAST_PEAK_ROWS, PEAK_SECONDS = 64, 1.0  # a slow precision multiplies fewer rows, to take about this long
 
 
 @dataclass(frozen=True)
@@ -79,20 +82,27 @@ def measure(
 ) -> Iterator[Measurement]:
     """`load` takes a precision and a convolution. With `auto`, a model that has the choice runs both ways."""
     ran = None
-    for row in _measure(partial(load, precision=precision, convolution=convolution), batch_sizes, seconds):
+    for row in _measure(load, precision, convolution, batch_sizes, seconds):
         ran = row.convolution
         yield row
     if convolution == "auto" and ran:
         other = "direct" if ran == "spectral" else "spectral"
-        yield from _measure(partial(load, precision=precision, convolution=other), batch_sizes, seconds)
+        rows = _measure(load, precision, other, batch_sizes, seconds)
+        yield from (row for row in rows if row.convolution == other)  # or every layer fell back
 
 
 def _measure(
-    load: Callable[[], Recognizer], batch_sizes: Sequence[int], seconds: float
+    load: Callable[..., Recognizer],
+    precision: str,
+    convolution: str,
+    batch_sizes: Sequence[int],
+    seconds: float,
 ) -> Iterator[Measurement]:
     gc.collect()  # the model before this one
-    recognizer = load()
+    recognizer = load(precision=precision, convolution=convolution)
     backend = recognizer.backend
+    if precision not in ("auto", backend.precision):
+        raise DeviceError(f"{backend.precision_reason}.")
     placement = policy.wanted_placement(detection.choose(backend.device).device, backend.precision, "auto")
     peak = _peak_flops(placement)
     clip = np.resize(sample.waveform(), round(seconds * SAMPLE_RATE))
@@ -125,10 +135,12 @@ def _peak_flops(placement: Placement) -> float:
     square = torch.randn(size, size) / size
     layer, x = Linear(square).placed(placement), square.to(placement.device, placement.dtype)
 
-    def run() -> float:
-        return float([layer(x) for _ in range(4)][-1][0, 0])  # reading a result waits for the device
+    def seconds_for(rows: int) -> float:
+        # Reading a result waits for the device.
+        return min(_times(lambda: float([layer(x[:rows]) for _ in range(4)][-1][0, 0])))
 
-    return 4 * 2 * size**3 / min(_times(run))
+    rows = min(size, LEAST_PEAK_ROWS * math.ceil(PEAK_SECONDS / seconds_for(LEAST_PEAK_ROWS)))
+    return 4 * 2 * rows * size**2 / seconds_for(rows)
 
 
 def _times(run: Callable[[], object]) -> list[float]:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,9 +10,10 @@ import torch
 import support
 from portavox.cli import main
 from portavox_models import Recognizer, bench
+from portavox_models.accelerator import detection, verdict
 from portavox_models.accelerator.placement import Placement
 from portavox_models.errors import DeviceError
-from portavox_models.kernels.linear import Linear
+from portavox_models.kernels.linear import Int8Linear, Linear
 
 
 @pytest.fixture
@@ -65,6 +67,23 @@ def test_a_precision_that_fails_does_not_cost_the_others(run, monkeypatch):
     report = json.loads(out)
     assert (status, report["errors"]) == (1, {"fp16": "no such kernel"})
     assert [row["precision"] for row in report["results"]] == ["fp32"]
+
+
+def test_int8_that_falls_back_is_an_error_and_not_a_row(run, monkeypatch, tmp_path):
+    forward = Int8Linear.forward
+    monkeypatch.setattr(Int8Linear, "forward", lambda layer, x: -forward(layer, x))
+    monkeypatch.setattr(verdict, "cache_path", lambda *key: tmp_path / "checks.json")
+    status, out, _ = run("fastconformer_tdt", "--precision", "int8", "--json")
+    report = json.loads(out)
+    assert (status, report["errors"], report["results"]) == (1, {"int8": "INT8 failed its check."}, [])
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_emulated_bf16_is_warned_of(monkeypatch, caplog, native):
+    cpu = replace(detection.cpu(), native_bf16=native)
+    monkeypatch.setattr(detection, "cpu", lambda: cpu)
+    Recognizer.load(support.NEMO / "quartznet.nemo", device="cpu", precision="bf16")
+    assert ("only emulates BF16" in caplog.text) != native
 
 
 @pytest.mark.parametrize("flags", [("--precision", "fp8"), ("--batch-size", "0")])

@@ -59,6 +59,12 @@ def test_int8_is_as_good_for_a_quiet_frame_as_for_a_loud_one(precision, activati
     assert torch.equal(x, before)
 
 
+def test_int8_does_not_saturate_when_every_term_is_at_its_largest():
+    weight = x = torch.tensor([[1.0], [-1.0]]).expand(2, 512)
+    found = Linear(weight).placed(Placement(int8=True))(x)
+    torch.testing.assert_close(found, x @ weight.T, rtol=0.01, atol=0)
+
+
 def test_int8_leaves_out_sensitive_layers_and_those_that_failed_their_check():
     weight, x = noise(8, 16), noise(4, 16)
     sensitive = Linear(weight, sensitive=True).placed(Placement(int8=True))
@@ -143,7 +149,8 @@ def test_int8_bears_an_outsized_input_that_it_was_told_of():
     told, untold = (
         Linear(weight, magnitudes=each).placed(Placement(int8=True)) for each in (magnitudes, None)
     )
-    assert snr_db(told(x), x @ weight.T) > 38
+    seven_bits = onednn.int8_limit(x.device, x.dtype) == 63  # which doubles the weights' rounding error
+    assert snr_db(told(x), x @ weight.T) > (35 if seven_bits else 38)
     assert isinstance(untold, Int8Linear)
     if untold.packed:
         assert snr_db(untold(x), x @ weight.T) < 25

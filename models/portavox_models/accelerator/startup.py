@@ -40,6 +40,8 @@ def start(
         choice = _working(device)
     chosen, threads = choice.device, host.limit_threads()
     _announce(choice)
+    if _emulated(chosen, precision):
+        logger.warning("%s only emulates BF16, which is slow. Prefer --precision auto.", chosen.name)
     wanted = policy.wanted_placement(chosen, precision, convolution)
     key = (fingerprint, chosen, precision, convolution, tf32)
     with _explained_faults():
@@ -153,8 +155,13 @@ def _precision_reason(device: Device, named: str, wanted: Placement, found: Plac
         return f"{policy.precision_of(wanted).upper()} failed its check"
     if named == "auto":
         return f"{device.architecture} has {'native' if device.native_bf16 else 'no native'} BF16"
-    emulated = named == "bf16" and not device.native_bf16
-    return f"asked for, though {device.architecture} only emulates it" if emulated else "asked for"
+    if _emulated(device, named):
+        return f"asked for, though {device.architecture} only emulates it"
+    return "asked for"
+
+
+def _emulated(device: Device, precision: str) -> bool:
+    return precision == "bf16" and not device.native_bf16
 
 
 def _require_one_of(option: str, value: str, choices: tuple[str, ...]) -> None:

@@ -92,4 +92,5 @@ def int8_limit(device: torch.device, dtype: torch.dtype) -> int:
         return linear_int8(x.byte(), pack_int8(weight.char()), torch.ones(4), dtype)
 
     exact = (n for n in (127, 63) if _gives(64 * 64 * n, functools.partial(product, n)))
-    return next(exact, 0) if device.type == "cpu" else 0
+    # For a type that the CPU lacks, oneDNN runs reference code, which is exact and a thousand times slower.
+    return next(exact, 0) if can_pack(device, dtype) else 0
