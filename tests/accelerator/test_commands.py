@@ -34,8 +34,9 @@ class Gpu:
             first, *rest = [clip["path"] for clip in clips()]
             replies = [pool.submit(server.transcribe, first)]
             wait_until(lambda: server.metric("portavox_queue_wait_seconds_count") > self.served)
-            replies += [pool.submit(server.transcribe, path) for path in rest]
-            wait_until(lambda: server.metric("portavox_queue_depth") == len(rest))
+            for path in rest:  # one by one, since the order of arrival decides the batches
+                replies.append(pool.submit(server.transcribe, path))
+                wait_until(lambda: server.metric("portavox_queue_depth") == len(replies) - 1)
             self.becomes(then)
         self.served += len(replies)
         return [reply.result() for reply in replies]
