@@ -4,6 +4,7 @@
 
 The clips are the manifest's first, as they are coded, in their own mixed order. In process and for the peer
 they are decoded beforehand. The contestants take turns, and each one's best turn counts.
+The peer runs in BF16, or in FP32 with --precision fp32.
 """
 
 import argparse
@@ -35,14 +36,14 @@ def seconds_for(work):
     return time.perf_counter() - start
 
 
-def be_the_peer(waveforms):
+def be_the_peer(waveforms, bf16):
     """Runs in the peer's environment. One clip at a time, since padding changes this model's text."""
     from transformers import AutoModelForCTC
 
-    model = AutoModelForCTC.from_pretrained(PEER_MODEL).eval().bfloat16()
+    model = AutoModelForCTC.from_pretrained(PEER_MODEL).eval().to(torch.bfloat16 if bf16 else torch.float32)
 
     def transcribe(clips):
-        with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+        with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=bf16):
             for clip in map(torch.from_numpy, clips):
                 model(((clip - clip.mean()) / clip.std())[None]).logits.argmax(-1)
 
@@ -109,7 +110,7 @@ def main():
     paths = paths_of(options.manifest, options.clips)
     waveforms = [soundfile.read(path, dtype="float32")[0] for path in paths]
     if options.be_the_peer:
-        return be_the_peer(waveforms)
+        return be_the_peer(waveforms, bf16=options.precision != "fp32")
 
     with ExitStack() as stack:
         contestants = our_contestants(options, paths, waveforms, stack)

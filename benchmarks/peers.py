@@ -5,6 +5,7 @@
 
 Prints the table, and exits with 1 if a target is missed. --write also stores the figures in peers.json
 and redraws the table and chart in docs/performance.md. A model's figures always come from one run.
+A CPU that only emulates BF16 runs no row that needs it.
 """
 
 import argparse
@@ -65,9 +66,14 @@ def run_script(python, script, *arguments):
     return done.stdout
 
 
-def race(model, plan, threads):
+def targets_for(model, bf16):
+    for name, precision, peers, ratios in TARGETS:
+        if name == model and (peers := [peer for peer in peers if bf16 or not peer.endswith("BF16")]):
+            yield name, precision, peers, ratios
+
+
+def race(model, targets, plan, threads):
     """Each of ours runs right after its peers, so that a drifting machine treats them alike."""
-    targets = [target for target in TARGETS if target[0] == model]
     entrants = [name for _, precision, peers, _ in targets for name in (*peers, f"Portavox {precision}")]
     plan = json.dumps({size: plan[size] for size in targets[0][3]})
     results = {}
@@ -87,19 +93,12 @@ def race(model, plan, threads):
 
 
 def cells(results):
-    for model, precision, peers, targets in TARGETS:
-        for size, target in targets.items() if model in results else ():
-            speeds = {name: figures["rtfx"][size] for name, figures in results[model]["entrants"].items()}
-            peer = max(peers, key=speeds.get)
-            yield (
-                MODELS[model][0],
-                precision,
-                size,
-                speeds[f"Portavox {precision}"],
-                peer,
-                speeds[peer],
-                target,
-            )
+    for model, result in results.items():
+        for _, precision, peers, ratios in targets_for(model, "Portavox BF16" in result["entrants"]):
+            for size, target in ratios.items():
+                speeds = {name: figures["rtfx"][size] for name, figures in result["entrants"].items()}
+                ours, peer = speeds[f"Portavox {precision}"], max(peers, key=speeds.get)
+                yield MODELS[model][0], precision, size, ours, peer, speeds[peer], target
 
 
 def table(results):
@@ -173,9 +172,12 @@ def main():
     plan, cpu = plan_for(args.manifest), detection.cpu()
     machine = f"{cpu.name} ({cpu.architecture}), {args.threads} threads, PyTorch {torch.__version__}"
     results = {
-        model: {"machine": machine, "entrants": race(model, plan, args.threads)}
+        model: {"machine": machine, "entrants": race(model, targets, plan, args.threads)}
         for model in args.model or MODELS
+        if (targets := list(targets_for(model, cpu.native_bf16)))
     }
+    if not results:
+        sys.exit(f"Every row for that model needs BF16, which {cpu.name} only emulates.")
     print(table(results))
     if args.write:
         write(results)
