@@ -73,6 +73,7 @@ def our_contestants(options, paths, waveforms, stack):
     from support.traffic import connect, multipart, post
 
     flags = ["--precision", options.precision, "--device", options.device]
+    flags += ["--queue-timeout", "3600"]  # or a slow machine would refuse some of the clients
     server = stack.enter_context(serve(*flags, model=options.model, env={"OMP_NUM_THREADS": None}))
     recognizer = Recognizer.load(options.model, device=options.device, precision=options.precision)
     bodies = [multipart(path.read_bytes()) for path in paths]
