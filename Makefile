@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install serve test lint test-peers test-device test-deploy test-images test-browser soak
+.PHONY: install serve test lint test-real test-peers test-device test-deploy test-images test-browser soak
 
 # BACKEND=cpu|cuda|rocm|xpu overrides the choice of torch build.
 install:
@@ -22,6 +22,9 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+test-real: .venv/installed
+	$(BIN)/pytest tests/real $(ARGS)
 
 test-peers: .venv/installed
 	scripts/peers.sh
