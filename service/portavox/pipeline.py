@@ -38,7 +38,7 @@ def audio_limits(settings: PipelineSettings) -> Limits:
 async def transcribe(recording: Recording, ticket: Ticket, keywords: tuple[str, ...] = ()) -> Transcription:
     async with aclosing(stream(recording, ticket, keywords)) as parts:
         segments = [segment async for part in parts for segment in part]
-    return Transcription(segments, recording.duration, recording.flaws)
+    return Transcription(segments, recording.duration, recording.warnings)
 
 
 async def stream(

@@ -20,7 +20,7 @@ SECONDS = len(SPEECH) / RATE
 
 def decode(data, limits=None):
     recording = Recording(io.BytesIO(data), limits)
-    return recording.read(), recording.flaws
+    return recording.read(), tuple(sorted({warning.code for warning in recording.warnings}))
 
 
 def refusal(data, limits=None):
@@ -249,7 +249,7 @@ def test_a_recording_followed_by_a_vast_hole_is_not_read_into_memory(tmp_path):
         file.truncate(1 << 30)
         recording = Recording(file)
         assert likeness(SPEECH, recording.read()) > 0.9
-    assert recording.flaws
+    assert recording.warnings
     assert recording.progress < 0.2
 
 

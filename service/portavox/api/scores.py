@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from portavox.api.errors import ERROR_RESPONSES, ApiError
 from portavox.api.service import service_of
-from portavox.api.uploads import Upload, accept_upload, form_schema
+from portavox.api.uploads import Track, accept_upload, form_schema, warnings_header
 from portavox.audio import Limits, Recording
 from portavox.settings import Settings
 from portavox_models.errors import InputError
@@ -20,6 +20,7 @@ router = APIRouter()
 
 class ScoreForm(BaseModel):
     text: list[str] = Field(description="A candidate transcript. Repeat the field to compare several.")
+    track: Track = None
 
 
 class ScoredWord(BaseModel):
@@ -57,7 +58,11 @@ async def score(request: Request) -> Response:
     upload = await accept_upload(request, ScoreForm)
     service = service_of(request)
     recognizer = service.engine.recognizer
-    job = await asyncio.to_thread(_prepare, upload, service.settings, recognizer.normalize)
+    settings = service.settings
+    seconds = min(settings.max_score_seconds, settings.max_audio_seconds)
+    limits = Limits(seconds, settings.max_sample_rate, settings.max_channels)
+    recording = Recording(upload.file, limits, track=upload.form.track)
+    job = await asyncio.to_thread(_prepare, recording, upload.form.text, settings, recognizer.normalize)
     result = await upload.ticket.submit(job)
     scores = Scores(
         model=recognizer.name,
@@ -65,12 +70,14 @@ async def score(request: Request) -> Response:
         loss_type=recognizer.loss_type,
         candidates=[ScoredCandidate.model_validate(candidate) for candidate in result.candidates],
     )
-    return Response(scores.model_dump_json(), media_type="application/json")
+    headers = warnings_header(recording.warnings)
+    return Response(scores.model_dump_json(), media_type="application/json", headers=headers)
 
 
-def _prepare(upload: Upload[ScoreForm], settings: Settings, normalize: Callable[[str], str]) -> Job:
+def _prepare(
+    recording: Recording, texts: list[str], settings: Settings, normalize: Callable[[str], str]
+) -> Job:
     """Refuse what can be refused before the device is involved, the cheapest checks first."""
-    texts = upload.form.text
     limits = ScoreLimits(
         candidates=settings.max_candidates,
         characters=settings.max_score_characters,
@@ -81,6 +88,4 @@ def _prepare(upload: Upload[ScoreForm], settings: Settings, normalize: Callable[
         limits.check([normalize(text) for text in texts])  # one character may be spelled with several
     except InputError as error:
         raise ApiError(400, str(error), code="invalid_value", param="text") from error
-    seconds = min(settings.max_score_seconds, settings.max_audio_seconds)
-    recording = Recording(upload.file, Limits(seconds, settings.max_sample_rate, settings.max_channels))
     return Job(recording.read(), transcribe=False, candidates=tuple(texts))

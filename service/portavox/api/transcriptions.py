@@ -16,7 +16,7 @@ from portavox import pipeline
 from portavox.api.errors import ERROR_RESPONSES, ApiError, as_api_error
 from portavox.api.exchange import Exchange, exchange_of
 from portavox.api.service import Service, service_of
-from portavox.api.uploads import UploadRoute, accept_upload, form_schema
+from portavox.api.uploads import Track, UploadRoute, accept_upload, form_schema, warnings_header
 from portavox.audio import Recording
 from portavox.formats import replies
 from portavox.formats.replies import Detail, ResponseFormat, TranscriptionReply
@@ -25,7 +25,6 @@ from portavox.hints import check_keywords, choose_language, spell_keywords
 
 router = APIRouter(route_class=UploadRoute)
 
-WARNINGS_HEADER = "X-Portavox-Warnings"
 MEDIA_TYPES = {
     "json": "application/json",
     "verbose_json": "application/json",
@@ -51,6 +50,7 @@ class TranscriptionForm(BaseModel):
     )
     keywords: list[str] = Field([], alias="keywords[]", description="Names and jargon to favour.")
     channels: pipeline.Channels = Field("mix", description="separate transcribes and labels each channel.")
+    track: Track = None
     language: str = Field("", description="An ISO 639-1 code that the model knows.")
     languages: list[str] = Field([], alias="languages[]", description="Several such codes.")
     prompt: str = Field("", description="Accepted and not used; see keywords[].")
@@ -89,7 +89,7 @@ async def transcribe(request: Request) -> Response:
     detail = _detail(form, service)
     keywords = await _keywords(form, service)
     limits = pipeline.audio_limits(service.settings)
-    recording = Recording(upload.file, limits, separate=form.channels == "separate")
+    recording = Recording(upload.file, limits, separate=form.channels == "separate", track=form.track)
     if form.stream:
         parts = pipeline.stream(recording, upload.ticket, keywords)
         first = await anext(parts)  # until now, bad audio and overload can still have their own status
@@ -102,7 +102,7 @@ async def transcribe(request: Request) -> Response:
         body = await asyncio.to_thread(replies.render, transcription, form.response_format, detail)
     else:
         body = replies.render(transcription, form.response_format, detail)
-    headers = {WARNINGS_HEADER: ", ".join(transcription.flaws)} if transcription.flaws else {}
+    headers = warnings_header(transcription.warnings)
     return Response(body, media_type=MEDIA_TYPES[form.response_format], headers=headers)
 
 
@@ -149,7 +149,7 @@ async def _events(
                     yield b": working\n\n"
                     sent_at = time.monotonic()
                 part = await anext(parts, None)
-        whole = Transcription(segments, recording.duration, recording.flaws)
+        whole = Transcription(segments, recording.duration, recording.warnings)
         yield await asyncio.to_thread(lambda: _event(replies.done_event(whole, detail)))
     except Exception as error:
         failure = as_api_error(error)

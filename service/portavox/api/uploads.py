@@ -3,14 +3,14 @@
 FastAPI's own `File` and `Form` read the whole body before a route can refuse it, so they are not used.
 """
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, BinaryIO, Generic, TypeVar, get_args, get_origin
+from typing import Annotated, Any, BinaryIO, Generic, TypeVar, get_args, get_origin
 
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -18,9 +18,11 @@ from portavox.api.errors import ApiError
 from portavox.api.exchange import exchange_of
 from portavox.api.multipart import FILE_FIELD, Spool, read_form
 from portavox.api.service import service_of
+from portavox.audio import AudioWarning
 from portavox.engine import Ticket
 
 Form = TypeVar("Form", bound=BaseModel)
+Track = Annotated[int | None, Field(ge=0, description="Which sound track, from 0. Default: the file's own.")]
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,11 @@ async def accept_upload(request: Request, form_type: type[Form]) -> Upload[Form]
     form = _validate(form_type, await read_form(request, spool, service))
     exchange.cancel_when_client_leaves(request.receive)
     return Upload(spool.file, spool.size, form, ticket)
+
+
+def warnings_header(warnings: Iterable[AudioWarning]) -> dict[str, str]:
+    codes = sorted({warning.code for warning in warnings})
+    return {"X-Portavox-Warnings": ", ".join(codes)} if codes else {}
 
 
 def form_schema(form_type: type[BaseModel]) -> dict[str, Any]:

@@ -2,5 +2,6 @@
 
 from portavox.audio.limits import AudioError, Limits
 from portavox.audio.recording import Recording
+from portavox.audio.warnings import AudioWarning
 
-__all__ = ["AudioError", "Limits", "Recording"]
+__all__ = ["AudioError", "AudioWarning", "Limits", "Recording"]

@@ -13,8 +13,9 @@ from av.stream import Discard
 from numpy.typing import NDArray
 
 from portavox.audio import truncation
-from portavox.audio.limits import AudioError, Limits
+from portavox.audio.limits import AudioError, Limits, check_track
 from portavox.audio.source import Block, Source, block_frames, to_float
+from portavox.audio.warnings import DAMAGED, TRUNCATED, other_tracks
 
 # Only containers that hold their own audio: a playlist or script would name other files and URLs.
 CONTAINERS = (
@@ -33,14 +34,14 @@ SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", 
 Raw = tuple[NDArray[Any], int]  # [channels, frames] in the codec's own type, and the rate
 
 
-def read_blocks(source: Source, limits: Limits) -> Generator[Block]:
+def read_blocks(source: Source, limits: Limits, track: int | None) -> Generator[Block]:
     container = _open(source)
     if (container.duration or 0) / av.time_base > limits.max_seconds:
         with container:
-            _Track(container, source).measure(limits)
+            _Track(container, source, track).measure(limits)
         container = _open(source)
     with container:
-        yield from _gather(_Track(container, source).decode(limits))
+        yield from _gather(_Track(container, source, track).decode(limits))
 
 
 def _open(source: Source) -> InputContainer:
@@ -72,11 +73,13 @@ def _options() -> dict[str, str]:
 
 
 class _Track:
-    """A container's default audio stream. What does not decode is noted among the source's flaws."""
+    """One of a container's audio streams. What does not decode is noted among the source's warnings."""
 
-    def __init__(self, container: InputContainer, source: Source) -> None:
+    def __init__(self, container: InputContainer, source: Source, track: int | None) -> None:
         self._container, self._source, self._format = container, source, container.format.name
-        self._stream = _choose_stream(container)
+        self._stream = _choose_stream(container, track)
+        if track is None and len(tracks := container.streams.audio) > 1:
+            source.warn(other_tracks(tracks.index(self._stream), len(tracks)))
         self._tick = float(self._stream.time_base or 0)  # seconds
         self._codec = self._stream.codec_context
         self._codec.thread_count = 1  # requests are decoded side by side already
@@ -137,7 +140,7 @@ class _Track:
                 continue
             if packet.size:
                 if failures:
-                    self._source.flaws.add("damaged")
+                    self._source.warn(DAMAGED)
                 failures, last = 0, packet
             for frame in frames:
                 if frame.samples and frame.sample_rate:
@@ -152,13 +155,13 @@ class _Track:
         return not (self._codec.name.startswith("amr") and packet.size <= AMR_PAUSE_BYTES)
 
     def _judge(self) -> None:
-        flaws, promised = self._source.flaws, self._promised_seconds()
-        if not self._decoded and (self._ends_badly or flaws or self._format in HEADERLESS):
+        damaged, promised = DAMAGED in self._source.warnings, self._promised_seconds()
+        if not self._decoded and (self._ends_badly or damaged or self._format in HEADERLESS):
             raise AudioError("corrupt_audio", "The audio is corrupt: none of it can be decoded.")
         if self._ends_badly or self._reached < promised:
-            flaws.add("truncated")
+            self._source.warn(TRUNCATED)
         elif self._decoded < promised:
-            flaws.add("damaged")
+            self._source.warn(DAMAGED)
 
     def _promised_seconds(self) -> float:
         """The least length that the header allows, or 0. FFmpeg guesses most others from the bit rate."""
@@ -170,10 +173,13 @@ class _Track:
         return 0.0
 
 
-def _choose_stream(container: InputContainer) -> av.AudioStream:
-    if not container.streams.audio:
+def _choose_stream(container: InputContainer, track: int | None) -> av.AudioStream:
+    if not (streams := container.streams.audio):
         raise AudioError("no_audio_track", "The file has no audio track.")
-    decodable = [stream for stream in container.streams.audio if stream.codec_context is not None]
+    if track is not None:
+        check_track(track, len(streams))
+        streams = streams[track : track + 1]
+    decodable = [stream for stream in streams if stream.codec_context is not None]
     if not decodable:
         raise AudioError("unsupported_audio", "The audio track's codec is not supported.")
     chosen = max(decodable, key=lambda stream: bool(stream.disposition & stream.disposition.default))

@@ -30,6 +30,14 @@ class AudioError(InputError):
         self.code = code
 
 
+def check_track(track: int, count: int) -> None:
+    if not 0 <= track < count:
+        there = "only track 0" if count == 1 else f"tracks 0 to {count - 1}"
+        error = AudioError("no_audio_track", f"The file has no sound track {track}: it has {there}.")
+        error.param = "track"
+        raise error
+
+
 @dataclass(frozen=True, slots=True)
 class Limits:
     max_seconds: float = math.inf

@@ -10,25 +10,34 @@ import soxr
 
 from portavox.audio import compressed, plain_wav, truncation, uncompressed
 from portavox.audio.channels import Mixer, fit_channels
-from portavox.audio.limits import AudioError, Limits
-from portavox.audio.source import Block, Flaw, Samples, Source
+from portavox.audio.limits import AudioError, Limits, check_track
+from portavox.audio.source import Block, Samples, Source
+from portavox.audio.warnings import TRUNCATED, AudioWarning
 from portavox_models.results import SAMPLE_RATE, Waveform
 
 
 class Recording:
     """Decodes a seekable file, judged by its content. Reading blocks, and raises `AudioError`."""
 
-    def __init__(self, file: IO[bytes], limits: Limits | None = None, *, separate: bool = False) -> None:
+    def __init__(
+        self,
+        file: IO[bytes],
+        limits: Limits | None = None,
+        *,
+        separate: bool = False,
+        track: int | None = None,
+    ) -> None:
         self.separate = separate  # keep the channels apart rather than mix them
         self.duration = 0.0  # seconds decoded so far
         self.channels = 0  # known once decoding has begun
+        self._track = track  # which sound track, from 0; None for the one that a player would take
         self._source = Source(file)
         self._limits = limits or Limits()
 
     @property
-    def flaws(self) -> tuple[Flaw, ...]:
-        """What was wrong with the file, short of stopping it. Known once all of it has been read."""
-        return tuple(sorted(self._source.flaws))
+    def warnings(self) -> tuple[AudioWarning, ...]:
+        """What was left out of the file. Known once all of it has been read."""
+        return tuple(self._source.warnings)
 
     @property
     def progress(self) -> float:
@@ -52,13 +61,15 @@ class Recording:
             raise AudioError("empty_file", "The file is empty.")
         try:
             if layout := plain_wav.find_layout(source):
+                check_track(self._track or 0, 1)
                 yield from plain_wav.read_blocks(layout, source, limits)
             elif (sound := uncompressed.open_sound(source)) is not None:
+                check_track(self._track or 0, 1)
                 yield from uncompressed.read_blocks(sound, source, limits)
             else:
-                yield from compressed.read_blocks(source, limits)
+                yield from compressed.read_blocks(source, limits, self._track)
             if truncation.ends_early(source):
-                source.flaws.add("truncated")
+                source.warn(TRUNCATED)
         finally:
             source.check()  # a disk's failure is not the file's fault, nor its end
 

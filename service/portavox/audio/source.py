@@ -2,19 +2,19 @@
 
 import os
 from dataclasses import dataclass
-from typing import IO, Literal
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from portavox.audio.limits import AudioError
+from portavox.audio.warnings import DAMAGED, AudioWarning
 
 BLOCK_SAMPLES = 1 << 20  # over all channels
 BLOCK_SECONDS = 32
 LOUDEST = 2.0**31  # float files may be scaled like integers; anything above would overflow when squared
 
 Samples = NDArray[np.float32]  # [channels, frames]
-Flaw = Literal["truncated", "damaged"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,7 @@ class Source:
 
     def __init__(self, file: IO[bytes]) -> None:
         self.size = file.seek(0, os.SEEK_END)
-        self.flaws: set[Flaw] = set()
+        self.warnings: list[AudioWarning] = []
         self.run = 0  # bytes read since the last seek, or since a decoder set it back
         self.longest_run = self.size  # past which the file seems to end
         self._file = file
@@ -70,7 +70,7 @@ class Source:
 
     def read(self, count: int) -> bytes:
         if self.run > self.longest_run:
-            self.flaws.add("damaged")
+            self.warn(DAMAGED)
             return b""
         data = self.read_at(self._position, count)
         self.run += len(data)
@@ -86,6 +86,10 @@ class Source:
 
     def tell(self) -> int:
         return self._position
+
+    def warn(self, warning: AudioWarning) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
     def check(self) -> None:
         if self._error:

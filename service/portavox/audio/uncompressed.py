@@ -6,6 +6,7 @@ import soundfile
 
 from portavox.audio.limits import Limits
 from portavox.audio.source import Block, Source, block_frames, to_float
+from portavox.audio.warnings import DAMAGED
 
 SIGNATURES = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b"NIST_1A", b".snd", b"dns.")
 LEFT_TO_FFMPEG = ("GSM610", "MPEG")  # libsndfile misjudges the length of these
@@ -37,7 +38,7 @@ def read_blocks(sound: soundfile.SoundFile, source: Source, limits: Limits) -> G
             try:
                 samples = sound.read(min(frames, left), dtype, always_2d=True)
             except soundfile.LibsndfileError:
-                source.flaws.add("damaged")
+                source.warn(DAMAGED)
                 return
             if not len(samples):
                 return

@@ -16,7 +16,6 @@ from rich.progress import MofNCompleteColumn, Progress
 from portavox.audio import Limits, Recording
 from portavox.audio.source import Samples
 from portavox.engine import Engine, Ticket
-from portavox.formats.transcription import WARNINGS
 from portavox.manifests import ManifestError, Problem, Row, read_manifest
 from portavox.pipeline import audio_limits
 from portavox.settings import PipelineSettings
@@ -42,8 +41,10 @@ class Run(Generic[Answer]):
 class Excerpt(Recording):
     """The part of a file that a row selects, which is usually all of it."""
 
-    def __init__(self, file: IO[bytes], row: Row, limits: Limits, max_seconds: float) -> None:
-        super().__init__(file, limits)
+    def __init__(
+        self, file: IO[bytes], row: Row, limits: Limits, track: int | None, max_seconds: float
+    ) -> None:
+        super().__init__(file, limits, track=track)
         self.seconds = 0.0
         self._row, self._own_limits = row, Limits(max_seconds)
 
@@ -66,7 +67,11 @@ class Excerpt(Recording):
 
 
 def run_manifest(
-    path: Path, settings: PipelineSettings, work: Work[Answer], max_seconds: float = math.inf
+    path: Path,
+    settings: PipelineSettings,
+    work: Work[Answer],
+    track: int | None,
+    max_seconds: float = math.inf,
 ) -> Run[Answer]:
     """Do `work` on each row. Bad rows and progress go to stderr."""
     try:
@@ -77,7 +82,9 @@ def run_manifest(
         _report(path, problem)
     total = len(manifest.rows) + len(manifest.problems)
     run = (
-        asyncio.run(_run(path, manifest.rows, total, settings, work, max_seconds)) if manifest.rows else None
+        asyncio.run(_run(path, manifest.rows, total, settings, work, track, max_seconds))
+        if manifest.rows
+        else None
     )
     if run is None or not run.answers:
         raise PortavoxError(f"No row of {path} could be used.")
@@ -92,6 +99,7 @@ async def _run(
     total: int,
     settings: PipelineSettings,
     work: Work[Answer],
+    track: int | None,
     max_seconds: float,
 ) -> Run[Answer]:
     pending, answers, lengths = iter(rows), dict[Row, Answer](), list[float]()
@@ -104,14 +112,14 @@ async def _run(
         for row in pending:
             try:
                 with row.audio.open("rb") as file, engine.admit() as ticket:
-                    excerpt = Excerpt(file, row, audio_limits(settings), max_seconds)
+                    excerpt = Excerpt(file, row, audio_limits(settings), track, max_seconds)
                     answers[row] = await work(row, excerpt, engine, ticket)
             except (InputError, OutOfMemoryError, OSError) as error:
                 _report(path, Problem(row.line, f"{row.audio}: {error}"))
             else:
                 lengths.append(excerpt.seconds)
-                for flaw in excerpt.flaws:
-                    _report(path, Problem(row.line, f"{row.audio}: warning: {WARNINGS[flaw]}"))
+                for warning in excerpt.warnings:
+                    _report(path, Problem(row.line, f"{row.audio}: warning: {warning.message}"))
             progress.advance(bar)
 
     async with Engine.open(settings) as engine:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from portavox.cli.options import Track
 from portavox.manifests import Row, comparable
 from portavox.settings import PipelineSettings
 
@@ -22,13 +23,14 @@ def evaluate(
     settings: PipelineSettings,
     manifest: Annotated[Path, typer.Argument(help="JSON Lines, CSV or TSV, with audio paths and texts.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    track: Track = None,
 ) -> None:
     """Measure the word error rate and the speed on a data set."""
     import jiwer
 
     from portavox.cli.dataset import run_manifest
 
-    run = run_manifest(manifest, settings, _hear)
+    run = run_manifest(manifest, settings, _hear, track)
     references = [comparable(row.text) for row, _ in run.answers]
     counts = jiwer.process_words(references, [comparable(heard) for _, heard in run.answers])
     words = counts.hits + counts.substitutions + counts.deletions

@@ -15,6 +15,11 @@ from portavox_models.errors import PortavoxError
 
 _PANEL = "Settings"
 
+Track = Annotated[
+    int | None,
+    typer.Option(min=0, metavar="NUMBER", help="Which sound track, from 0. Default: the file's own."),
+]
+
 
 class Command(TyperCommand):
     """A command whose own options can also be given as variables, as the settings can."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from portavox.cli.options import Track
 from portavox.manifests import Row
 from portavox.settings import ScoreSettings
 from portavox_models.score_limits import ScoreLimits
@@ -24,12 +25,13 @@ WEAKEST_WORDS = 3
 def score(
     settings: ScoreSettings,
     manifest: Annotated[Path, typer.Argument(help="JSON Lines, CSV or TSV, with audio paths and texts.")],
+    track: Track = None,
 ) -> None:
     """Rank a data set's rows by how badly their text fits their audio: one JSON line a row, worst first."""
     from portavox.cli.dataset import run_manifest
 
     limits = ScoreLimits(characters=settings.max_score_characters, total_characters=sys.maxsize)
-    run = run_manifest(manifest, settings, partial(_score_row, limits), settings.max_score_seconds)
+    run = run_manifest(manifest, settings, partial(_score_row, limits), track, settings.max_score_seconds)
     reports = [report for _, report in run.answers]
     reports.sort(key=lambda report: -math.inf if report["loss"] is None else -report["loss"])
     for report in reports:

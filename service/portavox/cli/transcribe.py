@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from portavox.cli.options import Track
 from portavox.settings import PipelineSettings
 from portavox_models.errors import PortavoxError
 
@@ -32,6 +33,7 @@ def transcribe(
     channels: Annotated[
         Literal["mix", "separate"], typer.Option(help="separate transcribes and labels each channel.")
     ] = "mix",
+    track: Track = None,
 ) -> None:
     """Transcribe recordings of any length. Results go to stdout, progress to stderr."""
     from portavox.cli.files import STANDARD_INPUT, find_inputs, name_outputs
@@ -48,6 +50,8 @@ def transcribe(
     if beside or output_dir:
         inputs = name_outputs(inputs, "txt" if format == "text" else format, output_dir)
     several = len(files) > 1 or any(item.path != files[0] for item in inputs)
-    options = Options(format, tuple(keyword or ()), channels == "separate", overwrite, labelled=several)
+    options = Options(
+        format, tuple(keyword or ()), channels == "separate", track, overwrite, labelled=several
+    )
     if not asyncio.run(transcribe_all(inputs, options, settings)):
         raise typer.Exit(1)

@@ -16,7 +16,7 @@ from portavox.audio import Recording
 from portavox.cli.files import Input, write_whole
 from portavox.engine import Engine
 from portavox.formats import replies
-from portavox.formats.transcription import WARNINGS, Transcription
+from portavox.formats.transcription import Transcription
 from portavox.hints import choose_language, spell_keywords
 from portavox.settings import PipelineSettings
 from portavox_models.errors import InputError, OutOfMemoryError, PortavoxError
@@ -30,6 +30,7 @@ class Options:
     format: Literal["text", "json", "srt", "vtt"]
     keywords: tuple[str, ...]
     separate: bool
+    track: int | None
     overwrite: bool
     labelled: bool  # say on standard output which file each result is of
 
@@ -88,7 +89,9 @@ class _Transcriber:
         limits, segments, shown = pipeline.audio_limits(self._engine.settings), [], 0.0
         try:
             with await asyncio.to_thread(item.open) as file, self._engine.admit() as ticket:
-                recording = Recording(file, limits, separate=self._options.separate)
+                recording = Recording(
+                    file, limits, separate=self._options.separate, track=self._options.track
+                )
                 async for part in pipeline.stream(recording, ticket, self._keywords):
                     segments += part
                     heard = segments[-1].end / recording.duration * recording.progress if segments else 0
@@ -96,7 +99,7 @@ class _Transcriber:
                     shown = heard
         finally:
             self._progress.advance(self._bar, 1 - shown)
-        return Transcription(segments, recording.duration, recording.flaws)
+        return Transcription(segments, recording.duration, recording.warnings)
 
     async def _report(self, item: Input, task: asyncio.Task[Transcription]) -> None:
         self._finished += 1
@@ -110,8 +113,8 @@ class _Transcriber:
             self._failed += 1
             _note(f"portavox: {item.path}: {_cause(item, error)}")
         else:
-            for flaw in transcription.flaws:
-                _note(f"portavox: {item.path}: warning: {WARNINGS[flaw]}")
+            for warning in transcription.warnings:
+                _note(f"portavox: {item.path}: warning: {warning.message}")
             if self._progress.disable:
                 _note(f"[{count}] {item.path} ({transcription.duration:.1f} s)")
             if not item.output:

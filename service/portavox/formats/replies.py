@@ -10,8 +10,9 @@ from typing import Literal, NotRequired
 from pydantic_core import to_json
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
+from portavox.audio.warnings import AudioWarning
 from portavox.formats import subtitles
-from portavox.formats.transcription import WARNINGS, Segment, Transcription
+from portavox.formats.transcription import Segment, Transcription
 from portavox_models.results import SAMPLE_RATE, Word
 
 ResponseFormat = Literal["json", "text", "srt", "vtt", "verbose_json"]
@@ -40,9 +41,11 @@ class Logprob(TypedDict):
     logprob: float
 
 
-class AudioWarning(TypedDict):
+class ReplyWarning(TypedDict):
     code: str
     message: str
+    start: NotRequired[float]
+    end: NotRequired[float]
 
 
 class TimedWord(TypedDict):
@@ -76,7 +79,7 @@ class TranscriptionReply(TypedDict):
     segments: NotRequired[list[TimedSegment]]
     words: NotRequired[list[TimedWord]]
     logprobs: NotRequired[list[Logprob]]
-    warnings: NotRequired[list[AudioWarning]]
+    warnings: NotRequired[list[ReplyWarning]]
 
 
 def render(transcription: Transcription, form: ResponseFormat, detail: Detail) -> str:
@@ -106,8 +109,8 @@ def reply(transcription: Transcription, detail: Detail, *, verbose: bool) -> Tra
         body["words"] = [word for segment in segments for word in _timed_words(segment)]
     if detail.logprobs:
         body["logprobs"] = _logprobs(segments)
-    if transcription.flaws:
-        body["warnings"] = _warnings(transcription)
+    if transcription.warnings:
+        body["warnings"] = list(map(_warning, transcription.warnings))
     return body
 
 
@@ -124,8 +127,8 @@ def done_event(transcription: Transcription, detail: Detail) -> dict[str, object
     event: dict[str, object] = {"type": "transcript.text.done", "text": transcription.text}
     if detail.logprobs:
         event["logprobs"] = _logprobs(transcription.segments)
-    if transcription.flaws:
-        event["warnings"] = _warnings(transcription)
+    if transcription.warnings:
+        event["warnings"] = list(map(_warning, transcription.warnings))
     return event
 
 
@@ -188,8 +191,13 @@ def _token_bytes(word: Word) -> Iterable[bytes]:
         yield spelling
 
 
-def _warnings(transcription: Transcription) -> list[AudioWarning]:
-    return [{"code": flaw, "message": WARNINGS[flaw]} for flaw in transcription.flaws]
+def _warning(warning: AudioWarning) -> ReplyWarning:
+    body = ReplyWarning(code=warning.code, message=warning.message)
+    if warning.start is not None:
+        body["start"] = _time(warning.start)
+    if warning.end is not None:
+        body["end"] = _time(warning.end)
+    return body
 
 
 def _time(seconds: float) -> float:

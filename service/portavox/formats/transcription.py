@@ -4,17 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from portavox.audio.source import Flaw
+from portavox.audio.warnings import AudioWarning
 from portavox_models.results import Token, Word
 
 SEGMENT_PAUSE = 0.7  # seconds between words
 SENTENCE_ENDS = (".", "?", "!", "…", "。", "？", "！")
 TITLES = frozenset({"mr.", "mrs.", "ms.", "dr.", "prof.", "st."})
-
-WARNINGS: dict[Flaw, str] = {
-    "truncated": "The recording was cut short; this is the text of the part that is there.",
-    "damaged": "Parts of the recording are damaged and were left out.",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +45,7 @@ class Segment:
 class Transcription:
     segments: Sequence[Segment]  # in order of their starts
     duration: float
-    flaws: tuple[Flaw, ...] = ()
+    warnings: tuple[AudioWarning, ...] = ()
 
     @property
     def text(self) -> str:
