@@ -10,7 +10,7 @@ from pathlib import Path
 import jiwer
 from live_sessions import describe, live, read_clips, serve_model, speak
 
-from portavox.manifests import comparable
+from portavox.text import comparable
 
 TARGET_POINTS = 1.0
 

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 from websockets.asyncio.client import connect
 
-from portavox.manifests import comparable, read_manifest
+from portavox.manifests import read_manifest
+from portavox.text import comparable
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support import live, read_audio

@@ -17,8 +17,9 @@ from portavox import pipeline
 from portavox.audio import Recording
 from portavox.audio.cutting import Cutter
 from portavox.engine import Engine
-from portavox.manifests import comparable, read_manifest
+from portavox.manifests import read_manifest
 from portavox.settings import PipelineSettings
+from portavox.text import comparable
 
 RATE = 16_000
 TARGET_POINTS, TARGET_SECONDS = 0.5, 0.1

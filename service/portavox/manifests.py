@@ -9,7 +9,6 @@ import json
 import math
 import os
 import re
-import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,15 +71,6 @@ def read_manifest(path: Path, *, need_text: bool = True) -> Manifest:
     if not manifest.rows and not manifest.problems:
         raise ManifestError(f"{path} has no rows.")
     return manifest
-
-
-def comparable(text: str) -> str:
-    """The words that a word error rate counts: no case, and no punctuation but apostrophes inside words."""
-    text = re.sub("[‘’ʼ`´]", "'", unicodedata.normalize("NFC", text))
-    text = unicodedata.normalize("NFKC", text).casefold()
-    text = "".join(mark for mark in text if unicodedata.category(mark) != "Cf")
-    text = "".join(" " if unicodedata.category(mark)[0] == "P" and mark != "'" else mark for mark in text)
-    return " ".join(re.sub(r"(?<!\w)'|'(?!\w)", " ", text).split())
 
 
 def _read_text(path: Path) -> str:

@@ -9,7 +9,7 @@ from importlib import metadata, resources
 import httpx
 import jiwer
 
-from portavox.manifests import comparable
+from portavox.text import comparable
 
 backend = os.environ["PORTAVOX_DEVICE"]
 starter = resources.files("portavox_models") / "starter"

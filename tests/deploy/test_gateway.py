@@ -20,7 +20,7 @@ from deploy.tools import DEPLOY, free_port
 from portavox.loadtest.clips import Clip
 from portavox.loadtest.summary import word_error_rate
 from portavox.loadtest.traffic import Target
-from portavox.manifests import comparable
+from portavox.text import comparable
 from support import clips
 from support.live import session
 from support.server import serve, wait_until

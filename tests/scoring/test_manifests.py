@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from portavox.manifests import ManifestError, comparable, read_manifest
+from portavox.manifests import ManifestError, read_manifest
+from portavox.text import comparable
 from support import ROOT
 
 JSON = '{"audio_filepath": "a.wav", "text": "café, please"}\n{"audio_filepath": "sub/b.wav", "text": "no"}\n'

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from portavox.cli.options import Track
-from portavox.manifests import Row, comparable
+from portavox.manifests import Row
 from portavox.settings import PipelineSettings
+from portavox.text import comparable
 
 if TYPE_CHECKING:
     from portavox.audio import Recording

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from portavox.manifests import comparable
+from portavox.text import comparable
 from portavox_models.results import Word
 
 SURE = 0.9  # the confidence above which a word seldom changes

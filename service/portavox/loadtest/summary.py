@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from portavox.loadtest.traffic import Outcome, Run
-from portavox.manifests import comparable
+from portavox.text import comparable
 
 
 @dataclass(frozen=True)
