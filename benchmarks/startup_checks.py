@@ -7,7 +7,7 @@ import argparse
 import time
 
 from portavox_models import Recognizer
-from portavox_models.accelerator import verdict
+from portavox_models.selftest import verdict
 
 
 def timed_load(model: str, precision: str) -> tuple[Recognizer, float]:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook
 
-from portavox_models.accelerator import detection, memory, policy
+from portavox_models.accelerator import detection, memory
 from portavox_models.accelerator.placement import Placement
 from portavox_models.errors import DeviceError
 from portavox_models.kernels.attention import Attention, RelativeAttention
@@ -23,6 +23,7 @@ from portavox_models.kernels.linear import Int8Linear, Linear
 from portavox_models.kernels.spectral import SpectralConv, WideConv
 from portavox_models.recognizer import Recognizer
 from portavox_models.results import SAMPLE_RATE, Job
+from portavox_models.selftest import policy
 from portavox_models.starter import sample
 
 LEAST_RUNS, LEAST_SECONDS = 3, 1.0  # for each figure
@@ -100,10 +101,10 @@ def _measure(
 ) -> Iterator[Measurement]:
     gc.collect()  # the model before this one
     recognizer = load(precision=precision, convolution=convolution)
-    backend = recognizer.backend
-    if precision not in ("auto", backend.precision):
-        raise DeviceError(f"{backend.precision_reason}.")
-    placement = policy.wanted_placement(detection.choose(backend.device).device, backend.precision, "auto")
+    report = recognizer.report
+    if precision not in ("auto", report.precision):
+        raise DeviceError(f"{report.precision_reason}.")
+    placement = policy.wanted_placement(detection.choose(report.device).device, report.precision, "auto")
     peak = _peak_flops(placement)
     clip = np.resize(sample.waveform(), round(seconds * SAMPLE_RATE))
     for size in batch_sizes:
@@ -115,9 +116,9 @@ def _measure(
         elapsed = statistics.median(_times(partial(recognizer.run, jobs)))
         yield Measurement(
             model=recognizer.name,
-            device=backend.device,
-            device_name=backend.name,
-            precision=backend.precision,
+            device=report.device,
+            device_name=report.name,
+            precision=report.precision,
             convolution=work.convolution,
             batch_size=size,
             rtfx=size * seconds / elapsed,
@@ -125,7 +126,7 @@ def _measure(
             gflops=work.flops / elapsed / 1e9,
             peak_gflops=peak / 1e9,
             share_of_peak=work.flops / elapsed / peak,
-            fallbacks=tuple(map(str, backend.fallbacks)),
+            fallbacks=tuple(map(str, report.fallbacks)),
         )
 
 

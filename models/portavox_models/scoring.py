@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from portavox_models.decoding.path import Path
+from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.decoding.words import transcript_of
 from portavox_models.heads import CtcHead, TransducerHead
 from portavox_models.losses.ctc import ctc_lattice
@@ -29,10 +29,10 @@ Ids = tuple[int, ...]
 
 class _Alignment(NamedTuple):
     loss: float
-    path: Path
+    hypothesis: Hypothesis
 
 
-_IMPOSSIBLE = _Alignment(math.inf, Path([], [], [], []))
+_IMPOSSIBLE = _Alignment(math.inf, Hypothesis([], [], [], []))
 
 
 def score_candidates(
@@ -47,9 +47,9 @@ def score_candidates(
 
     candidates = []
     for text, normalized, ids, posterior in zip(texts, spelled, tokens, posteriors, strict=True):
-        loss, path = found[ids]
+        loss, hypothesis = found[ids]
         total, per_token = (loss, loss / max(1, len(ids))) if loss < math.inf else (None, None)
-        words = transcript_of(model, path, duration).words
+        words = transcript_of(model, hypothesis, duration).words
         candidates.append(Candidate(text, normalized, total, per_token, posterior, words))
     return tuple(candidates)
 
@@ -97,7 +97,7 @@ def _align_ctc(log_probs: Tensor, blank: int, texts: list[Ids]) -> Iterator[_Ali
     paths = [path or [] for path in lattice.best_paths()]
     arcs = [[(grid, *move) for move in path] for grid, path in enumerate(paths)]
     for ids, path, (loss, logprobs) in zip(texts, paths, _fetch(lattice, lattice.weights, arcs), strict=True):
-        found = Path(list(ids), [], [], [])
+        found = Hypothesis(list(ids), [], [], [])
         for position, run in groupby(path, lambda move: move.position + lattice.steps[move.kind].positions):
             if position % 2:  # a run of one label is a token, as likely as its best frame
                 frames = [move.frame for move in run]
@@ -121,7 +121,9 @@ def _align_transducer(head: TransducerHead, frames: Tensor, texts: list[Ids]) ->
         lengths = [lattice.steps[move.kind].frames if head.durations else 1 for move in emissions[grid]]
         ends = [start + length for start, length in zip(starts, lengths, strict=True)]
         yield (
-            _Alignment(loss, Path(list(texts[grid]), starts, ends, logprobs)) if paths[grid] else _IMPOSSIBLE
+            _Alignment(loss, Hypothesis(list(texts[grid]), starts, ends, logprobs))
+            if paths[grid]
+            else _IMPOSSIBLE
         )
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
 
 if TYPE_CHECKING:
-    from portavox_models.accelerator.report import Backend
+    from portavox_models.accelerator.report import DeviceReport
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 _FACTORS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
@@ -20,7 +20,7 @@ class Metrics:
         self._registry = CollectorRegistry()
         self._process = ProcessCollector(registry=None)
         self._labels: dict[str, str] = {}
-        self._backend: Backend | None = None
+        self._backend: DeviceReport | None = None
 
         self.audio = self._counter("audio_seconds", "Audio transcribed or scored.")
         self.compute = self._counter("compute_seconds", "Time the device spent on batches.")
@@ -46,7 +46,7 @@ class Metrics:
         self._fallbacks = self._gauge("fallbacks", "1 for each fallback in force.", "operation")
         self._fallbacks.labels("")  # a series at 0, so that a sum has a value on a healthy device
 
-    def describe(self, model: str, backend: "Backend") -> None:
+    def describe(self, model: str, backend: "DeviceReport") -> None:
         self._labels = {
             "backend": backend.backend,
             "device": backend.device,

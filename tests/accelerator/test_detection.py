@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from portavox_models.accelerator import detection, policy
+from portavox_models.accelerator import detection
 from portavox_models.errors import DeviceError
+from portavox_models.selftest import policy
 
 GB = 1 << 30
 

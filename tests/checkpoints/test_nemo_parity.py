@@ -47,7 +47,7 @@ def expected(name, decoder):
 def assert_same(recognizer, transcript, result, audio):
     assert transcript.text == result["text"].strip()
     assert [token.id for token in transcript.tokens] == result["token_ids"]
-    step = recognizer._model.encoder.frame_seconds
+    step = recognizer.runner.model.encoder.frame_seconds
     for token, frame in zip(transcript.tokens, result["token_frames"], strict=True):
         # As in NeMo, TDT's punctuation is timed at the end of the token before it.
         if not (recognizer.loss_type == "tdt" and token.text in (",", ".", "?", "!", "'")):
@@ -94,7 +94,7 @@ def test_ctc_words_start_when_nemos_do(name):
 @pytest.mark.parametrize("name", CTC_ONLY + TRANSDUCERS)
 def test_encoder_output(name):
     theirs, results = load_file(NEMO / f"{stem(name)}.safetensors"), nemo(name)["clips"]
-    encoder = load(name)._model.encoder
+    encoder = load(name).runner.model.encoder
     together = encode(encoder, AUDIO)
     assert [len(frames) for frames in together] == [result["encoder_length"] for result in results]
     for index in (1, 3):

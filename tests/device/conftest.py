@@ -4,8 +4,9 @@ import os
 
 import pytest
 
-from portavox_models.accelerator import detection, verdict
+from portavox_models.accelerator import detection
 from portavox_models.errors import DeviceError
+from portavox_models.selftest import verdict
 
 NAME = os.environ.get("PORTAVOX_DEVICE") or "auto"
 

@@ -10,10 +10,11 @@ import torch
 import support
 from portavox.cli import main
 from portavox_models import Recognizer, bench
-from portavox_models.accelerator import detection, verdict
+from portavox_models.accelerator import detection
 from portavox_models.accelerator.placement import Placement
 from portavox_models.errors import DeviceError
 from portavox_models.kernels.linear import Int8Linear, Linear
+from portavox_models.selftest import verdict
 
 
 @pytest.fixture

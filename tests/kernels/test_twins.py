@@ -4,13 +4,13 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from portavox_models.accelerator.checks import snr_db
 from portavox_models.accelerator.placement import Placement
 from portavox_models.kernels import onednn
 from portavox_models.kernels.attention import Attention, RelativeAttention
 from portavox_models.kernels.convolution import Conv1d
 from portavox_models.kernels.linear import Int8Linear, Linear
 from portavox_models.kernels.spectral import SpectralConv, WideConv
+from portavox_models.selftest.checks import snr_db
 
 FLOOR_DB = {"fp32": 110, "bf16": 45, "fp16": 60}
 ACTIVATIONS = {None: lambda x: x, "relu": F.relu, "gelu": F.gelu, "silu": F.silu}

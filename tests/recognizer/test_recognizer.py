@@ -77,6 +77,33 @@ def test_bad_input_is_named(recognizer, waveforms, keywords, message):
         recognizer.transcribe(waveforms, keywords)
 
 
+MONO = CLIPS[0]["audio"]
+STEREO = np.stack([MONO, MONO], 1)
+RECORDINGS = {
+    "mono": MONO,
+    "mono tensor": torch.from_numpy(MONO),
+    "column": MONO[:, None],
+    "stereo": STEREO,
+    "stereo tensor": torch.from_numpy(STEREO),
+    "samples and rate": (MONO, 16000),
+    "name": "talk.wav",
+    "path": ROOT / "talk.wav",
+    "paths": [ROOT / "talk.wav"],
+    "bytes": b"RIFF",
+}
+
+
+@pytest.mark.parametrize("recording", RECORDINGS)
+def test_a_bare_recording_is_sent_to_the_transcriber(recognizer, recording):
+    with pytest.raises(InputError, match=r"portavox\.Transcriber"):
+        recognizer.transcribe(RECORDINGS[recording])
+
+
+@pytest.mark.parametrize("batch", [STEREO.T, torch.from_numpy(MONO)[None]], ids=["two clips", "one tensor"])
+def test_a_batch_may_be_one_array(recognizer, batch):
+    assert [each.text for each in recognizer.transcribe(batch)] == [CLIPS[0]["text"]] * len(batch)
+
+
 def test_errors_and_results_import_without_torch():
     program = "import sys; from portavox_models import InputError, Word; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

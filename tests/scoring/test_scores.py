@@ -96,7 +96,7 @@ def test_slices_and_groups_change_nothing(name, monkeypatch):
 
 def test_the_encoder_runs_once_and_the_joint_in_slices():
     recognizer, encodings, joints = load("fastconformer_tdt"), [], []
-    model = recognizer._model
+    model = recognizer.runner.model
     with (
         model.encoder.register_forward_hook(lambda _, __, output: encodings.append(output.shape)),
         model.head.output.register_forward_hook(lambda _, __, output: joints.append(output.numel())),

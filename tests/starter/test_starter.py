@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from portavox_models import Recognizer, checkpoints
-from portavox_models.starter import head, sample
+from portavox_models.checkpoints import starter_head as head
+from portavox_models.starter import sample
 from portavox_models.starter.corpus import load_clips
 from portavox_models.starter.train import Trainee
 from support import read_audio

@@ -19,8 +19,9 @@ def inject(folder):
 
     from portavox_models import Recognizer
     from portavox_models.accelerator.report import Fallback
+    from portavox_models.runner import Runner
 
-    real_load, real_run = Recognizer.load, Recognizer._run
+    real_load, real_run = Recognizer.load, Runner.run_whole
 
     def wait_while(name):
         while (folder / name).exists():
@@ -30,7 +31,7 @@ def inject(folder):
         wait_while("loading")
         recognizer = real_load(*args, **kwargs)
         recognizer.backend.fall_back(Fallback("normalization", "fp32", "An injected fault."))
-        recognizer.owner = threading.get_ident()
+        recognizer.runner.owner = threading.get_ident()
         return recognizer
 
     def run(self, jobs):
@@ -49,7 +50,7 @@ def inject(folder):
             raise ValueError("this message quotes a private transcript")
         return real_run(self, jobs)
 
-    Recognizer.load, Recognizer._run = load, run
+    Recognizer.load, Runner.run_whole = load, run
 
 
 if __name__ == "__main__":

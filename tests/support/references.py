@@ -33,7 +33,10 @@ def assert_matches(model, record, decoder="auto"):
     recognizer = Recognizer.load(model, device="cpu", precision="fp32", decoder=decoder)
     errors = [
         relative_error(ours, frames[result["file"]])
-        for encoder in (find(model).build(decoder).encoder, recognizer._model.encoder)  # plain, then fast
+        for encoder in (
+            find(model).build(decoder).encoder,
+            recognizer.runner.model.encoder,
+        )
         for ours, result in zip(encode(encoder, waveforms), results, strict=True)
     ]
     assert max(errors) < TOLERANCE
@@ -41,6 +44,6 @@ def assert_matches(model, record, decoder="auto"):
         if "text" in result:
             assert transcript.text == result["text"].strip()
         else:
-            assert transcript.text == recognizer._model.vocabulary.decode(result["ids"])
+            assert transcript.text == recognizer.runner.model.vocabulary.decode(result["ids"])
     assert any(result.get("text") or result.get("ids") for result in results), "the peer heard nothing"
     return max(errors)

@@ -1,1 +1,1 @@
-"""Detection, precision policy and start-up checks. The only package that names a vendor."""
+"""Facts about the hardware. The only package that names a vendor."""

@@ -33,6 +33,10 @@ class Device:
         index = self.torch_device.index
         return self.backend if index is None else f"{self.backend}:{index}"
 
+    @property
+    def has_graphs(self) -> bool:
+        return self.backend in ("cuda", "rocm")
+
     def summary(self) -> dict[str, Any]:
         """The fields that a report shows."""
         shown = ("name", "architecture", "memory_bytes", "runtime", "native_bf16")

@@ -6,18 +6,18 @@ import torch
 from torch import Tensor
 
 from portavox_models.accelerator.faults import describe, is_out_of_memory
-from portavox_models.accelerator.report import Backend, Fallback
+from portavox_models.accelerator.report import DeviceReport, Fallback
 
 Step = Callable[[], None]
 
 
-def capture(step: Step, state: Sequence[Tensor], backend: Backend) -> Step:
+def capture(step: Step, state: Sequence[Tensor], report: DeviceReport) -> Step:
     """A function that does what `step` does: a graph's replay if that proves equal, else `step` itself.
 
     `state` lists every tensor that `step` writes in place. It should hold real work, since the proof runs
     on it, and it is left as it was. The caller keeps `step`, and so all that it reads, alive.
     """
-    if not backend.graphs or any(fallback.operation == "graph" for fallback in backend.fallbacks):
+    if not report.graphs or any(fallback.operation == "graph" for fallback in report.fallbacks):
         return step
     before = [tensor.clone() for tensor in state]
     expected = _outcome(step, state, before)
@@ -32,7 +32,7 @@ def capture(step: Step, state: Sequence[Tensor], backend: Backend) -> Step:
         reason = f"Capturing the decoding step raised {describe(error)}."
     finally:
         _restore(state, before)  # raises in turn if the device has died
-    backend.fall_back(Fallback("graph", "eager decoding", reason))
+    report.fall_back(Fallback("graph", "eager decoding", reason))
     return step
 
 

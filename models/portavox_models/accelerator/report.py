@@ -1,4 +1,4 @@
-"""What was detected, chosen and checked at start-up. `dataclasses.asdict` turns it into JSON."""
+"""What was detected, chosen and checked at start-up."""
 
 import logging
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ class Fallback:
 
 
 @dataclass(frozen=True)
-class Backend:
+class DeviceReport:
     backend: str  # cpu, cuda, rocm, xpu or mps
     device: str  # as --device takes it
     name: str

@@ -9,10 +9,10 @@ from portavox_models.checkpoints import nemo, sources, transformers
 from portavox_models.checkpoints.files import archive_files, fingerprint, folder_files
 from portavox_models.checkpoints.languages import languages_of
 from portavox_models.checkpoints.options import uses_transducer
+from portavox_models.checkpoints.starter_head import transducer_head
 from portavox_models.errors import CheckpointError
 from portavox_models.heads import CtcHead
 from portavox_models.model import Model
-from portavox_models.starter.head import transducer_head
 
 __all__ = ["Checkpoint", "find"]
 

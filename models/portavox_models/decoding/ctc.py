@@ -7,8 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.decoding.keywords import Boost
-from portavox_models.decoding.path import Path
 from portavox_models.heads import CtcHead
 
 
@@ -16,7 +16,9 @@ class CtcSearch:
     def __init__(self, head: CtcHead):
         self.head = head
 
-    def __call__(self, encoded: Tensor, lengths: Sequence[int], boost: Boost | None = None) -> list[Path]:
+    def __call__(
+        self, encoded: Tensor, lengths: Sequence[int], boost: Boost | None = None
+    ) -> list[Hypothesis]:
         log_probs = self.head.log_probs(encoded)
         labels = log_probs.argmax(2) if boost is None else self._boosted(log_probs, boost)
         chosen = log_probs.gather(2, labels[..., None])[..., 0]
@@ -35,10 +37,10 @@ class CtcSearch:
             labels.append(label)
         return torch.stack(labels[1:], 1)
 
-    def _collapse(self, labels: NDArray[np.float32], logprobs: NDArray[np.float32]) -> Path:
+    def _collapse(self, labels: NDArray[np.float32], logprobs: NDArray[np.float32]) -> Hypothesis:
         """Each run of one label is a token, as likely as its best frame."""
         starts = np.flatnonzero(np.diff(labels, prepend=-1))
         ends = np.append(starts, len(labels))[1:]
         columns = labels[starts].astype(int), starts, ends, np.maximum.reduceat(logprobs, starts)
         spoken = labels[starts] != self.head.blank
-        return Path(*(column[spoken].tolist() for column in columns))
+        return Hypothesis(*(column[spoken].tolist() for column in columns))

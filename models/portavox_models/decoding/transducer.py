@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.decoding.keywords import Boost
-from portavox_models.decoding.path import Path
 from portavox_models.heads import TransducerHead
 
 STEPS_PER_SYNC = 8  # on an accelerator, where asking whether the search has ended stalls the device
@@ -111,13 +111,15 @@ class TransducerSearch:
         self.head, self.capture = head, capture
         self._captured: dict[int, tuple[_Loop, Step]] = {}  # by batch size
 
-    def __call__(self, encoded: Tensor, lengths: Sequence[int], boost: Boost | None = None) -> list[Path]:
+    def __call__(
+        self, encoded: Tensor, lengths: Sequence[int], boost: Boost | None = None
+    ) -> list[Hypothesis]:
         loop, run = self._start(self.head.project(encoded), lengths, boost)
         records: list[NDArray[np.float32]] = []
         while not records or records[-1][-1, -1].max() > 0:
             run()
             records.append(loop.record.to("cpu", copy=True).numpy())
-        return [self._path(clip) for clip in np.concatenate(records).transpose(2, 1, 0)]
+        return [self._hypothesis(clip) for clip in np.concatenate(records).transpose(2, 1, 0)]
 
     def _start(self, frames: Tensor, lengths: Sequence[int], boost: Boost | None) -> tuple[_Loop, Step]:
         if self.capture is None or boost is not None:
@@ -133,8 +135,8 @@ class TransducerSearch:
         self._captured[batch][0].reset(frames, lengths)
         return self._captured[batch]
 
-    def _path(self, records: NDArray[np.float32]) -> Path:
+    def _hypothesis(self, records: NDArray[np.float32]) -> Hypothesis:
         *whole, logprobs, _ = records[:, records[0] >= 0]
         ids, starts, durations = (column.astype(int) for column in whole)
         ends = starts + (durations if self.head.durations else 1)
-        return Path(ids.tolist(), starts.tolist(), ends.tolist(), logprobs.tolist())
+        return Hypothesis(ids.tolist(), starts.tolist(), ends.tolist(), logprobs.tolist())

@@ -4,24 +4,25 @@ import math
 import unicodedata
 from collections.abc import Sequence
 
-from portavox_models.decoding.path import Path
+from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.model import Model
 from portavox_models.results import Token, Transcript, Word
 from portavox_models.vocabulary import Vocabulary
 
 
-def transcript_of(model: Model, path: Path, duration: float) -> Transcript:
+def transcript_of(model: Model, hypothesis: Hypothesis, duration: float) -> Transcript:
     vocabulary = model.vocabulary
     starts, ends = (
         [min(round(frame * model.encoder.frame_seconds, 4), duration) for frame in frames]
-        for frames in (path.starts, path.ends)
+        for frames in (hypothesis.starts, hypothesis.ends)
     )
     if model.head.loss_type == "tdt":  # a mark's duration is the pause after it, which is not speech
-        for index, token in enumerate(path.ids[1:], 1):
+        for index, token in enumerate(hypothesis.ids[1:], 1):
             if _is_punctuation(vocabulary.pieces[token].strip()):
                 starts[index] = ends[index] = ends[index - 1]
     return Transcript(
-        vocabulary.decode(path.ids), group_words(vocabulary, path.ids, starts, ends, path.logprobs)
+        vocabulary.decode(hypothesis.ids),
+        group_words(vocabulary, hypothesis.ids, starts, ends, hypothesis.logprobs),
     )
 
 

@@ -1,5 +1,1 @@
-"""The starter model: wav2vec2-base-960h, frozen, under a small RNN-T head that ships in the package."""
-
-from portavox_models.starter.head import transducer_head
-
-__all__ = ["transducer_head"]
+"""The starter model's RNN-T head, the recipe that trains it, and the sample clip."""

@@ -17,6 +17,15 @@ from torch.nn.utils.rnn import pad_sequence
 from portavox_models import checkpoints
 from portavox_models.accelerator.placement import Placement
 from portavox_models.cache import cache_folder
+from portavox_models.checkpoints.starter_head import (
+    CUES,
+    FLOOR,
+    FORMAT,
+    GAIN,
+    WEIGHTS,
+    Adapter,
+    transducer_head,
+)
 from portavox_models.decoding.ctc import CtcSearch
 from portavox_models.decoding.transducer import TransducerSearch
 from portavox_models.heads import CtcHead, TransducerHead
@@ -25,7 +34,6 @@ from portavox_models.kernels.linear import Linear
 from portavox_models.losses import rnnt_loss
 from portavox_models.model import Model
 from portavox_models.starter.corpus import Clip, load_clips
-from portavox_models.starter.head import CUES, FLOOR, FORMAT, GAIN, WEIGHTS, Adapter, transducer_head
 from portavox_models.vocabulary import Vocabulary
 
 TUNING_SPEAKERS = 4  # of dev.jsonl, never trained on

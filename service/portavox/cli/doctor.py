@@ -28,8 +28,9 @@ def doctor(
 
 def _examine(settings: ModelSettings) -> Report:
     from portavox.engine import load_recognizer
-    from portavox_models.accelerator import detection, verdict
+    from portavox_models.accelerator import detection
     from portavox_models.accelerator.report import CheckFailedError
+    from portavox_models.selftest import verdict
     from portavox_models.starter import sample
 
     report: Report = {

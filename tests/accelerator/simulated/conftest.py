@@ -1,6 +1,6 @@
 import pytest
 
-from portavox_models.accelerator import verdict
+from portavox_models.selftest import verdict
 
 
 @pytest.fixture(autouse=True)

@@ -10,9 +10,10 @@ import pytest
 import torch
 
 from portavox_models import CheckpointError, Recognizer, checkpoints
-from portavox_models.accelerator import detection, startup
+from portavox_models.accelerator import detection
 from portavox_models.errors import DeviceError, DeviceLostError, OutOfMemoryError
 from portavox_models.kernels.base import Kernel
+from portavox_models.selftest import startup
 from portavox_models.starter import sample
 from support import NEMO, clips, simulated_device
 from support.archives import edited

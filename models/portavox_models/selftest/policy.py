@@ -5,15 +5,15 @@ from typing import cast
 
 from torch import Tensor
 
-from portavox_models.accelerator import checks
-from portavox_models.accelerator.checks import Call
 from portavox_models.accelerator.detection import Device
 from portavox_models.accelerator.placement import Convolution, Kind, Placement
 from portavox_models.accelerator.report import Check, Fallback
-from portavox_models.accelerator.verdict import Verdict
 from portavox_models.kernels.base import Kernel, place
 from portavox_models.kernels.spectral import SpectralConv
 from portavox_models.model import Model
+from portavox_models.selftest import checks
+from portavox_models.selftest.checks import Call
+from portavox_models.selftest.verdict import Verdict
 
 
 def wanted_placement(device: Device, precision: str, convolution: Convolution) -> Placement:

@@ -15,7 +15,7 @@ from portavox_models.kernels.linear import Linear
 from portavox_models.kernels.prediction import Prediction
 from portavox_models.weights import Weights
 
-WEIGHTS = Path(__file__).with_name("head.safetensors")
+WEIGHTS = Path(__file__).parents[1] / "starter" / "head.safetensors"
 FORMAT = "1"
 FLOOR = 24.0  # nats: CTC log-probabilities below minus this all look alike
 NEAR = 10.0  # nats: the range in which a label counts as a rival

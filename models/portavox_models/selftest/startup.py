@@ -4,19 +4,20 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, get_args
+from typing import get_args
 
 import torch
 from torch import Tensor
 
-from portavox_models.accelerator import detection, faults, host, memory, policy, verdict
-from portavox_models.accelerator.detection import Choice, Device
+from portavox_models.accelerator import faults, host, memory, runtime
+from portavox_models.accelerator.detection import Device
 from portavox_models.accelerator.placement import Convolution, Placement, Precision
-from portavox_models.accelerator.report import Backend, CheckFailedError, Fallback
-from portavox_models.accelerator.verdict import Verdict
+from portavox_models.accelerator.report import CheckFailedError, DeviceReport, Fallback
 from portavox_models.errors import DeviceError, DeviceLostError, OutOfMemoryError
 from portavox_models.model import Model
 from portavox_models.results import Waveform
+from portavox_models.selftest import policy, verdict
+from portavox_models.selftest.verdict import Verdict
 
 logger = logging.getLogger(__name__)
 
@@ -32,37 +33,35 @@ def start(
     tf32: bool = False,
     graphs: bool = True,
     force_precision: bool = False,
-) -> tuple[Model, Placement, Backend]:
+) -> tuple[Model, Placement, DeviceReport]:
     """Call this on the thread that will run the model. `build` is called again after a step down."""
     _require_one_of("precision", precision, ("auto", *get_args(Precision)))
     _require_one_of("convolution", convolution, get_args(Convolution))
     with _explained_faults():
-        choice = _working(device)
+        choice = runtime.open_device(device, tf32)
     chosen, threads = choice.device, host.limit_threads()
-    _announce(choice)
     if _emulated(chosen, precision):
         logger.warning("%s only emulates BF16, which is slow. Prefer --precision auto.", chosen.name)
     wanted = policy.wanted_placement(chosen, precision, convolution)
     key = (fingerprint, chosen, precision, convolution, tf32)
     with _explained_faults():
-        _prepare(chosen, tf32)
         model, found, cached = _place(build, torch.as_tensor(sample), wanted, key, precision, force_precision)
-    backend = Backend(
+    report = DeviceReport(
         **chosen.summary(),
         precision=policy.precision_of(found.placement),
         precision_reason=_precision_reason(chosen, precision, wanted, found.placement),
         convolution=found.placement.convolution,
         tf32=tf32,
         threads=threads,
-        graphs=graphs and chosen.backend in ("cuda", "rocm"),
+        graphs=graphs and chosen.has_graphs,
         checks=tuple(found.checks),
         checks_cached=cached,
         warnings=(*choice.warnings, *found.warnings),
         other_devices=tuple(other.label for other in choice.others),
     )
     for fallback in found.fallbacks:
-        backend.fall_back(fallback)
-    return model, found.placement, backend
+        report.fall_back(fallback)
+    return model, found.placement, report
 
 
 @contextmanager
@@ -78,21 +77,6 @@ def _explained_faults() -> Iterator[None]:
         if faults.is_device_lost(error):
             raise DeviceLostError(f"The device failed at start-up: {cause}.") from error
         raise
-
-
-def _working(name: str) -> Choice:
-    """PyTorch lists cards that it has no code for, such as the graphics in most Ryzen processors."""
-    choice = detection.choose(name)
-    device = choice.device
-    if not (cause := faults.why_dead(device.torch_device)):
-        return choice
-    problem = (
-        f"{device.label} ({device.name}) cannot compute: {cause}. "
-        f"It has failed, or this build of PyTorch has no code for {device.architecture}."
-    )
-    if name.strip().lower() != "auto":
-        raise DeviceError(problem)
-    return Choice(detection.cpu(), choice.others, (f"Running on the CPU, because {problem}",))
 
 
 def _place(
@@ -125,29 +109,6 @@ def _place(
             found.checks,
         )
     return model, found, False
-
-
-def _prepare(device: Device, tf32: bool) -> None:
-    if device.torch_device.type in ("cuda", "xpu"):  # streams and graphs follow the thread's current device
-        torch.get_device_module(device.torch_device).set_device(device.torch_device)
-    # cuDNN's convolutions default to TF32. Its switches are left alone elsewhere, because setting them
-    # makes PyTorch's older ones raise in whatever else shares the process.
-    backends: Any = torch.backends
-    libraries = [backends.mkldnn.matmul, backends.mkldnn.conv]
-    if device.backend in ("cuda", "rocm"):
-        libraries = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
-    for library in libraries:
-        library.fp32_precision = "tf32" if tf32 else "ieee"
-
-
-def _announce(choice: Choice) -> None:
-    for warning in choice.warnings:
-        logger.warning(warning)
-    if choice.others:
-        flags = ", ".join(f"--device {other.label} ({other.name})" for other in choice.others)
-        logger.info(
-            "Using %s. To use another GPU, start a process for it with %s.", choice.device.label, flags
-        )
 
 
 def _precision_reason(device: Device, named: str, wanted: Placement, found: Placement) -> str:

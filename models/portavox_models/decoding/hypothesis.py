@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Path(NamedTuple):
+class Hypothesis(NamedTuple):
     """Tokens, with the frames at which each starts and ends, and the model's own log-probabilities."""
 
     ids: list[int]

@@ -1,0 +1,48 @@
+"""Make a device ready to compute on the calling thread."""
+
+import logging
+from typing import Any
+
+import torch
+
+from portavox_models.accelerator import detection, faults
+from portavox_models.accelerator.detection import Choice
+from portavox_models.errors import DeviceError
+
+logger = logging.getLogger(__name__)
+
+
+def open_device(name: str, tf32: bool) -> Choice:
+    choice = _working(name)
+    device = choice.device
+    for warning in choice.warnings:
+        logger.warning(warning)
+    if choice.others:
+        flags = ", ".join(f"--device {other.label} ({other.name})" for other in choice.others)
+        logger.info("Using %s. To use another GPU, start a process for it with %s.", device.label, flags)
+    if device.torch_device.type in ("cuda", "xpu"):  # streams and graphs follow the thread's current device
+        torch.get_device_module(device.torch_device).set_device(device.torch_device)
+    # cuDNN's convolutions default to TF32. Its switches are left alone elsewhere, because setting them
+    # makes PyTorch's older ones raise in whatever else shares the process.
+    backends: Any = torch.backends
+    libraries = [backends.mkldnn.matmul, backends.mkldnn.conv]
+    if device.backend in ("cuda", "rocm"):
+        libraries = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    for library in libraries:
+        library.fp32_precision = "tf32" if tf32 else "ieee"
+    return choice
+
+
+def _working(name: str) -> Choice:
+    """PyTorch lists cards that it has no code for, such as the graphics in most Ryzen processors."""
+    choice = detection.choose(name)
+    device = choice.device
+    if not (cause := faults.why_dead(device.torch_device)):
+        return choice
+    problem = (
+        f"{device.label} ({device.name}) cannot compute: {cause}. "
+        f"It has failed, or this build of PyTorch has no code for {device.architecture}."
+    )
+    if name.strip().lower() != "auto":
+        raise DeviceError(problem)
+    return Choice(detection.cpu(), choice.others, (f"Running on the CPU, because {problem}",))
