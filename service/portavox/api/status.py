@@ -1,8 +1,7 @@
 """What the server says about itself: the model, the device, the probes and the metrics."""
 
 import time
-from dataclasses import asdict
-from typing import Any, Literal
+from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
@@ -12,6 +11,7 @@ from starlette.responses import PlainTextResponse
 from portavox.api.errors import ACCESS_RESPONSES, error_responses
 from portavox.api.service import service_of
 from portavox.engine import State, UnavailableError
+from portavox.formats.devices import Backend
 
 router = APIRouter(tags=["Status"])
 
@@ -32,7 +32,7 @@ class ModelList(BaseModel):
 
 class BackendList(BaseModel):
     object: Literal["list"] = "list"
-    data: list[dict[str, Any]]
+    data: list[Backend]
 
 
 class Health(BaseModel):
@@ -49,7 +49,7 @@ async def list_models(request: Request) -> ModelList:
 async def list_backends(request: Request) -> BackendList:
     """The device, with its back end, architecture, precision, start-up checks and any fallback's reason."""
     recognizer = service_of(request).engine.recognizer
-    return BackendList(data=[asdict(recognizer.backend) | {"model": recognizer.name}])
+    return BackendList(data=[Backend.of(recognizer.name, recognizer.backend)])
 
 
 @router.get("/healthz", responses=error_responses({503: "The device is hung or lost: restart the process."}))

@@ -3,12 +3,12 @@
 import json
 import platform
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from importlib.metadata import version
 from typing import Annotated, Any
 
 import typer
 
+from portavox.formats.devices import Backend, Check, Hardware
 from portavox.settings import ModelSettings
 from portavox_models.errors import PortavoxError
 
@@ -36,20 +36,21 @@ def _examine(settings: ModelSettings) -> Report:
     report: Report = {
         "portavox": version("portavox"),
         "system": f"{platform.platform()}, Python {platform.python_version()}",
-        **detection.cpu().summary(),
+        **Hardware(**detection.cpu().summary()).model_dump(),
     }
     verdict.forget_all()  # whoever asks suspects the device, so check it anew
     try:
-        report |= detection.choose(settings.device).device.summary()
+        report |= Hardware(**detection.choose(settings.device).device.summary()).model_dump()
         recognizer = load_recognizer(settings)
         heard = recognizer.transcribe([sample.waveform()])[0].text  # which also tries a graph capture
     except (PortavoxError, RuntimeError) as error:  # the table matters most when a driver misbehaves
-        checks = error.checks if isinstance(error, CheckFailedError) else ()
-        return report | {"checks": list(map(asdict, checks)), "problems": [str(error)], "ok": False}
+        failed = error.checks if isinstance(error, CheckFailedError) else ()
+        checks = [Check.model_validate(check).model_dump() for check in failed]
+        return report | {"checks": checks, "problems": [str(error)], "ok": False}
     backend = recognizer.backend
     problems = [*backend.warnings, *map(str, backend.fallbacks)]
-    findings = {"model": recognizer.name, "sample_text": heard, "problems": problems, "ok": not problems}
-    return report | asdict(backend) | findings
+    findings = {"sample_text": heard, "problems": problems, "ok": not problems}
+    return report | Backend.of(recognizer.name, backend).model_dump() | findings
 
 
 def _sections(report: Report) -> Iterator[str]:
