@@ -13,10 +13,10 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 from portavox.api.errors import ApiError, as_api_error
 from portavox.api.exchange import exchange_of
 from portavox.api.service import Service, service_of
-from portavox.audio import voice
 from portavox.live import protocol
 from portavox.live.buffer import Event
 from portavox.live.session import Session
+from portavox.speech import voice
 from portavox_models.errors import InputError
 
 router = APIRouter()

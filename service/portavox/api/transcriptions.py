@@ -12,7 +12,6 @@ from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from portavox import pipeline
 from portavox.api.errors import ERROR_RESPONSES, ApiError, as_api_error
 from portavox.api.exchange import Exchange, exchange_of
 from portavox.api.service import Service, service_of
@@ -22,6 +21,7 @@ from portavox.formats import replies
 from portavox.formats.replies import Detail, ResponseFormat, TranscriptionReply
 from portavox.formats.transcription import Segment, Transcription
 from portavox.hints import check_keywords, choose_language, spell_keywords
+from portavox.speech import pipeline
 
 router = APIRouter(route_class=UploadRoute)
 

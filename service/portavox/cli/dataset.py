@@ -17,8 +17,8 @@ from portavox.audio import Limits, Recording
 from portavox.audio.source import Samples
 from portavox.engine import Engine, Ticket
 from portavox.manifests import ManifestError, Problem, Row, read_manifest
-from portavox.pipeline import audio_limits
 from portavox.settings import PipelineSettings
+from portavox.speech.pipeline import audio_limits
 from portavox_models.errors import InputError, OutOfMemoryError, PortavoxError
 from portavox_models.results import SAMPLE_RATE
 

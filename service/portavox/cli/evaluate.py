@@ -56,6 +56,6 @@ def evaluate(
 
 
 async def _hear(_row: Row, recording: "Recording", _engine: "Engine", ticket: "Ticket") -> str:
-    from portavox import pipeline
+    from portavox.speech import pipeline
 
     return (await pipeline.transcribe(recording, ticket)).text

@@ -11,7 +11,6 @@ from typing import Literal
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from portavox import pipeline
 from portavox.audio import Recording
 from portavox.cli.files import Input, write_whole
 from portavox.engine import Engine
@@ -19,6 +18,7 @@ from portavox.formats import replies
 from portavox.formats.transcription import Transcription
 from portavox.hints import choose_language, spell_keywords
 from portavox.settings import PipelineSettings
+from portavox.speech import pipeline
 from portavox_models.errors import InputError, OutOfMemoryError, PortavoxError
 
 OPEN_BYTES = 32 << 20  # long files fill batches by themselves, and only cost memory side by side

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from portavox.audio.voice import WINDOW, Voice
 from portavox.live.protocol import TurnDetection
+from portavox.speech.voice import WINDOW, Voice
 from portavox_models.results import SAMPLE_RATE, Waveform
 
 MILLISECOND = SAMPLE_RATE // 1000  # all lengths and positions here are in samples

@@ -10,12 +10,12 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import replace
 
-from portavox.audio.cutting import Cutter, Piece
-from portavox.audio.voice import holds_speech
 from portavox.engine import DroppedError, Priority, Ticket, UnavailableError
 from portavox.live.pace import Pace
 from portavox.live.protocol import new_id
 from portavox.live.settling import Settler
+from portavox.speech.cutting import Cutter, Piece
+from portavox.speech.voice import holds_speech
 from portavox_models.results import SAMPLE_RATE, Job, Result, Waveform, Word
 
 CONTEXT = 3.0  # seconds of settled audio that each hearing begins with

@@ -6,7 +6,7 @@ import openai
 import pytest
 
 import support
-from portavox.audio.cutting import Cutter
+from portavox.speech.cutting import Cutter
 from portavox_models.starter import sample
 from support.recordings import ENCODINGS, LOSSLESS, RATE, hold_music, with_libsndfile
 from support.server import serve

@@ -11,12 +11,12 @@ from statistics import fmean
 from typing import Literal
 
 from portavox.audio import Limits, Recording
-from portavox.audio.cutting import Cutter, Piece
-from portavox.audio.stitching import Stitcher
-from portavox.audio.voice import holds_speech
 from portavox.engine import Ticket
 from portavox.formats.transcription import Segment, Transcription, split_sentences
 from portavox.settings import PipelineSettings
+from portavox.speech.cutting import Cutter, Piece
+from portavox.speech.stitching import Stitcher
+from portavox.speech.voice import holds_speech
 from portavox_models.results import SAMPLE_RATE, Job, Result, Word
 
 DOUBTFUL = 0.7  # the mean confidence of a piece's words

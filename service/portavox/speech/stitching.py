@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from portavox.audio.cutting import Piece
+from portavox.speech.cutting import Piece
 from portavox_models.results import SAMPLE_RATE, Word
 
 SAME_START = 0.2  # seconds by which two hearings of one word may differ

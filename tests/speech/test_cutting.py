@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from portavox.audio.cutting import Cutter, Piece
-from portavox.audio.stitching import Stitcher
+from portavox.speech.cutting import Cutter, Piece
+from portavox.speech.stitching import Stitcher
 from portavox_models.results import Token, Word
 
 RATE = 16_000

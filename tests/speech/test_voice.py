@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from portavox.audio.voice import holds_speech
+from portavox.speech.voice import holds_speech
 from portavox_models.starter import sample
 from support.recordings import RATE, hold_music
 
