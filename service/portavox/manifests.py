@@ -18,6 +18,7 @@ _NAMES = {
     "audio": ("audio_filepath", "audio_path", "audio_file", "audio", "wav_filename", "wav", "file_path",
               "path", "file_name", "file"),
     "text": ("text", "transcript", "transcription", "sentence"),
+    "language": ("language", "lang", "locale"),
     "offset": ("offset",),
     "duration": ("duration",),
 }  # fmt: skip
@@ -39,6 +40,7 @@ class Row:
     text: str
     offset: float = 0.0  # seconds
     duration: float | None = None  # set only beside an offset, where it selects a part of the file
+    language: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,6 +112,7 @@ def _table_records(path: Path, lines: list[str], need_text: bool) -> Iterator[tu
     start, delimiter, header = _find_header(path, lines, need_text)
     columns = _columns(header)
     width = max(index for index, name in enumerate(header) if name.strip()) + 1
+    last_needed = max(index for field, index in columns.items() if field != "language")
     while start < len(lines):
         number = start + 1
         try:
@@ -120,11 +123,11 @@ def _table_records(path: Path, lines: list[str], need_text: bool) -> Iterator[tu
         start += taken
         if cells == header or not "".join(cells).strip():
             continue
-        if "".join(cells[len(header) :]).strip() or len(cells) <= max(columns.values()):
+        if "".join(cells[len(header) :]).strip() or len(cells) <= last_needed:
             cure = f"; put quotes around a text that holds {delimiter!r}" if len(cells) > width else ""
             yield number, f"has {len(cells)} columns where the header has {width}{cure}"
         else:
-            yield number, {field: cells[index] for field, index in columns.items()}
+            yield number, {field: cells[index] for field, index in columns.items() if index < len(cells)}
 
 
 def _find_header(path: Path, lines: list[str], need_text: bool) -> tuple[int, str, list[str]]:
@@ -196,7 +199,9 @@ def _row(line: int, record: Record, folder: Path, need_text: bool) -> Row:
         raise ValueError("not valid UTF-8")
     offset = _seconds(record, "offset")
     duration = None if offset is None else _seconds(record, "duration")
-    return Row(line, _locate(audio.strip(), folder), " ".join(text.split()), offset or 0.0, duration or None)
+    language = str(record.get("language") or "").strip() or None
+    path = _locate(audio.strip(), folder)
+    return Row(line, path, " ".join(text.split()), offset or 0.0, duration or None, language)
 
 
 def _seconds(record: Record, field: str) -> float | None:

@@ -2,6 +2,10 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
+from functools import cache
+
+ENGLISH = ("", "en", "eng", "english")  # a text with no language is taken for English
 
 
 def comparable(text: str) -> str:
@@ -11,3 +15,32 @@ def comparable(text: str) -> str:
     text = "".join(mark for mark in text if unicodedata.category(mark) != "Cf")
     text = "".join(" " if unicodedata.category(mark)[0] == "P" and mark != "'" else mark for mark in text)
     return " ".join(re.sub(r"(?<!\w)'|'(?!\w)", " ", text).split())
+
+
+def whisper_normalized(text: str, language: str | None = None) -> str:
+    """The words that the Open ASR Leaderboard counts, by its English or its multilingual normaliser."""
+    code = re.split("[-_]", (language or "").lower())[0]
+    english, multilingual = _whisper_normalizers()
+    if code in ENGLISH:
+        return " ".join(english(text).split())
+    text = re.sub(r"[^\w\s]", "", multilingual(text))
+    text = re.sub(r"(\d)\s+(\d{3})\b", r"\1\2", text)  # 10 000 is one number
+    return " ".join(re.sub(r"\d+", lambda number: _spell(number[0], code), text).split())
+
+
+@cache
+def _whisper_normalizers() -> tuple[Callable[[str], str], Callable[[str], str]]:
+    # Imported late, because the load test uses this file where they are not installed.
+    from whisper_normalizer.basic import BasicTextNormalizer
+    from whisper_normalizer.english import EnglishTextNormalizer
+
+    return EnglishTextNormalizer(), BasicTextNormalizer()
+
+
+def _spell(digits: str, language: str) -> str:
+    from num2words import num2words
+
+    try:
+        return str(num2words(int(digits), lang=language))
+    except (NotImplementedError, OverflowError, LookupError, ValueError):  # no such language, or no such word
+        return digits

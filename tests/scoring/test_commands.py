@@ -78,6 +78,25 @@ def test_evaluate_counts_word_errors_in_the_rows_that_work(table):
     assert_bad_rows(done, {5: "no such audio", 6: "noise.wav", 7: "past the end"})
 
 
+def test_evaluate_normalises_each_row_for_its_language_and_writes_its_result(tmp_path):
+    row = {"audio_filepath": str(CLIPS[0]["path"]), "text": f"Um, {CLIPS[0]['written']}"}
+    (tmp_path / "in.jsonl").write_text(f"{json.dumps(row)}\n{json.dumps(row | {'language': 'de'})}")
+    flags = ["--json", "--normalize", "whisper", "--rows", tmp_path / "out.jsonl"]
+    report = json.loads(portavox("evaluate", tmp_path / "in.jsonl", *flags).stdout)
+    english, german = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    assert (english["line"], english["heard"], english["wer"]) == (1, CLIPS[0]["text"], 0)
+    assert (german["language"], german["deletions"]) == ("de", 1)  # there, "um" is a word
+    assert report["wer"] == pytest.approx(1 / (english["words"] + german["words"]))
+
+
+@pytest.mark.parametrize(("name", "message"), [("table.csv", "overwrite"), ("gone/rows", "No such file")])
+def test_a_bad_place_for_the_rows_is_refused_before_the_run(table, name, message):
+    before = table.read_bytes()
+    done = portavox("evaluate", table, "--rows", table.parent / name)
+    assert (done.returncode, done.stdout, table.read_bytes()) == (1, "", before)
+    assert message in done.stderr
+
+
 def test_a_clean_manifest_succeeds(tmp_path):
     rows = [json.dumps({"audio_filepath": str(clip["path"]), "text": clip["written"]}) for clip in CLIPS]
     (tmp_path / "clean.jsonl").write_text("\n".join(rows))

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from portavox.manifests import ManifestError, read_manifest
-from portavox.text import comparable
 from support import ROOT
 
 JSON = '{"audio_filepath": "a.wav", "text": "café, please"}\n{"audio_filepath": "sub/b.wav", "text": "no"}\n'
@@ -124,8 +123,9 @@ def test_a_missing_file_is_refused(tmp_path):
         read_manifest(tmp_path / "gone.jsonl")
 
 
-def test_comparable_text_ignores_case_and_punctuation():
-    assert comparable("‘It’s  well-known,’ said CAFE\u0301.") == "it's well known said café"
+def test_a_row_may_name_its_language(read):
+    rows = read("path\tsentence\tlocale\nc.mp3\tja\tsv-SE\nc.mp3\tyes\t\nc.mp3\tyes\n").rows
+    assert [row.language for row in rows] == ["sv-SE", None, None]
 
 
 def test_only_the_standard_library_is_needed():

@@ -2,19 +2,23 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from portavox.cli.options import Track
 from portavox.manifests import Row
 from portavox.settings import PipelineSettings
-from portavox.text import comparable
+from portavox.text import comparable, whisper_normalized
+from portavox_models.errors import PortavoxError
 
 if TYPE_CHECKING:
     from portavox.audio import Recording
     from portavox.engine import Engine, Ticket
 
+Normalizer = Literal["basic", "whisper"]
+
+_COUNTS = ("words", "substitutions", "deletions", "insertions")
 _SUMMARY = """\
 WER   {percent} ({substitutions} substituted, {deletions} deleted, {insertions} inserted; {words} words)
 RTFx  {rtfx:.1f} ({audio_seconds:.1f} s of audio in {seconds:.1f} s; {rows} rows; {model} in {precision})"""
@@ -25,23 +29,31 @@ def evaluate(
     manifest: Annotated[Path, typer.Argument(help="JSON Lines, CSV or TSV, with audio paths and texts.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     track: Track = None,
+    normalize: Annotated[
+        Normalizer,
+        typer.Option(help="whisper also evens out numbers, spellings and fillers, as the field does."),
+    ] = "basic",
+    rows: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", dir_okay=False, help="Write each row's result, as JSON Lines."),
+    ] = None,
 ) -> None:
     """Measure the word error rate and the speed on a data set."""
-    import jiwer
-
     from portavox.cli.dataset import run_manifest
 
+    if rows and rows.exists() and manifest.exists() and rows.samefile(manifest):
+        raise PortavoxError("--rows names the manifest, which it would overwrite.")
+    if rows:
+        _write(rows, [], "a")  # a wrong path should not cost a whole run
     run = run_manifest(manifest, settings, _hear, track)
-    references = [comparable(row.text) for row, _ in run.answers]
-    counts = jiwer.process_words(references, [comparable(heard) for _, heard in run.answers])
-    words = counts.hits + counts.substitutions + counts.deletions
+    results = [_compare(row, heard, normalize) for row, heard in run.answers]
+    counts = {name: sum(result[name] for result in results) for name in _COUNTS}
+    wer = _wer(counts)
     report = {
-        "wer": counts.wer if words else None,
+        "wer": wer,
         "rtfx": run.audio_seconds / run.seconds,
-        "words": words,
-        "substitutions": counts.substitutions,
-        "deletions": counts.deletions,
-        "insertions": counts.insertions,
+        **counts,
+        "normalize": normalize,
         "rows": len(run.answers),
         "bad_rows": run.bad_rows,
         "audio_seconds": round(run.audio_seconds, 3),
@@ -49,10 +61,53 @@ def evaluate(
         "model": run.model,
         "precision": run.precision,
     }
-    percent = f"{counts.wer:.2%}" if words else "unknown"
+    percent = "unknown" if wer is None else f"{wer:.2%}"
     print(json.dumps(report) if as_json else _SUMMARY.format(percent=percent, **report))
+    if rows:
+        _write(rows, results, "w")
     if run.bad_rows:
         raise typer.Exit(1)
+
+
+def _compare(row: Row, heard: str, normalize: Normalizer) -> dict[str, Any]:
+    import jiwer
+
+    reference, hypothesis = (
+        whisper_normalized(text, row.language) if normalize == "whisper" else comparable(text)
+        for text in (row.text, heard)
+    )
+    found = jiwer.process_words(reference, hypothesis)
+    counts = {
+        "words": found.hits + found.substitutions + found.deletions,
+        "substitutions": found.substitutions,
+        "deletions": found.deletions,
+        "insertions": found.insertions,
+    }
+    return {
+        "line": row.line,
+        "audio_filepath": str(row.audio),
+        **({"offset": row.offset, "duration": row.duration} if row.offset or row.duration else {}),
+        **({"language": row.language} if row.language else {}),
+        "text": row.text,
+        "heard": heard,
+        "normalized_text": reference,
+        "normalized_heard": hypothesis,
+        "wer": _wer(counts),
+        **counts,
+    }
+
+
+def _wer(counts: dict[str, int]) -> float | None:
+    errors = counts["substitutions"] + counts["deletions"] + counts["insertions"]
+    return errors / counts["words"] if counts["words"] else None
+
+
+def _write(path: Path, results: list[dict[str, Any]], mode: str) -> None:
+    try:
+        with path.open(mode, encoding="utf-8", errors="backslashreplace") as file:  # for a name's odd bytes
+            file.writelines(json.dumps(result, ensure_ascii=False) + "\n" for result in results)
+    except OSError as error:
+        raise PortavoxError(f"--rows: cannot write {path}: {error.strerror}.") from error
 
 
 async def _hear(_row: Row, recording: "Recording", _engine: "Engine", ticket: "Ticket") -> str:
