@@ -1,23 +1,26 @@
 """Getting a model, against a local server."""
 
 import gzip
+import hashlib
 import logging
-import os
-import subprocess
-import sys
+import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 from huggingface_hub import constants, hf_hub_download
 
-from portavox_models import CheckpointError, checkpoints
-from portavox_models.checkpoints import PARAKEET, STARTER_ENCODER, download, find, sources
+from portavox_models import CheckpointError
+from portavox_models.checkpoints import PARAKEET, STARTER_ENCODER, find
+from portavox_models.checkpoints import hub as client
 from support import NEMO
 from support.archives import TRANSFORMERS
-from support.hub import local_hub
+from support.hub import commit_of, local_hub
 
 ARCHIVE, ARCHIVE_NAME = (NEMO / "fastconformer_tdt.nemo").read_bytes(), "parakeet-tdt-0.6b-v3.nemo"
 JASPER = gzip.compress((NEMO / "jasper.nemo").read_bytes(), 1)
+LISTING, HEADERS, WEIGHTS = "^/api/models/nvidia", "^/nvidia.*safetensors", "^/storage/nvidia.*safetensors"
 
 
 def contents(folder):
@@ -25,7 +28,28 @@ def contents(folder):
 
 
 def warnings(caplog):
-    return [record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING]
+    ours = [record for record in caplog.records if record.name.startswith("portavox")]
+    return [record.getMessage() for record in ours if record.levelno >= logging.WARNING]
+
+
+def cache_as_released(repository, files):
+    """The Hub's cache as Portavox 0.1 wrote it."""
+    folder = constants.HF_HUB_CACHE / f"models--{repository.replace('/', '--')}"
+    snapshot = folder / "snapshots" / commit_of("an earlier commit")
+    for each in (snapshot, folder / "blobs", folder / "refs"):
+        each.mkdir(parents=True)
+    for name, data in files.items():
+        blob = hashlib.sha256(data).hexdigest()
+        (folder / "blobs" / blob).write_bytes(data)
+        (snapshot / name).symlink_to(f"../../blobs/{blob}")
+    (folder / "refs/main").write_text(snapshot.name)
+
+
+@contextmanager
+def closed_port():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{unheard.getsockname()[1]}"
 
 
 @pytest.fixture
@@ -36,12 +60,19 @@ def hub(tmp_path, monkeypatch):
             STARTER_ENCODER: contents(TRANSFORMERS / "wav2vec2_large_sharded") | {"pytorch_model.bin": b"x"},
             "ngc/nemo": {"jasper": JASPER},
         }
-        monkeypatch.setattr(constants, "ENDPOINT", hub.url)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(sources, "JASPER_URL", hub.file_url("ngc/nemo", "jasper"))
-        monkeypatch.setattr(download, "RETRY_SECONDS", (0, 0))
-        monkeypatch.setattr(checkpoints, "DEFAULT_PATIENCE", 60.0)  # a loaded machine must not fall back
+        settings = {
+            "ENDPOINT": hub.url,
+            "HUGGINGFACE_CO_URL_TEMPLATE": hub.url + "/{repo_id}/resolve/{revision}/{filename}",
+            "HF_HUB_CACHE": tmp_path / "hub",
+            "HF_HUB_OFFLINE": False,
+            "HF_HUB_DOWNLOAD_TIMEOUT": constants.DEFAULT_DOWNLOAD_TIMEOUT,
+            "DOWNLOAD_CHUNK_SIZE": 10_000,
+        }
+        for name, value in settings.items():
+            monkeypatch.setattr(constants, name, value)
+        monkeypatch.setattr(client, "JASPER_URL", hub.file_url("ngc/nemo", "jasper"))
+        monkeypatch.setattr(time, "sleep", lambda _: None)  # the pauses between attempts
+        monkeypatch.delenv("HF_HUB_DOWNLOAD_TIMEOUT", raising=False)
         monkeypatch.setenv("HF_TOKEN", "hf_test")
         yield hub
 
@@ -50,83 +81,130 @@ def hub(tmp_path, monkeypatch):
 def test_parakeet_is_fetched_once_and_then_needs_no_network(name, hub, caplog):
     caplog.set_level(logging.INFO)
     checkpoint = find(name)
-    assert (checkpoint.name, checkpoint.build().head.loss_type) == (PARAKEET, "tdt")
-    assert hub.downloads() == [ARCHIVE_NAME]
-    assert f"Downloading {ARCHIVE_NAME}: 1.1 of 1.1 MB" in caplog.messages
+    model = checkpoint.build()
+    assert (checkpoint.name, model.head.loss_type, len(model.languages)) == (PARAKEET, "tdt", 25)
+    assert f"Downloading model.safetensors of {PARAKEET}" in caplog.messages
     assert not warnings(caplog)
     hub.requests.clear()
     assert find(name) == checkpoint
     assert not hub.requests
 
 
-def test_a_terminal_gets_a_progress_bar(hub, monkeypatch, capsys):
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+@pytest.mark.parametrize(
+    ("absent", "weights"),
+    [
+        ([], "model.safetensors"),
+        (["model.safetensors"], ARCHIVE_NAME),
+        (["tokenizer.json"], ARCHIVE_NAME),
+        (["model.safetensors", ARCHIVE_NAME, "other.nemo"], "pytorch_model.bin"),
+    ],
+)
+def test_one_copy_of_the_weights_is_fetched_and_safetensors_come_first(absent, weights, hub):
+    files = hub.repositories[PARAKEET] | {"pytorch_model.bin": b"x"}
+    hub.repositories[PARAKEET] = {name: data for name, data in files.items() if name not in absent}
     find("parakeet")
-    out, err = capsys.readouterr()
-    assert "100%" in err and not out
+    assert [name for name in hub.downloads() if not name.endswith(".json")] == [weights]
 
 
-def test_only_one_format_of_a_transformers_model_is_fetched(hub):
-    assert find(STARTER_ENCODER).build().head.loss_type == "ctc"
-    assert "pytorch_model.bin" not in hub.downloads()
-    assert len(hub.downloads()) == len(set(hub.downloads()))
+def test_another_kind_of_model_is_refused_before_its_weights_are_fetched(hub):
+    hub.repositories[STARTER_ENCODER]["config.json"] = b'{"model_type": "whisper"}'
+    with pytest.raises(CheckpointError, match="whisper"):
+        find(STARTER_ENCODER)
+    assert hub.downloads() == ["config.json"]
+
+
+def test_the_archive_is_taken_where_the_safetensors_are_of_an_unknown_kind(hub):
+    hub.repositories[PARAKEET]["config.json"] = b'{"model_type": "parakeet_next"}'
+    assert find("parakeet").build().head.loss_type == "tdt"
+    assert find("parakeet").path.name == ARCHIVE_NAME
+    assert hub.downloads() == ["config.json", ARCHIVE_NAME]
+
+
+@pytest.mark.parametrize("revision", ["v1.0", "refs/pr/7", commit_of(f"{PARAKEET}@v1.0")])
+def test_a_revision_is_kept_beside_the_main_branch(revision, hub):
+    for name in ("v1.0", "refs/pr/7"):
+        hub.repositories[f"{PARAKEET}@{name}"] = {"model.nemo": (NEMO / "conformer_rnnt.nemo").read_bytes()}
+    for _ in ("fetched", "cached"):
+        hub.requests.clear()
+        assert find(PARAKEET).build().head.loss_type == "tdt"
+        model = find(f"{PARAKEET}@{revision}").build()
+        assert (model.head.loss_type, len(model.languages)) == ("rnnt", 25)
+    assert not hub.requests
 
 
 def test_the_cache_is_shared_with_the_hubs_own_client(hub):
-    path = find("parakeet").path
-    assert hf_hub_download(PARAKEET, ARCHIVE_NAME, local_files_only=True) == str(path)
+    path = find("parakeet").path / "model.safetensors"
+    assert hf_hub_download(PARAKEET, path.name, local_files_only=True) == str(path)
 
 
-def test_a_cached_model_that_lacks_a_shard_is_completed(hub):
+def test_a_cached_model_that_lacks_a_shard_is_completed_and_its_leftovers_go(hub):
     shard = next(find(STARTER_ENCODER).path.glob("model-00002*"))
-    shard.resolve().unlink()
+    leftover = shard.resolve().rename(f"{shard.resolve()}.0a1b2c3d.incomplete")
     hub.requests.clear()
     find(STARTER_ENCODER).build()
     assert hub.downloads() == [shard.name]
+    assert not leftover.exists()
 
 
-def test_jasper_comes_from_ngc_and_is_kept_once(hub, cache):
+@pytest.mark.parametrize("offline", [False, True])
+def test_released_caches_load_without_a_request(offline, hub, cache, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
+    cache_as_released(PARAKEET, {ARCHIVE_NAME: ARCHIVE})
+    cache_as_released("some/archive", {"any name.nemo": ARCHIVE})
+    cache_as_released("some/pickles", contents(TRANSFORMERS / "wav2vec2_bin"))
+    cache_as_released(STARTER_ENCODER, contents(TRANSFORMERS / "wav2vec2_large_sharded"))
+    (cache / "ngc-v1").mkdir(parents=True)
+    (cache / "ngc-v1/stt_en_jasper10x5dr.nemo").write_bytes(gzip.decompress(JASPER))
+    names = [None, "some/archive", "some/pickles", STARTER_ENCODER, "jasper"]
+    assert [find(name).build().head.loss_type for name in names] == ["tdt", "tdt", "ctc", "ctc", "ctc"]
+    assert not hub.requests
+
+
+@pytest.mark.parametrize("archive", [JASPER, gzip.decompress(JASPER)], ids=["gzipped", "plain"])
+def test_jasper_comes_from_ngc_and_is_kept_once(archive, hub, cache):
+    hub.repositories["ngc/nemo"]["jasper"] = archive
     assert find("jasper").build().languages == ("en",)
     assert find("jasper").name == "stt_en_jasper10x5dr"
     assert hub.downloads() == ["jasper"]
-    assert len([path for path in cache.rglob("*") if path.is_file() and path.stat().st_size]) == 1
+    assert [path.name for path in cache.glob("*/*")] == ["stt_en_jasper10x5dr.nemo"]
 
 
-@pytest.mark.parametrize(("name", "size"), [("parakeet", len(ARCHIVE)), ("jasper", len(JASPER))])
-def test_a_broken_download_goes_on_where_it_stopped(name, size, hub):
-    hub.cuts = [100_000, 0, 200_000, 50_000, 0, 0, 0]
-    with pytest.raises(CheckpointError, match="Cannot download"):
-        find(name)
-    assert hub.sent == 350_000
-    hub.cuts = []
-    find(name).build()
-    assert hub.sent == size
-
-
-def test_a_server_that_ignores_ranges(hub):
-    hub.cuts, hub.ranges = [100_000], False
-    assert find("parakeet").path.read_bytes() == ARCHIVE
-
-
-def test_a_partial_file_that_is_too_long_is_started_again(hub, cache):
-    (cache / "ngc-v1").mkdir(parents=True)
-    (cache / "ngc-v1/stt_en_jasper10x5dr.download.partial").write_bytes(JASPER * 2)
+def test_a_page_in_place_of_jasper_is_not_kept(hub):
+    hub.faults = {"ngc": [200]}
+    with pytest.raises(CheckpointError, match="arrived damaged"):
+        find("jasper")
     find("jasper").build()
 
 
-@pytest.mark.parametrize("name", ["parakeet", "jasper"])
-def test_a_damaged_download_is_not_kept(name, hub):
-    hub.corrupt = True
-    with pytest.raises(CheckpointError, match="arrived damaged"):
-        find(name)
-    hub.corrupt = False
+@pytest.mark.parametrize(("name", "expected"), [(None, PARAKEET), ("jasper", "stt_en_jasper10x5dr")])
+def test_a_file_may_take_longer_to_begin_than_the_library_would_wait(name, expected, hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", 0.02)
+    hub.delay = 0.1
+    assert find(name).name == expected
+    assert len(hub.downloads()) == len(set(hub.downloads()))
+
+
+@pytest.mark.parametrize("fault", [429, "drop"])
+@pytest.mark.parametrize("where", [LISTING, HEADERS, WEIGHTS, "ngc"])
+def test_one_429_or_dropped_connection_is_survived(where, fault, hub):
+    hub.faults = {where: [fault]}
+    assert find(None).build().head.loss_type == "tdt"
+    assert find("jasper").build().head.loss_type == "ctc"
+    assert hub.faults == {where: []}
+
+
+@pytest.mark.parametrize(("name", "archive"), [("some/archive", ARCHIVE), ("jasper", JASPER)], ids=[0, 1])
+def test_a_broken_download_goes_on_where_it_stopped(name, archive, hub):
+    hub.repositories["some/archive"] = {"model.nemo": ARCHIVE}
+    hub.cuts = [100_000, 0, 200_000]
     find(name).build()
+    assert (hub.cuts, hub.sent) == ([], len(archive))
 
 
 def test_starts_at_the_same_time_share_one_download(hub):
     with ThreadPoolExecutor(3) as pool:
         assert len(set(pool.map(find, ["parakeet"] * 3))) == 1
-    assert hub.sent == len(ARCHIVE)
+    assert hub.downloads().count("model.safetensors") == 1
 
 
 def test_the_token_goes_to_the_hub_alone(hub):
@@ -135,46 +213,64 @@ def test_the_token_goes_to_the_hub_alone(hub):
         assert headers["Authorization"] == (None if path.startswith("/storage") else "Bearer hf_test")
 
 
-@pytest.mark.parametrize("status", [403, 503, 200, "hang"])
-@pytest.mark.parametrize("where", ["/api/models/nvidia", "/nvidia.*resolve", "/storage/nvidia"])
-def test_with_no_name_one_warning_and_the_starter(where, status, hub, monkeypatch, caplog):
-    hub.status = {where: status}
-    if status == "hang":
-        monkeypatch.setattr(checkpoints, "DEFAULT_PATIENCE", 0.5)
+@pytest.mark.parametrize(
+    ("where", "fault"),
+    [
+        *((where, status) for where in (LISTING, HEADERS, WEIGHTS) for status in (401, 403, 404)),
+        *((LISTING, fault) for fault in ("hang", "drop", 200)),
+    ],
+)
+def test_with_no_name_a_hub_that_refuses_or_never_answers_gives_the_starter(
+    where, fault, hub, monkeypatch, caplog
+):
+    find("starter")
+    hub.faults = {where: fault}
+    if fault == "hang":
+        monkeypatch.setattr(client, "LISTING_SECONDS", 0.05)
     assert find(None).name == "starter"
     [warning] = warnings(caplog)
     assert "starter" in warning and "parakeet-tdt-0.6b-v3" in warning and "\n" not in warning
 
 
-def test_the_fallback_does_not_wait_for_the_hubs_own_timeouts(hub, tmp_path):
-    hub.status = {"nvidia": "hang"}
-    huge = {"HF_HUB_ETAG_TIMEOUT": "1500000000", "HF_HUB_DOWNLOAD_TIMEOUT": "100000", "HF_HUB_OFFLINE": "0"}
-    variables = os.environ | huge | {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(tmp_path / "hub")}
-    program = "from portavox_models.checkpoints import find; print(find().name)"
-    result = subprocess.run(
-        [sys.executable, "-c", program], env=variables, capture_output=True, text=True, timeout=240
-    )
-    assert result.stdout == "starter\n"
-    assert len(result.stderr.splitlines()) == 1
+def test_a_hub_that_cannot_be_reached(hub, monkeypatch):
+    find("starter")
+    with closed_port() as url:
+        monkeypatch.setattr(constants, "ENDPOINT", url)
+        assert find(None).name == "starter"
+        with pytest.raises(CheckpointError, match="Check the network"):
+            find("parakeet")
 
 
 @pytest.mark.parametrize(
-    ("name", "status", "advice"),
+    ("where", "fault"),
+    [(LISTING, 429), (LISTING, 503), (HEADERS, 503), (HEADERS, "drop"), (WEIGHTS, 429), (WEIGHTS, "drop")],
+)
+def test_a_hub_that_is_only_in_trouble_gives_an_error_and_not_the_starter(where, fault, hub):
+    hub.faults = {where: fault}
+    with pytest.raises(CheckpointError, match=f"Cannot download {PARAKEET}"):
+        find(None)
+    hub.faults = {}
+    assert find(None).build().head.loss_type == "tdt"
+
+
+@pytest.mark.parametrize(
+    ("name", "fault", "advice"),
     [
         ("parakeet", 403, "403.*HF_TOKEN"),
         ("parakeet", 503, "503.*later"),
         ("parakeet", 200, "proxy"),
         ("jasper", 404, "404.*give its path"),
         ("nobody/nothing", None, "401.*Check the name"),
+        (f"{PARAKEET}@absent", None, "@absent.*404.*Check the name"),
     ],
 )
-def test_a_named_model_never_falls_back(name, status, advice, hub):
-    hub.status = {"nvidia|ngc": status}
+def test_a_named_model_never_falls_back(name, fault, advice, hub):
+    hub.faults = {"nvidia|ngc": fault}
     with pytest.raises(CheckpointError, match=advice):
         find(name)
 
 
-def test_offline(hub, monkeypatch, caplog):
+def test_offline(hub, monkeypatch):
     find("starter")
     hub.requests.clear()
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
@@ -185,24 +281,17 @@ def test_offline(hub, monkeypatch, caplog):
     assert not hub.requests
 
 
-def test_another_kind_of_model_is_refused_before_its_weights_are_fetched(hub):
-    hub.repositories[STARTER_ENCODER]["config.json"] = b'{"model_type": "whisper"}'
-    with pytest.raises(CheckpointError, match="whisper"):
-        find(STARTER_ENCODER)
-    assert hub.downloads() == ["config.json"]
-
-
-def test_a_server_cannot_choose_where_files_go(hub, tmp_path):
+def test_neither_a_server_nor_a_revision_can_choose_where_files_go(hub, tmp_path):
     hub.repositories["odd/names"] = {"../../../../escaped.nemo": ARCHIVE}
     with pytest.raises(CheckpointError, match="no single"):
         find("odd/names")
-    hub.commit = "../../../escaped"
-    with pytest.raises(CheckpointError, match="not a hash"):
-        find("parakeet")
+    with pytest.raises(CheckpointError, match="no model at"):
+        find(f"{PARAKEET}@a/../../../escaped")
     assert not list(tmp_path.rglob("escaped*"))
 
 
-def test_a_cache_that_cannot_be_written_is_named(hub, tmp_path):
+def test_a_cache_that_cannot_be_written_is_named_and_is_no_cause_to_fall_back(hub, tmp_path, caplog):
     (tmp_path / "hub").write_text("a file")
     with pytest.raises(CheckpointError, match="HF_HOME"):
-        find("parakeet")
+        find(None)
+    assert not warnings(caplog)

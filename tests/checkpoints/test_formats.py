@@ -153,15 +153,15 @@ def test_a_search_starts_on_the_blanks_embedding_where_that_was_trained(tmp_path
     torch.testing.assert_close(outputs[0], outputs[1])
 
 
-def test_names_are_short_and_tell_the_languages(tmp_path):
-    for name, languages in {
-        "stt_de_quartznet15x5": 1,
-        "parakeet-tdt-0.6b-v2": 1,
-        "parakeet-tdt-0.6b-v3": 25,
-        "parakeet-tdt_ctc-0.6b-ja": 0,
-    }.items():
-        checkpoint = find(shutil.copy(NEMO / "quartznet.nemo", tmp_path / f"{name}.nemo"))
-        assert (checkpoint.name, len(checkpoint.build().languages)) == (name, languages)
+@pytest.mark.parametrize("name", ["model", "stt_de_quartznet15x5", "parakeet-tdt-0.6b-v3"])
+def test_a_files_name_names_the_model_but_not_its_languages(name, tmp_path):
+    checkpoint = find(shutil.copy(NEMO / "quartznet.nemo", tmp_path / f"{name}.nemo"))
+    assert (checkpoint.name, checkpoint.build().languages) == (name, ("en",))
+    assert find(shutil.copytree(PARAKEET, tmp_path / name)).build().languages == ()
+
+
+def test_a_foreign_letter_leaves_the_languages_open(tmp_path):
+    assert find(edited(tmp_path, "quartznet", {"decoder.vocabulary.17": "ß"})).build().languages == ()
 
 
 def resident_kilobytes(path):

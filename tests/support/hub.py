@@ -6,19 +6,19 @@ import re
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
-COMMIT = "c0ffee" + "0" * 34
+_ROUTE = re.compile(r"/(api/models/|storage/)?([^/]+/[^/]+)(?:/(?:resolve|revision)/([^/]+))?/?(.*)")
 
 
 class Hub:
     def __init__(self):
-        self.repositories = {}  # id -> {file name: bytes}
-        self.commit = COMMIT
+        self.repositories = {}  # id, or id@revision -> {file name: bytes}
         self.requests = []  # (method, path, headers)
         self.sent = 0  # bytes of files
         self.cuts = []  # for each coming download, after how many bytes it breaks off
-        self.status = {}  # a pattern of paths -> the status that they get, or "hang"
-        self.ranges, self.corrupt = True, False
+        self.faults = {}  # a pattern of paths -> a status, "hang" or "drop"; in a list, each is used once
+        self.delay = 0  # seconds before a file begins
         self.closing = threading.Event()
 
     def file_url(self, repository, name):
@@ -27,37 +27,46 @@ class Hub:
     def downloads(self):
         return [path.rpartition("/")[2] for _, path, _ in self.requests if path.startswith("/storage")]
 
+    def fault(self, path):
+        fault = next((fault for pattern, fault in self.faults.items() if re.search(pattern, path)), None)
+        return fault.pop(0) if fault and isinstance(fault, list) else fault
+
+
+def commit_of(version):
+    return hashlib.sha1(version.encode()).hexdigest()
+
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server.hub, self.path.partition("?")[0]
         hub.requests.append((self.command, path, self.headers))
-        status = next((status for pattern, status in hub.status.items() if re.search(pattern, path)), None)
-        if status == "hang":
-            return hub.closing.wait()
-        if status:
-            return self._reply(status, b"<html>a proxy's page</html>")
-        route = re.fullmatch(r"/(api/models/|storage/)?([^/]+/[^/]+)(?:/resolve/\w+)?/?(.*)", path)
-        kind, repository, name = route.groups()
-        if (files := hub.repositories.get(repository)) is None:
+        if (fault := hub.fault(path)) in ("hang", "drop"):
+            return fault == "hang" and hub.closing.wait()
+        if fault:
+            return self._reply(fault, b"<html>a proxy's page</html>")
+        kind, repository, revision, name = _ROUTE.fullmatch(path).groups()
+        if repository not in hub.repositories:
             return self._reply(401, headers={"X-Error-Code": "RepoNotFound"})
+        version = repository if revision in (None, "main") else f"{repository}@{unquote(revision)}"
+        version = {commit_of(each): each for each in hub.repositories}.get(revision, version)
+        if (files := hub.repositories.get(version)) is None:
+            return self._reply(404, headers={"X-Error-Code": "RevisionNotFound"})
         if kind == "api/models/":
-            listing = {"id": repository, "sha": hub.commit, "siblings": [{"rfilename": n} for n in files]}
+            listing = {"sha": commit_of(version), "siblings": [{"rfilename": name} for name in files]}
             return self._reply(200, json.dumps(listing).encode())
         if kind == "storage/":
             return self._send_file(hub, files[name])
         facts = {"X-Linked-Etag": hashlib.sha256(files[name]).hexdigest(), "X-Linked-Size": len(files[name])}
-        place = {"Location": hub.file_url(repository, name), "X-Repo-Commit": hub.commit}
-        return self._reply(302, headers=facts | place)
+        location = hub.file_url(f"{repository}/resolve/{commit_of(version)}", name)
+        return self._reply(302, headers=facts | {"Location": location, "X-Repo-Commit": commit_of(version)})
 
     do_HEAD = do_GET
 
     def _send_file(self, hub, data):
-        asked = re.fullmatch(r"bytes=(\d+)-", self.headers.get("Range", "")) if hub.ranges else None
+        hub.closing.wait(hub.delay)
+        asked = re.fullmatch(r"bytes=(\d+)-", self.headers.get("Range", ""))
         start = int(asked[1]) if asked else 0
-        if start >= len(data):
-            return self._reply(416)
-        body = (data[::-1] if hub.corrupt else data)[start:]
+        body = memoryview(data)[start:]
         headers = {"Content-Length": len(body)}
         if asked:
             headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"

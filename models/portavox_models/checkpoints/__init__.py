@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from portavox_models.checkpoints import nemo, sources, transformers
+from portavox_models.checkpoints import nemo, transformers
 from portavox_models.checkpoints.files import archive_files, fingerprint, folder_files
 from portavox_models.checkpoints.languages import languages_of
 from portavox_models.checkpoints.options import uses_transducer
@@ -17,10 +17,10 @@ from portavox_models.model import Model
 __all__ = ["Checkpoint", "find"]
 
 PARAKEET = "nvidia/parakeet-tdt-0.6b-v3"
+JASPER = "stt_en_jasper10x5dr"
 STARTER_ENCODER = "facebook/wav2vec2-base-960h"
-DEFAULT_PATIENCE = 5.0  # seconds for the Hub to answer before `starter` is served instead
 
-_HUB_ID = re.compile(r"[A-Za-z0-9][\w-]*/[A-Za-z0-9][\w.-]*", re.ASCII)
+_HUB_ID = re.compile(r"[A-Za-z0-9][\w-]*/[A-Za-z0-9][\w.-]*(@\w[\w.+-]*(/\w[\w.+-]*)*)?", re.ASCII)
 _FILE_SUFFIXES = (".nemo", ".safetensors", ".bin", ".ckpt", ".pt", ".onnx", ".json")
 
 logger = logging.getLogger(__name__)
@@ -31,6 +31,7 @@ class Checkpoint:
     name: str  # shown to clients, so never a path
     path: Path
     is_starter: bool = False
+    published_as: str = ""  # its name on the Hub or on NGC
 
     @property
     def fingerprint(self) -> str:
@@ -54,7 +55,7 @@ class Checkpoint:
         if self.is_starter and uses_transducer(decoder, has_transducer=True, has_ctc=True):
             assert isinstance(model.head, CtcHead)
             model.head = transducer_head(model.head)
-        model.languages = languages_of(self.name)
+        model.languages = languages_of(model.vocabulary, self.published_as)
         return model
 
     def _read(self, decoder: str) -> Model:
@@ -74,16 +75,9 @@ class Checkpoint:
 
 
 def find(model: str | Path | None = None) -> Checkpoint:
-    """`model` is a path, a Hub id, `parakeet`, `jasper` or `starter`. Only None ever falls back."""
-    match model:
-        case None:
-            return _default()
-        case "parakeet":
-            return find(PARAKEET)
-        case "jasper":
-            return Checkpoint("stt_en_jasper10x5dr", sources.jasper())
-        case "starter":
-            return Checkpoint("starter", sources.hub_model(STARTER_ENCODER), is_starter=True)
+    """`model` is a path, `owner/name[@revision]`, `parakeet`, `jasper` or `starter`. Only None falls back."""
+    if model is None or (isinstance(model, str) and model in ("parakeet", "jasper", "starter")):
+        return _published(model)
     try:
         path = Path(model).expanduser()
         if model and (path.is_file() or path.is_dir()):
@@ -91,18 +85,31 @@ def find(model: str | Path | None = None) -> Checkpoint:
     except (OSError, RuntimeError) as error:
         raise CheckpointError(f"Cannot read the model: {error}") from error
     if isinstance(model, str) and _HUB_ID.fullmatch(model) and not model.endswith(_FILE_SUFFIXES):
-        return Checkpoint(model, sources.hub_model(model))
+        return _published(model)
     raise CheckpointError(
         f"There is no model at {str(model)!r}. Give a .nemo file, a folder, a Hugging Face id "
         f"such as {PARAKEET}, or one of parakeet, jasper and starter."
     )
 
 
-def _default() -> Checkpoint:
-    try:
-        return Checkpoint(PARAKEET, sources.hub_model(PARAKEET, DEFAULT_PATIENCE))
-    except CheckpointError as error:
-        logger.warning(
-            "Using the starter model (English, lower case, less accurate) in place of parakeet. %s", error
-        )
-    return find("starter")
+def _published(model: str | None) -> Checkpoint:
+    from portavox_models.checkpoints import hub  # a model that is given by its path needs no HTTP stack
+
+    match model:
+        case None:
+            try:
+                return _published("parakeet")
+            except hub.UnavailableError as error:
+                logger.warning(
+                    "Using the starter model (English, lower case, less accurate) in place of parakeet. %s",
+                    error,
+                )
+            return _published("starter")
+        case "jasper":
+            return Checkpoint(JASPER, hub.jasper(), published_as=JASPER)
+        case "starter":
+            path = hub.from_hub(STARTER_ENCODER)
+            return Checkpoint("starter", path, is_starter=True, published_as=STARTER_ENCODER)
+    name = PARAKEET if model == "parakeet" else model
+    repository, _, revision = name.partition("@")
+    return Checkpoint(name, hub.from_hub(repository, revision or None), published_as=repository)

@@ -7,10 +7,11 @@ import os
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import IO, Any
 
 from portavox_models.cache import cache_folder
 from portavox_models.errors import CheckpointError
@@ -57,7 +58,8 @@ def folder_files(folder: Path) -> Files:
 
 def archive_files(path: Path) -> Files:
     """Nothing is extracted, so no member's name or link can lead anywhere."""
-    path = _unpacked(path) if is_gzip(path) else path
+    with path.open("rb") as file:
+        path = _unpacked(path, file) if _is_gzip(file) else path
     files = Files()
     try:
         with tarfile.open(path, "r:") as archive:
@@ -77,29 +79,37 @@ def fingerprint(paths: Iterable[Path]) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
-def is_gzip(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(2) == b"\x1f\x8b"
+def unpack(source: IO[bytes], target: Path) -> None:
+    """Write an archive, gzipped or not, as a plain tar. `target` appears whole or not at all."""
+    limit = MAX_EXPANSION * source.seek(0, os.SEEK_END) + MAX_TEXT_BYTES
+    packed = gzip.GzipFile(mode="rb", fileobj=source) if _is_gzip(source) else source
+    try:
+        with _whole_or_absent(target) as plain:
+            while block := packed.read(1 << 20):
+                plain.write(block)
+                if plain.tell() > limit:
+                    raise CheckpointError(f"The archive unpacks to over {MAX_EXPANSION} times its size.")
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise CheckpointError(f"The archive is damaged ({error}). Download or copy it again.") from error
 
 
-def gunzip(source: Path, target: Path) -> None:
-    """`target` appears whole or not at all."""
-    limit = MAX_EXPANSION * source.stat().st_size + MAX_TEXT_BYTES
+@contextmanager
+def _whole_or_absent(target: Path) -> Iterator[IO[bytes]]:
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        partial = Path(folder, target.name)
-        try:
-            with gzip.open(source) as packed, partial.open("wb") as plain:
-                while block := packed.read(1 << 20):
-                    plain.write(block)
-                    if plain.tell() > limit:
-                        raise CheckpointError(f"The archive unpacks to over {MAX_EXPANSION} times its size.")
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise CheckpointError(f"The archive is damaged ({error}). Download or copy it again.") from error
-        partial.replace(target)
+        with Path(folder, target.name).open("wb") as file:
+            yield file
+        Path(folder, target.name).replace(target)
 
 
-def _unpacked(path: Path) -> Path:
-    """A gzipped archive cannot be mapped, so the cache keeps the plain tar of its latest version."""
+def _is_gzip(file: IO[bytes]) -> bool:
+    file.seek(0)
+    magic = file.read(2)
+    file.seek(0)
+    return magic == b"\x1f\x8b"
+
+
+def _unpacked(path: Path, file: IO[bytes]) -> Path:
+    """Gzip is slow and cannot seek, so the cache keeps the plain tar of an archive's latest version."""
     folder = cache_folder() / "unpacked-v1"
     source = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
     target = folder / f"{source}-{fingerprint([path])}.tar"
@@ -109,7 +119,7 @@ def _unpacked(path: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         for stale in set(folder.glob(f"{source}-*.tar")) - {target}:
             stale.unlink(missing_ok=True)
-        gunzip(path, target)
+        unpack(file, target)
     except OSError as error:
         raise CheckpointError(
             f"It cannot be unpacked into {folder} ({error.strerror}). "

@@ -1,133 +1,166 @@
-"""Download models from the Hugging Face Hub and from NGC, and explain each way in which that fails."""
+"""Get a model from the Hugging Face Hub or from NGC. One that is cached costs no request."""
 
-import hashlib
+import logging
+import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import tarfile
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-import httpx2
-from filelock import FileLock
-from huggingface_hub import HfApi, constants, get_hf_file_metadata
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+from huggingface_hub import constants, hf_hub_download, snapshot_download
+from huggingface_hub.file_download import http_get
+from huggingface_hub.utils import build_hf_headers, http_backoff  # type: ignore[attr-defined]
 
+from portavox_models.cache import cache_folder
 from portavox_models.checkpoints import transformers
-from portavox_models.checkpoints.download import Remote, download, within
-from portavox_models.checkpoints.files import archive_files, folder_files, gunzip, is_gzip
-from portavox_models.checkpoints.sources import choose_files, hub_folder
+from portavox_models.checkpoints.files import folder_files, unpack
 from portavox_models.errors import CheckpointError
 
-LISTING_SECONDS = 20.0
+JASPER_URL = (
+    "https://api.ngc.nvidia.com/v2/models/nvidia/nemo/stt_en_jasper10x5dr"
+    "/versions/1.0.0rc1/files/stt_en_jasper10x5dr.nemo"
+)
+CONNECT_SECONDS = 5
+LISTING_SECONDS = 20
+FILE_SECONDS = 120  # a mirror may fetch a file before it sends any of it, and the library waits only 10
 
-_HASH = re.compile(r"[0-9a-f]{40,64}")
+_TOKENIZERS = ("vocab.json", "tokenizer.json")
+_PROCESSORS = ("preprocessor_config.json", "processor_config.json")
 
-
-def from_hub(repository: str, patience: float | None) -> Path:
-    """Download into the Hub's own cache layout, so that other tools share the one copy."""
-    folder, wait = hub_folder(repository), patience or LISTING_SECONDS
-    with _explained(repository, constants.ENDPOINT, "HF_HOME"):
-        api = HfApi(endpoint=constants.ENDPOINT)
-        info = within(wait, lambda: api.model_info(repository, timeout=wait))
-        commit, files = _hash(info.sha), [file.rfilename for file in info.siblings or ()]
-        names = choose_files(repository, files)
-        if not names:
-            raise CheckpointError(
-                f"{repository} holds no single .nemo file, and no transformers speech model."
-            )
-        snapshot = folder / "snapshots" / commit
-        for each in (snapshot, folder / "blobs", folder / "refs"):
-            each.mkdir(parents=True, exist_ok=True)
-        (folder.parent / ".locks").mkdir(exist_ok=True)
-        with FileLock(folder.parent / ".locks" / f"{folder.name}.portavox.lock"):
-            for name in names:
-                if not (snapshot / name).exists():
-                    _fetch(repository, commit, snapshot / name, _patience(patience))
-                if name == transformers.CONFIG:  # refuse another kind of model before its weights are fetched
-                    transformers.check_architecture(folder_files(snapshot).json(name))
-            (folder / "refs/main").write_text(commit)
-    return snapshot / names[0] if names[0].endswith(".nemo") else snapshot
+logger = logging.getLogger(__name__)
+# The library adds a handler of its own, which would repeat each warning as plain text in a JSON log.
+logging.getLogger("huggingface_hub").handlers.clear()
 
 
-def from_ngc(url: str, target: Path) -> Path:
-    with _explained(target.stem, url, "PORTAVOX_CACHE_DIR"):
+class UnavailableError(CheckpointError):
+    """The Hub cannot be reached at all, or refuses the model."""
+
+
+def from_hub(repository: str, revision: str | None = None) -> Path:
+    """A transformers folder or a .nemo file, in the cache that other tools share."""
+    with suppress(OSError, ValueError):
+        cached = Path(
+            snapshot_download(repository, revision=revision, allow_patterns=[], local_files_only=True)
+        )
+        if model := _choose(repository, folder_files(cached), cached.joinpath):
+            return model
+
+    def download(name: str) -> Path:
+        logger.info("Downloading %s of %s", name, repository)
+        return Path(hf_hub_download(repository, name, revision=revision, etag_timeout=FILE_SECONDS))
+
+    label = f"{repository}@{revision}" if revision else repository
+    with _downloading(label, constants.ENDPOINT, "HF_HOME", first_contact=True):
+        names = _list_files(repository, revision)
+    with _downloading(label, constants.ENDPOINT, "HF_HOME"):
+        if not (model := _choose(repository, names, download)):
+            raise CheckpointError(f"{label} holds no single .nemo file, and no transformers speech model.")
+        _remove_leftovers((model if model.is_dir() else model.parent).parents[1] / "blobs")
+    return model
+
+
+def jasper() -> Path:
+    target = cache_folder() / "ngc-v1" / "stt_en_jasper10x5dr.nemo"
+    if target.exists():
+        return target
+    with _downloading(target.stem, JASPER_URL, "PORTAVOX_CACHE_DIR"):
+        logger.info("Downloading %s", target.name)
         target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(target.with_suffix(".lock")):
-            if not target.exists():
-                arrived = target.with_suffix(".download")
-                if not arrived.exists():
-                    download(Remote(target.name, url), arrived, _patience(None))
-                _accept(arrived, target)
+        with tempfile.TemporaryFile(dir=target.parent) as file:
+            http_get(JASPER_URL, file, headers={"Accept-Encoding": "identity"})
+            file.seek(0)
+            if not tarfile.is_tarfile(file):  # a proxy may send a page
+                raise CheckpointError(f"{target.name} arrived damaged and was discarded. Try again.")
+            unpack(file, target)
     return target
 
 
-def _fetch(repository: str, commit: str, link: Path, patience: float) -> None:
-    url = f"{constants.ENDPOINT}/{repository}/resolve/{commit}/{quote(link.name)}"
-    file = within(patience, lambda: get_hf_file_metadata(url, timeout=patience))
-    # An etag is a large file's SHA-256, or a small file's git id. A mirror may have its own kind.
-    if not (etag := file.etag) or not file.commit_hash:
-        raise ValueError("it lacks the Hub's headers")
-    key = etag if _HASH.fullmatch(etag) else hashlib.sha1(etag.encode()).hexdigest()
-    blob = hub_folder(repository) / "blobs" / key
-    if not blob.exists():
-        sha256 = key if len(key) == 64 else None
-        download(Remote(link.name, url, build_hf_headers(), file.size, sha256), blob, patience)
-    link.unlink(missing_ok=True)  # it may dangle
-    try:
-        link.symlink_to(Path("../../blobs", key))
-    except OSError:  # a file system without links
-        blob.replace(link)
+def _list_files(repository: str, revision: str | None) -> list[str]:
+    """`model_info` asks the same, but gives up at the first 429 or dropped connection."""
+    path = f"{repository}/revision/{quote(revision, safe='')}" if revision else repository
+    reply = http_backoff(
+        "GET",
+        f"{constants.ENDPOINT}/api/models/{path}",
+        headers=build_hf_headers(),
+        timeout=(CONNECT_SECONDS, LISTING_SECONDS, LISTING_SECONDS, LISTING_SECONDS),
+        max_retries=3,
+        base_wait_time=0.5,
+        retry_on_exceptions=Exception,
+        retry_on_status_codes=(408, 429, 500, 502, 503, 504),
+    )
+    return [file["rfilename"] for file in reply.raise_for_status().json()["siblings"]]
 
 
-def _accept(arrived: Path, target: Path) -> None:
-    """Keep only the plain tar, and only if it is one: NGC gives no checksum, and a proxy may send a page."""
-    try:
-        if is_gzip(arrived):
-            gunzip(arrived, arrived)
-        archive_files(arrived)
-    except CheckpointError as error:
-        arrived.unlink()
-        raise CheckpointError(f"{target.name} arrived damaged and was discarded. Try again.") from error
-    arrived.replace(target)
+def _choose(repository: str, names: Collection[str], get: Callable[[str], Path]) -> Path | None:
+    """Get one whole copy of the model, if `names` hold one: safetensors, else a .nemo, else pickles."""
+    archives = [name for name in names if re.fullmatch(r"[\w.+ -]+\.nemo", name)]
+    own = repository.rpartition("/")[2] + ".nemo"
+    archive = own if own in archives else archives[0] if len(archives) == 1 else None
+    weights = _weights(names, "model", "safetensors")
+    if not weights and not archive:
+        weights = _weights(names, "pytorch_model", "bin")
+    groups = ((transformers.CONFIG,), _TOKENIZERS, _PROCESSORS, ("tokenizer_config.json",))
+    found = [[name for name in group if name in names] for group in groups]
+    if weights and all(found[:3]):
+        folder = get(transformers.CONFIG).parent
+        try:  # before the weights are fetched
+            transformers.check_architecture(folder_files(folder).json(transformers.CONFIG))
+        except CheckpointError:
+            if not archive:
+                raise
+        else:
+            return [get(name) for group in (*found[1:], weights) for name in group][-1].parent
+    return get(archive) if archive else None
 
 
-def _patience(given: float | None) -> float:
-    return given or max(LISTING_SECONDS, constants.HF_HUB_DOWNLOAD_TIMEOUT)
+def _weights(names: Collection[str], stem: str, suffix: str) -> list[str]:
+    if f"{stem}.{suffix}" in names:
+        return [f"{stem}.{suffix}"]
+    shards = [
+        shard for name in sorted(names) if (shard := re.fullmatch(rf"{stem}-\d+-of-(\d+)\.{suffix}", name))
+    ]
+    index = f"{stem}.{suffix}.index.json"
+    whole = index in names and shards and all(int(shard[1]) == len(shards) for shard in shards)
+    return [index, *(shard[0] for shard in shards)] if whole else []
 
 
-def _hash(value: str | None) -> str:
-    """It becomes a folder's name, so a server must not be able to put a path in it."""
-    if not value or not _HASH.fullmatch(value):
-        raise ValueError(f"{value!r} is not a hash")
-    return value
+def _remove_leftovers(blobs: Path) -> None:
+    """Each process that is killed while it downloads leaves its part of the file for good."""
+    for part in (*blobs.glob("*.incomplete"), *blobs.glob("*.partial")):
+        if part.with_name(part.name.partition(".")[0]).exists():
+            part.unlink(missing_ok=True)
 
 
 @contextmanager
-def _explained(name: str, url: str, cache_variable: str) -> Iterator[None]:
+def _downloading(name: str, url: str, cache_variable: str, first_contact: bool = False) -> Iterator[None]:
+    """Wait patiently, and explain each way in which a download fails."""
     failed, host = f"Cannot download {name}", urlsplit(url).netloc.rpartition("@")[2]
     elsewhere = "or download the model elsewhere and give its path"
     if constants.HF_HUB_OFFLINE:
-        raise CheckpointError(
+        raise UnavailableError(
             f"{failed}: it is not cached, and HF_HUB_OFFLINE is set. Unset it, {elsewhere}."
         )
+    if "HF_HUB_DOWNLOAD_TIMEOUT" not in os.environ:
+        constants.HF_HUB_DOWNLOAD_TIMEOUT = FILE_SECONDS  # no argument sets it
     try:
         yield
-    except (httpx2.HTTPError, TimeoutError) as error:
-        if (reply := getattr(error, "response", None)) is None:
-            cause, cure = (
-                f"no answer from {host} ({str(error) or 'timed out'})",
-                "Check the network and any proxy",
-            )
+    except CheckpointError:
+        raise
+    except Exception as error:  # the library's HTTP client, and so its errors, differ between versions
+        if isinstance(error, OSError) and error.errno:
+            cure = f"Point {cache_variable} at a writable folder with room."
+            raise CheckpointError(f"{failed}: {error}. {cure}") from error
+        cause = error if hasattr(error, "response") else error.__cause__ or error
+        if (reply := getattr(cause, "response", None)) is None:
+            problem = f"no usable answer from {host} ({cause!s:.200}). Check the network and any proxy"
+            unavailable = first_contact
         else:
-            cause, cure = f"{host} answered {reply.status_code}", "Try again later"
-            if reply.status_code in (401, 403, 404) and cache_variable == "HF_HOME":
-                cure = "Check the name, set HF_TOKEN if the model is private or gated"
-        raise CheckpointError(f"{failed}: {cause}. {cure}, {elsewhere}.") from error
-    except OSError as error:
-        raise CheckpointError(
-            f"{failed}: {error}. Point {cache_variable} at a writable folder with room."
-        ) from error
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
-        raise CheckpointError(
-            f"{failed}: the reply from {host} makes no sense ({error}). Check any proxy, {elsewhere}."
-        ) from error
+            unavailable = reply.status_code in (401, 403, 404, 407, 451)
+            cure = "Check the name, set HF_TOKEN if the model is private or gated"
+            cure = cure if unavailable and cache_variable == "HF_HOME" else "Try again later"
+            problem = f"{host} answered {reply.status_code}. {cure}"
+        kind = UnavailableError if unavailable else CheckpointError
+        raise kind(" ".join(f"{failed}: {problem}, {elsewhere}.".split())) from cause

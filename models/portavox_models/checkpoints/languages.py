@@ -1,17 +1,39 @@
-"""Checkpoints do not record their languages, so those of published models are known by name."""
+"""Checkpoints do not record their languages. A vocabulary can show them, and so can a published name."""
 
 import re
+import string
+
+from portavox_models.vocabulary import Vocabulary
 
 _EUROPEAN = "bg cs da de el en es et fi fr hr hu it lt lv mt nl pl pt ro ru sk sl sv uk"
-_ENGLISH = re.compile(r"starter|wav2vec2-.*960h.*|parakeet-(ctc|rnnt|tdt|tdt_ctc)-(110m|0\.6b|1\.1b)(-v2)?")
-_STT = re.compile(r"stt_([a-z]{2})_.*")
+_EUROPEAN_LETTERS = set("ßåñõøăđėħķľłœőřλъыї")  # those that set these languages apart
+_END_OF_CYRILLIC = "\u052f"  # Latin and Greek come before it, and other scripts after
+_ENGLISH_WORDS = {" the", " and", " of", " that", " with", " you", " was"}
+_ENGLISH_NAME = re.compile(r"wav2vec2-.*960h.*|parakeet-(ctc|rnnt|tdt|tdt_ctc)-(110m|0\.6b|1\.1b)(-v2)?")
+_STT_NAME = re.compile(r"stt_([a-z]{2})_.*")
 
 
-def languages_of(name: str) -> tuple[str, ...]:
-    """ISO 639-1 codes, or none where the name does not tell."""
-    name = name.rpartition("/")[2]
-    if name == "parakeet-tdt-0.6b-v3":
-        return tuple(_EUROPEAN.split())
-    if stt := _STT.fullmatch(name):
+def languages_of(vocabulary: Vocabulary, published_as: str) -> tuple[str, ...]:
+    """ISO 639-1 codes, or none where neither tells. `published_as` is never the name of a file or folder."""
+    name = published_as.rpartition("/")[2]
+    if stt := _STT_NAME.fullmatch(name):
         return ("uk" if stt[1] == "ua" else stt[1],)
-    return ("en",) if _ENGLISH.fullmatch(name) else ()
+    if name == "parakeet-tdt-0.6b-v3" or _is_european(vocabulary):
+        return tuple(_EUROPEAN.split())
+    return ("en",) if _ENGLISH_NAME.fullmatch(name) or _is_english(vocabulary) else ()
+
+
+def _is_european(vocabulary: Vocabulary) -> bool:
+    """Whether it is the vocabulary of Parakeet v3."""
+    letters = set(filter(str.isalpha, vocabulary.alphabet))
+    return len(vocabulary) == 8192 and letters >= _EUROPEAN_LETTERS and max(letters) <= _END_OF_CYRILLIC
+
+
+def _is_english(vocabulary: Vocabulary) -> bool:
+    """LibriSpeech's alphabet, or subwords without a foreign letter that hold the commonest English words."""
+    if vocabulary.is_characters:
+        return vocabulary.alphabet == set(string.ascii_lowercase + " '")
+    return (
+        "".join(filter(str.isalpha, vocabulary.alphabet)).isascii()
+        and set(vocabulary.pieces) >= _ENGLISH_WORDS
+    )
