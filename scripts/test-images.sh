@@ -53,7 +53,7 @@ check() {
     # buildah has no read-only root. Closing the last shared folders is the same thing to a user who is not root.
     chmod go-w "$root"/{tmp,var/tmp,run/lock}
     buildah run --volume "$PWD/tests/deploy/inside_image.py:/inside_image.py:ro" "$container" \
-        python /inside_image.py
+        python /inside_image.py "$1"
     buildah rm "$container" >/dev/null
     buildah rmi "portavox:$1" >/dev/null
 }

@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import sys
 import time
 from importlib import metadata, resources
 
@@ -11,7 +12,7 @@ import jiwer
 
 from portavox.text import comparable
 
-backend = os.environ["PORTAVOX_DEVICE"]
+backend = sys.argv[1]  # what the image is meant for, which its own settings must bring about
 starter = resources.files("portavox_models") / "starter"
 with socket.create_server(("127.0.0.1", 0)) as free:
     port = free.getsockname()[1]

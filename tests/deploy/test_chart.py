@@ -141,12 +141,9 @@ def test_each_pod_has_its_pools_device_and_settings():
         }
         assert settings.keys() <= Settings.model_fields.keys()
         assert (settings["model"], settings["precision"]) == ("parakeet", pool.get("precision", "auto"))
+        assert spec["securityContext"].get("supplementalGroups", []) == pool.get("supplementalGroups", [])
         assert settings["api_key_file"] == "/keys/keys"
         assert spec["volumes"][-1]["secret"]["secretName"] == "portavox-keys"
-
-
-def test_the_examples_amd_pods_may_open_their_device():
-    assert pod(render(EXAMPLE), "mi300x")["securityContext"]["supplementalGroups"]
 
 
 def test_each_service_and_budget_selects_one_deployment():

@@ -25,22 +25,6 @@ def test_hadolint(backend):
     run("hadolint", "--failure-threshold", "style", ROOT / f"docker/Dockerfile.{backend}")
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_each_image_demands_its_own_torch_and_device(backend):
-    dockerfile = (ROOT / f"docker/Dockerfile.{backend}").read_text()
-    assert f"install-dependencies.sh {backend}\n" in dockerfile
-    assert f"PORTAVOX_DEVICE={backend} " in dockerfile
-
-
-@pytest.mark.parametrize("backend", BACKENDS[1:])
-def test_a_gpu_image_needs_no_compiler(backend):
-    assert "ENV TORCH_DISABLE_NATIVE_JIT=1\n" in (ROOT / f"docker/Dockerfile.{backend}").read_text()
-
-
-def test_the_cuda_image_finds_the_driver_that_gke_mounts():
-    assert "ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64\n" in (ROOT / "docker/Dockerfile.cuda").read_text()
-
-
 @pytest.mark.parametrize("built", BACKENDS)
 def test_the_wrong_torch_fails_a_build(built, tmp_path):
     version = f"import types\n__version__ = '2.13.0'\nversion = types.SimpleNamespace({TORCH_BUILDS[built]})"

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from portavox.loadtest.chart import _against_time
+from portavox.loadtest.chart import draw
 from portavox.loadtest.clips import Clip, find_clips
 from portavox.loadtest.command import main
 from portavox.loadtest.summary import Thresholds, percentile, summarize, word_error_rate
@@ -194,11 +194,12 @@ def test_a_sweep_that_never_passes_fails(scripted, capsys, load):
 
 
 @pytest.mark.parametrize("batches", [3, 30, 1000])
-def test_the_chart_shows_a_steady_server_as_steady(batches):
+def test_the_chart_shows_a_steady_server_as_steady(batches, monkeypatch):
     batch = [Outcome(Clip(CLIP, None), "200", due, 1.0, audio_seconds=2.0) for due in range(batches)]
-    throughput, latency = Figure().subplots(1, 2)
-    _against_time(throughput, latency, Run(32 * batch, batches))
-    heights = [bar.get_height() for bar in throughput.patches]
+    run, drawn = Run(32 * batch, batches), []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: drawn.append(figure))
+    draw(Path("chart.png"), "", "clients", [summarize(32, run, Thresholds())], run, Thresholds())
+    heights = [bar.get_height() for bar in drawn[0].axes[0].patches]
     assert heights and heights == pytest.approx([64] * len(heights), rel=0.15)
 
 
