@@ -46,4 +46,4 @@ test-browser: .venv/installed
 	$(BIN)/pytest tests/browser $(ARGS)
 
 soak: .venv/installed
-	$(BIN)/python benchmarks/soak.py
+	$(BIN)/python benchmarks/memory.py soak

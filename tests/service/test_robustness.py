@@ -1,10 +1,13 @@
-"""Generated requests and a short soak, against real servers."""
+"""Generated requests and mixed traffic, against real servers."""
 
 import subprocess
 import sys
+from contextlib import closing
 
 from support import ROOT
-from support.server import environment
+from support import mixed_traffic as mixed
+from support.server import environment, serve, wait_until
+from support.traffic import multipart, start_upload
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
@@ -25,7 +28,13 @@ def test_schemathesis_finds_no_500_and_no_undocumented_reply(server, tmp_path):
     assert server.metric("portavox_requests_total", status="500") == 0
 
 
-def test_a_short_soak_leaves_resources_flat():
-    command = [sys.executable, ROOT / "benchmarks/soak.py", "--requests", "512"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+def test_mixed_traffic_leaves_no_descriptor_or_file_behind(tmp_path):
+    with serve("--spool-dir", tmp_path, model=mixed.MODEL) as server:
+        mixed.warm_up(server)
+        descriptors = mixed.at_rest(server).num_fds()
+        with closing(start_upload(server.url, multipart(mixed.SPOOLED), sent=-1)):
+            wait_until(lambda: mixed.temporary_files(server, tmp_path), "an unfinished upload to be seen")
+        mixed.send(server, list(mixed.MIX) * 8, seed=1)
+        assert mixed.at_rest(server).num_fds() <= descriptors
+        assert mixed.temporary_files(server, tmp_path) == []
+        assert mixed.complaints(server) == []

@@ -1,15 +1,16 @@
-"""Time one contestant from waveform to text. peers.py runs this, each time in a new process.
+"""Time one contestant from waveform to text. peers.py runs this, in the contestant's own environment.
 
-Usage: peers_contestant.py {Portavox,NeMo,onnx-asr,transformers} MODEL PRECISION THREADS PLAN
-PLAN is JSON: for each batch size, the audio files. The last line printed is JSON with the RTFx of each.
+contestant.py NAME MODEL PRECISION PLAN     PLAN is JSON: for each batch size, the audio files
+contestant.py export MODEL.nemo             for onnx-asr; needs about 10 GB of memory
 """
 
 import json
 import os
-import resource
 import sys
+import tempfile
 import time
-from importlib.metadata import version
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import soundfile
 
@@ -17,12 +18,10 @@ PASSES = 2
 RATE = 16000
 
 
-def portavox(model, precision, threads):
+def portavox(model, precision):
     from portavox_models import Recognizer
 
     recognizer = Recognizer.load(model, device="cpu", precision=precision)
-    if recognizer.backend.fallbacks:
-        sys.exit(f"Portavox fell back: {recognizer.backend.fallbacks}")
     return lambda clips: [transcript.text for transcript in recognizer.transcribe(clips)]
 
 
@@ -32,7 +31,7 @@ def in_precision(run, precision):
     return torch.inference_mode()(torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16")(run))
 
 
-def nemo(path, precision, threads):
+def nemo(path, precision):
     """Called below `transcribe`, which spends time on a data loader."""
     import torch
     from nemo.collections.asr.models import ASRModel
@@ -52,17 +51,17 @@ def nemo(path, precision, threads):
     return in_precision(run, precision)
 
 
-def onnx_asr(folder, precision, threads):
+def onnx_asr(checkpoint, precision):
     import onnx_asr
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
     # Each of its three sessions has a thread pool, and one that spins would starve the next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     model = onnx_asr.load_model(
         "nemo-conformer-tdt",
-        folder,
+        exported(checkpoint),
         quantization=precision,
         sess_options=options,
         providers=["CPUExecutionProvider"],
@@ -70,10 +69,11 @@ def onnx_asr(folder, precision, threads):
     return model.recognize
 
 
-def transformers(name, precision, threads):
+def transformers(name, precision):
     """One clip at a time: padding changes this model's text, and only slows a CPU down."""
     from transformers import AutoModelForCTC, AutoProcessor
 
+    name = "facebook/wav2vec2-base-960h" if name == "starter" else name
     model, processor = AutoModelForCTC.from_pretrained(name).eval(), AutoProcessor.from_pretrained(name)
     if precision == "bf16":
         model.bfloat16()
@@ -85,12 +85,34 @@ def transformers(name, precision, threads):
     return in_precision(run, precision)
 
 
-CONTESTANTS = {
-    "Portavox": (portavox, "portavox"),
-    "NeMo": (nemo, "nemo-toolkit"),
-    "onnx-asr": (onnx_asr, "onnx-asr"),
-    "transformers": (transformers, "transformers"),
-}
+def exported(checkpoint):
+    return Path(f"{Path(checkpoint).with_suffix('')}-onnx")
+
+
+def write_onnx(checkpoint, scratch, folder):
+    from nemo.collections.asr.models import ASRModel
+
+    model = ASRModel.restore_from(checkpoint, map_location="cpu").eval()
+    model.export(str(scratch / "model.onnx"))
+    pieces = [*model.tokenizer.vocab, "<blk>"]
+    (folder / "vocab.txt").write_text("".join(f"{piece} {index}\n" for index, piece in enumerate(pieces)))
+    return {"features_size": model.cfg.preprocessor.features, "subsampling_factor": 8}
+
+
+def export(checkpoint):
+    """NeMo's export, with dynamic INT8 for the products and the LSTM. Convolutions are left in FP32."""
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    if ((folder := exported(checkpoint)) / "config.json").exists():
+        return
+    folder.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        with ProcessPoolExecutor(1) as process:  # which gives its memory back before the next step
+            config = process.submit(write_onnx, checkpoint, Path(scratch), folder).result()
+        for part in ("encoder", "decoder_joint"):
+            paths = Path(scratch, f"{part}-model.onnx"), folder / f"{part}-model.int8.onnx"
+            quantize_dynamic(*paths, op_types_to_quantize=["MatMul", "LSTM"], weight_type=QuantType.QInt8)
+    (folder / "config.json").write_text(json.dumps(config))  # last, since it marks the export as complete
 
 
 def seconds_for(run, batch):
@@ -110,15 +132,14 @@ def rtfx(run, paths, size):
     return sum(map(len, clips)) / RATE / sum(map(min, zip(*passes, strict=True)))
 
 
-def main():
-    name, model, precision, threads, plan = sys.argv[1:]
-    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = threads
-    load, package = CONTESTANTS[name]
-    run = load(model, precision, int(threads))
-    speeds = {size: round(rtfx(run, paths, int(size)), 2) for size, paths in json.loads(plan).items()}
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(json.dumps({"rtfx": speeds, "peak_gb": round(peak / 1e9, 2), "version": version(package)}))
+def race(name, model, precision, plan):
+    load = {"portavox": portavox, "nemo": nemo, "onnx-asr": onnx_asr, "transformers": transformers}[name]
+    run = load(model, precision)
+    speeds = (
+        f"{rtfx(run, paths, int(size)):.1f} at batch {size}" for size, paths in json.loads(plan).items()
+    )
+    print("RTFx", ", ".join(speeds))
 
 
 if __name__ == "__main__":
-    main()
+    export(sys.argv[2]) if sys.argv[1] == "export" else race(*sys.argv[1:])

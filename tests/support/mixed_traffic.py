@@ -1,33 +1,21 @@
-"""Mixed requests on a tiny model must leave memory, threads, descriptors and temporary files flat.
+"""Every kind of request, good, bad and abandoned, with its reply checked; and what a server holds after."""
 
-    python benchmarks/soak.py [--requests 50000]
-
-Every reply is checked too. The first quarter of the run warms the server up, and is the baseline.
-"""
-
-import argparse
 import json
 import random
-import sys
-import tempfile
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
 import psutil
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-
 from support import NEMO, clips
-from support.server import serve, wait_until
+from support.server import wait_until
 from support.traffic import FORM, TRANSCRIPTIONS, connect, multipart, start_upload, wav
 
+MODEL = NEMO / "fastconformer_rnnt.nemo"
 CLIENTS = 32
-ROUNDS = 8
-MEMORY_SLACK_MB = 40  # how far the allocator's high-water mark may move with the luck of the batches
 CLIPS = [clip | {"files": [clip["path"].read_bytes(), wav(clip["audio"])]} for clip in clips()[:4]]
 SPOOLED = wav(CLIPS[0]["audio"]).ljust(2**20 + 2**17, b"\0")
 LONG = wav(np.resize(CLIPS[3]["audio"], 35 * 16_000))
@@ -104,69 +92,40 @@ MIX = {
 }
 
 
-def send(url, seed, count):
-    client = Client(url, seed)
-    kinds = client.random.choices(list(MIX), list(MIX.values()), k=count)
-    with closing(client.connection):
-        for kind in kinds:
-            kind(client)
-    return Counter(kind.__name__ for kind in kinds)
+def send(server, kinds, seed=0):
+    """One request of each of `kinds`, shared among many clients."""
 
-
-def warm_up(url, pool):
-    """The largest batch and every kind of request, so that the baseline holds what they load once."""
-
-    def once(kind):
-        client = Client(url, 0)
+    def run(index):
+        client = Client(server.url, seed * CLIENTS + index)
         with closing(client.connection):
-            kind(client)
+            for kind in kinds[index::CLIENTS]:
+                kind(client)
 
-    list(pool.map(once, [Client.long] * 4 + list(MIX)))
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        list(pool.map(run, range(CLIENTS)))
 
 
-def resources(server, spool):
+def warm_up(server):
+    """The largest batch and every kind of request, so that a baseline holds what they load once."""
+    send(server, [Client.long] * 4 + list(MIX))
+
+
+def temporary_files(server, spool):
+    """Those that have no name are found by their descriptors."""
+    files = list(spool.iterdir())
+    for descriptor in Path(f"/proc/{server.process.pid}/fd").iterdir():
+        with suppress(FileNotFoundError):  # closed meanwhile
+            files.append(descriptor.readlink())
+    return [file for file in files if file.is_relative_to(spool)]
+
+
+def at_rest(server):
+    """The server's process, once its clients have gone."""
     process = psutil.Process(server.process.pid)
     wait_until(lambda: server.metric("portavox_requests_in_flight") == 0, "requests to end")
     wait_until(lambda: len(process.net_connections()) <= 2, "connections to close", timeout=60)
-    open_files = [
-        file for file in Path(f"/proc/{process.pid}/fd").iterdir() if spool in file.resolve().parents
-    ]
-    return {
-        "memory_mb": round(process.memory_info().rss / 2**20),
-        "threads": process.num_threads(),
-        "descriptors": process.num_fds(),
-        "temporary_files": len(open_files) + len(list(spool.iterdir())),
-    }
+    return process
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--requests", type=int, default=50_000)
-    each = -(-parser.parse_args().requests // (ROUNDS * CLIENTS))
-    sent, readings = Counter(), []
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(CLIENTS) as pool:
-        spool = Path(folder).resolve()
-        with serve("--spool-dir", spool, model=NEMO / "fastconformer_rnnt.nemo") as server:
-            warm_up(server.url, pool)
-            for index in range(ROUNDS):
-                seeds = range(index * CLIENTS, (index + 1) * CLIENTS)
-                sent += sum(pool.map(lambda seed: send(server.url, seed, each), seeds), Counter())
-                readings.append(resources(server, spool))
-                print(f"{sent.total():6} requests: {readings[-1]}", flush=True)
-            complaints = [line for line in server.logs().splitlines() if '"level": "info"' not in line]
-    print(dict(sent))
-
-    first, last = readings[: ROUNDS // 4], readings[-ROUNDS // 4 :]
-    # Threads that write uploads to disk start when needed, at most one for each client.
-    slack = {"memory_mb": MEMORY_SLACK_MB, "threads": CLIENTS, "descriptors": 0}
-    # One reading of memory swings with what the allocator happens to keep. A leak raises all the late ones.
-    growth = {name: min(late[name] for late in last) - max(early[name] for early in first) for name in slack}
-    grown = [name for name, allowed in slack.items() if growth[name] > allowed]
-    grown += ["temporary_files"] if any(reading["temporary_files"] for reading in readings) else []
-    if grown or complaints:
-        sys.exit(f"Not flat: {grown}. The server's complaints: {complaints[:10]}")
-    print("Flat.")
-
-
-if __name__ == "__main__":
-    main()
+def complaints(server):
+    return [line for line in server.logs().splitlines() if '"level": "info"' not in line]

@@ -1,0 +1,111 @@
+"""How well keywords, scores and live sessions work. accuracy.py has the word error rate of each data set."""
+
+import math
+import random
+from pathlib import Path
+
+import jiwer
+import numpy as np
+from common import commands, describe, plain, read_clips, serve, speak_together
+
+from portavox_models import Recognizer
+from support.live import COMMITTED, COMPLETED, DELTA
+
+UNRELATED = 50  # keywords beside a clip's own
+DAMAGES = ("changed", "dropped", "added")
+DRAWS = 1000
+
+
+def words_of(clips):
+    return {word for clip in clips for word in clip.text.split()}
+
+
+def rare_word_errors(result, rare):
+    """How many rare words were changed, dropped or inserted."""
+    count = 0
+    for said, heard, chunks, own in zip(
+        result.references, result.hypotheses, result.alignments, rare, strict=True
+    ):
+        for chunk in chunks:
+            if chunk.type == "insert":
+                count += sum(word in own for word in heard[chunk.hyp_start_idx : chunk.hyp_end_idx])
+            elif chunk.type != "equal":
+                count += sum(word in own for word in said[chunk.ref_start_idx : chunk.ref_end_idx])
+    return count
+
+
+def keywords(speech: Path, model: str = "parakeet", precision: str = "auto", decoder: str = "auto"):
+    """Each clip of test.jsonl gets its own rare words, those that train.jsonl lacks, and unrelated ones."""
+    train, dev, test = (read_clips(speech / f"{name}.jsonl") for name in ("train", "dev", "test"))
+    pool, draw = words_of(dev + test) - words_of(train), random.Random(0)
+    rare = [words_of([clip]) & pool for clip in test]
+    lists = [(*sorted(own), *draw.sample(sorted(pool - own), UNRELATED)) for own in rare]
+    recognizer = Recognizer.load(model, precision=precision, decoder=decoder)
+    for name, given in {"without": [()] * len(test), "with": lists}.items():
+        heard = [recognizer.transcribe([clip.audio], own)[0] for clip, own in zip(test, given, strict=True)]
+        result = jiwer.process_words([clip.text for clip in test], [plain(each.text) for each in heard])
+        print(f"{name} keywords: WER {result.wer:.2%}, {rare_word_errors(result, rare)} errors on rare words")
+
+
+def damaged(text, damage, corpus, draw):
+    """New words are drawn from the running text, so short common ones, the hardest to hear, are likeliest."""
+    words = text.split()
+    at = draw.randrange(len(words) + (damage == "added"))
+    replaced = [] if damage == "added" else words[at : at + 1]
+    new = [] if damage == "dropped" else [draw.choice([word for word in corpus if word not in replaced])]
+    return " ".join(words[:at] + new + words[at + len(replaced) :])
+
+
+def ranking_auc(losses, draw):
+    """Damage a tenth of the rows: how often does one of them rank above an intact row?"""
+    bad, good = np.split(draw.permutation(len(losses)), [max(1, len(losses) // 10)])
+    return (losses[bad, draw.integers(1, losses.shape[1], len(bad))][:, None] > losses[good, 0]).mean()
+
+
+def scores(manifest: Path, model: str = "parakeet", precision: str = "auto", decoder: str = "auto"):
+    """Does the loss find a text with one word changed, dropped or added?"""
+    clips, draw, rows = read_clips(manifest), random.Random(0), []
+    corpus = [word for clip in clips for word in clip.text.split()]
+    recognizer = Recognizer.load(model, precision=precision, decoder=decoder)
+    for clip in clips:
+        texts = [clip.text, *(damaged(clip.text, damage, corpus, draw) for damage in DAMAGES)]
+        rows.append(
+            [math.inf if one.loss is None else one.loss for one in recognizer.score(clip.audio, texts)]
+        )
+    losses = np.array(rows)
+    for damage, share in zip(DAMAGES, (losses[:, :1] < losses[:, 1:]).mean(0), strict=True):
+        print(f"the true text beats one with a word {damage} in {share:.1%} of clips")
+    aucs = [ranking_auc(losses, np.random.default_rng(seed)) for seed in range(DRAWS)]
+    print(f"AUC over {DRAWS} draws: mean {np.mean(aucs):.3f}, 5th percentile {np.percentile(aucs, 5):.3f}")
+
+
+def live(
+    manifest: Path,
+    model: str = "parakeet",
+    precision: str = "auto",
+    sessions: int = 2,
+    every: int = 1,
+    paced: bool = False,
+):
+    """WER of sessions beside that of uploads. Words come before their turn ends only if it is --paced."""
+    clips = read_clips(manifest)[::every]
+    shares = [clips[first::sessions] for first in range(sessions)]
+    with serve(model, precision) as server:
+        describe(server)
+        uploads = [[server.transcribe(clip.path).json()["text"] for clip in share] for share in shares]
+        heard = speak_together(server, shares, paced)
+    turns = [[event["transcript"] for event in events if event["type"] == COMPLETED] for events in heard]
+    said = [" ".join(clip.text for clip in share) for share in shares]  # whole, since turns are not clips
+    for name, texts in {"uploads": uploads, "live": turns}.items():
+        print(f"{name}: WER {jiwer.wer(said, [plain(' '.join(parts)) for parts in texts]):.2%}")
+    early, committed = [], set()
+    for event in (event for events in heard for event in events):
+        if event["type"] == COMMITTED:
+            committed.add(event["item_id"])
+        elif event["type"] == DELTA:
+            early += [event["item_id"] not in committed] * len(event["delta"].split())
+    print(f"{np.mean(early):.0%} of words came before their turn ended")
+
+
+if __name__ == "__main__":
+    commands(keywords, scores, live)
