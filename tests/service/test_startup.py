@@ -115,7 +115,8 @@ def test_tls_and_sigterm_while_loading(tmp_path):
 
 
 def test_every_setting_and_metric_is_documented():
-    documented = set(re.findall(r"^\| `(--[\w-]+)", (ROOT / "docs/settings.md").read_text(), re.MULTILINE))
+    tables = " ".join(re.findall(r"^\|.*", (ROOT / "docs/settings.md").read_text(), re.MULTILINE))
+    documented = set(re.findall(r"`(--[\w-]+)", tables))
     assert documented == {flag_of(name) for name in Settings.model_fields}
     operations = (ROOT / "docs/operations.md").read_text()
     names = [metric.name for metric in Metrics().collect() if metric.name.startswith("portavox")]
