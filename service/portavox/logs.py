@@ -12,19 +12,16 @@ request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 def configure(level: str, style: str) -> None:
     as_json = style == "json" or (style == "auto" and not sys.stderr.isatty())
+    number = logging.getLevelNamesMapping()[level.upper()]
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json))
     # Libraries stay at warnings: below that they log paths, queries and headers, which may hold keys.
-    logging.basicConfig(level=max(logging.WARNING, _number(level)), handlers=[handler], force=True)
+    logging.basicConfig(level=max(logging.WARNING, number), handlers=[handler], force=True)
     logging.captureWarnings(True)
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # never shown
     for package in ("portavox", "portavox_models"):
-        logging.getLogger(package).setLevel(_number(level))
+        logging.getLogger(package).setLevel(number)
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # its warnings quote the body
-
-
-def _number(level: str) -> int:
-    return logging.getLevelNamesMapping()[level.upper()]
 
 
 class _Formatter(logging.Formatter):

@@ -1,7 +1,7 @@
 """The audio that a load test sends."""
 
-import importlib.util
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 
 from portavox.loadtest import LoadTestError
@@ -22,7 +22,7 @@ class Clip:
 
 def find_clips(source: Path | None) -> list[Clip]:
     """The clips of a manifest, a folder or one file. With no source, the built-in sample."""
-    source = source or _sample()
+    source = source or Path(str(files("portavox_models") / "starter" / "sample.wav"))
     if source.is_dir():
         paths = (path for path in sorted(source.rglob("[!.]*")) if path.suffix.lower() in AUDIO_SUFFIXES)
         clips = [Clip(path) for path in paths if path.is_file()]
@@ -50,11 +50,3 @@ def _manifest_clips(path: Path) -> list[Clip]:
         if not row.audio.is_file():
             raise LoadTestError(f"{path}, line {row.line}: {row.audio} does not exist")
     return [Clip(row.audio, row.text or None) for row in manifest.rows]
-
-
-def _sample() -> Path:
-    # Located, not imported: importing the package would import torch.
-    package = importlib.util.find_spec("portavox_models")
-    if package is None or package.origin is None:
-        raise LoadTestError("the built-in sample is missing: pass --audio")
-    return Path(package.origin).parent / "starter" / "sample.wav"
