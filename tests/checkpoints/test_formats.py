@@ -2,7 +2,10 @@
 
 import gc
 import json
+import os
 import shutil
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -64,6 +67,29 @@ def test_a_gzipped_archive_is_unpacked_once_and_again_when_it_changes(tmp_path, 
     assert find(path).build().head.loss_type == "tdt"
     assert find(path).fingerprint != before
     assert len(list(cache.glob("unpacked-v1/*"))) == 1
+
+
+@linux
+def test_an_unpack_that_is_killed_leaves_nothing_behind(tmp_path, cache):
+    """The kernel ends the process in the middle of a write, when the file reaches its limit."""
+    path = pack(tmp_path / "model.nemo", members("jasper"), "w:gz")
+    program = """
+import resource, signal, sys
+from portavox_models.checkpoints import find
+checkpoint = find(sys.argv[1])
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
+checkpoint.build()
+"""
+    assert subprocess.run([sys.executable, "-c", program, path]).returncode == -signal.SIGXFSZ
+    assert list(cache.rglob("*")) == [cache / "unpacked-v1"]
+
+
+def test_a_system_without_nameless_files_can_unpack(tmp_path, cache, monkeypatch):
+    monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+    find(pack(tmp_path / "model.nemo", members("jasper"), "w:gz")).build()
+    assert [path.suffix for path in cache.glob("*/*")] == [".tar"]
 
 
 def test_a_cache_that_cannot_be_written_is_named(tmp_path, cache):

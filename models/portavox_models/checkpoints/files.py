@@ -8,7 +8,7 @@ import tarfile
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
@@ -95,10 +95,21 @@ def unpack(source: IO[bytes], target: Path) -> None:
 
 @contextmanager
 def _whole_or_absent(target: Path) -> Iterator[IO[bytes]]:
-    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        with Path(folder, target.name).open("wb") as file:
-            yield file
-        Path(folder, target.name).replace(target)
+    """A file that has no name until it is written, so that not even a kill leaves a part of it behind."""
+    try:
+        descriptor = os.open(target.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    except (AttributeError, OSError):  # macOS and NFS have no such files
+        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+            with Path(folder, target.name).open("wb") as file:
+                yield file
+            Path(folder, target.name).replace(target)
+        return
+    with os.fdopen(descriptor, "wb") as file:
+        yield file
+        file.flush()
+        with suppress(FileExistsError):  # another process was faster
+            # Python follows the link in /proc only when it is given some `src_dir_fd`.
+            os.link(f"/proc/self/fd/{descriptor}", target, src_dir_fd=descriptor)
 
 
 def _is_gzip(file: IO[bytes]) -> bool:
