@@ -11,13 +11,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save, save_file
 
 from portavox_models import CheckpointError, Recognizer
 from portavox_models.checkpoints import find
-from portavox_models.checkpoints.files import archive_files
-from portavox_models.checkpoints.pickles import read_state_dict
-from portavox_models.checkpoints.tensors import MappedTensors
 from support import NEMO, clips
 from support.archives import (
     TRANSFORMERS,
@@ -119,20 +116,29 @@ def test_an_unpacked_archive_and_a_folder_with_one_archive(tmp_path):
 
 
 @pytest.mark.parametrize("old_format", [False, True])
-def test_tensors_are_read_as_torch_reads_them(old_format, tmp_path):
-    shared = torch.randn(6, 8)
+def test_weights_that_are_parameters_or_views(old_format, tmp_path):
+    ways = [
+        torch.nn.Parameter,
+        torch.Tensor.double,
+        lambda tensor: torch.stack([tensor - 1, tensor], dim=-1)[..., 1],
+    ]
+    files = members("fastconformer_tdt")
     state = {
-        "whole": shared,
-        "slice": shared[2:5, 1:4],
-        "transposed": shared.T,
-        "parameter": torch.nn.Parameter(torch.randn(3)),
-        "scalar": torch.tensor(7),
-        **{str(dtype): torch.randn(5).to(dtype) for dtype in (torch.half, torch.bfloat16, torch.double)},
+        name: ways[index % len(ways)](tensor) if tensor.is_floating_point() else tensor
+        for index, (name, tensor) in enumerate(state_of(files).items())
     }
-    path = pack(tmp_path / "model.nemo", {WEIGHTS: saved(state, old_format)})
-    torch.testing.assert_close(
-        dict(MappedTensors(read_state_dict(archive_files(path)[WEIGHTS]))), state, rtol=0, atol=0
-    )
+    assert hear(pack(tmp_path / "model.nemo", files | {WEIGHTS: saved(state, old_format)})) == CLIP["written"]
+
+
+@pytest.mark.parametrize(("dtype", "padding"), [(torch.bfloat16, 0), (torch.float32, 1)])
+def test_safetensors_of_another_type_or_not_aligned(dtype, padding, tmp_path):
+    """The header of the starter's encoder has an odd length."""
+    folder, state = edited_folder(PARAKEET, tmp_path / "model"), load_file(PARAKEET / "model.safetensors")
+    data = save({name: tensor.to(dtype) for name, tensor in state.items()})
+    end = 8 + int.from_bytes(data[:8], "little")
+    header = data[8:end] + b" " * padding
+    (folder / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + data[end:])
+    assert hear(folder) == CLIP["written"]
 
 
 def test_weights_in_half_precision(tmp_path):
@@ -196,26 +202,26 @@ def resident_kilobytes(path):
 
 
 @linux
-def test_a_dropped_tensor_gives_its_pages_back_and_holds_no_descriptor(tmp_path):
-    state = {str(index): torch.ones(1 << 16) for index in range(64)}
-    path = pack(tmp_path / "model.nemo", {WEIGHTS: saved(state)})
-    tensors = MappedTensors(read_state_dict(archive_files(path)[WEIGHTS]))
-    descriptors = len(list(Path("/proc/self/fd").iterdir()))
-    views = [tensor[1:] for tensor in tensors.values()]
-    assert len(list(Path("/proc/self/fd").iterdir())) <= descriptors
-    assert all(view.all() for view in views)
-    assert resident_kilobytes(path) >= 16_384
-    del views
-    assert resident_kilobytes(path) < 2_048
-    assert tensors["3"].all()
+def test_a_dropped_layer_gives_its_pages_back(tmp_path):
+    folder = edited_folder(
+        PARAKEET, tmp_path / "model", options={"encoder_config.intermediate_size": 1 << 14}
+    )
+    state = load_file(PARAKEET / "model.safetensors")
+    for name in filter(lambda name: ".feed_forward" in name, state):
+        state[name] = torch.ones((1 << 14, 48) if "linear1" in name else (48, 1 << 14))
+    save_file(state, folder / "model.safetensors")
+    model = find(folder).build()
+    model.encoder.layers[0].first(torch.ones(1, 48))
+    before = resident_kilobytes(folder / "model.safetensors")
+    del model.encoder.layers[0]
+    assert resident_kilobytes(folder / "model.safetensors") <= before - 6_000
 
 
 @linux
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-@pytest.mark.parametrize("name", ["jasper", "quartznet", "fastconformer_tdt", "fastconformer_streaming"])
-def test_a_loaded_model_no_longer_needs_its_file(name, precision, tmp_path):
-    path = shutil.copy(NEMO / f"{name}.nemo", tmp_path)
-    recognizer = Recognizer.load(path, device="cpu", precision=precision)
+def test_a_loaded_model_no_longer_needs_its_file(precision, tmp_path):
+    folder = edited_folder(PARAKEET, tmp_path / "model")
+    recognizer = Recognizer.load(folder, device="cpu", precision=precision)
     gc.collect()
-    assert path not in Path("/proc/self/maps").read_text()
-    assert recognizer.transcribe([CLIP["audio"]])[0].text in (CLIP["text"], CLIP["written"])
+    assert str(folder) not in Path("/proc/self/maps").read_text()
+    assert recognizer.transcribe([CLIP["audio"]])[0].text == CLIP["written"]

@@ -2,12 +2,14 @@
 
 import contextlib
 import gzip
+import io
 import json
 import os
 import pickle
 import random
 import sys
 import tarfile
+import zipfile
 
 import pytest
 import torch
@@ -124,6 +126,18 @@ def test_weights_cannot_claim_memory_that_they_do_not_fill(tmp_path):
     state = state_of(members("jasper")) | {"decoder.decoder_layers.0.bias": torch.ones(1).expand(1 << 40)}
     with pytest.raises(CheckpointError, match="reaches past its data"):
         build(tmp_path, {WEIGHTS: saved(state)})
+
+
+def test_weights_cannot_be_a_zip_bomb(tmp_path):
+    stream = io.BytesIO()
+    with (
+        zipfile.ZipFile(io.BytesIO(saved({"weight": torch.zeros(1 << 20)}))) as plain,
+        zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as packed,
+    ):
+        for name in plain.namelist():
+            packed.writestr(name, plain.read(name))
+    with pytest.raises(CheckpointError, match="compressed"):
+        build(tmp_path, {WEIGHTS: stream.getvalue()})
 
 
 def test_an_archive_cannot_fill_the_disk(tmp_path, cache):

@@ -44,7 +44,7 @@ class Checkpoint:
             raise CheckpointError(f"Cannot load {self.name}: {error}") from error
 
     def build(self, decoder: str = "auto") -> Model:
-        """The model in FP32 on the CPU, its weights still mapped from the file."""
+        """The model in FP32 on the CPU. Weights from safetensors are still mapped from the file."""
         try:
             model = self._read("ctc" if self.is_starter else decoder)
         except Exception as error:

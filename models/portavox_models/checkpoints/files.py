@@ -22,25 +22,29 @@ MAX_EXPANSION = 20  # weights hardly compress, so an archive that grows more tha
 
 
 @dataclass(frozen=True)
-class Span:
-    """A run of bytes in a file."""
+class File:
+    """A file of its own, or a `member` of the archive at `path`."""
 
     path: Path
-    offset: int
     size: int
+    member: tarfile.TarInfo | None = None
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with self.path.open("rb") as file:
+            yield tarfile.ExFileObject(tarfile.TarFile(fileobj=file), self.member) if self.member else file
 
     def read(self) -> bytes:
         if self.size > MAX_TEXT_BYTES:
             raise CheckpointError(f"A config or tokenizer of {self.size:,} bytes is too large to be one.")
-        with self.path.open("rb") as file:
-            file.seek(self.offset)
-            return file.read(self.size)
+        with self.open() as file:
+            return file.read()
 
 
-class Files(dict[str, Span]):
+class Files(dict[str, File]):
     """By base name. Only these can be read, whatever path a config gives."""
 
-    def __missing__(self, name: str) -> Span:
+    def __missing__(self, name: str) -> File:
         raise CheckpointError(f"The checkpoint lacks the file {name}.")
 
     def json(self, name: str) -> dict[str, Any]:
@@ -51,9 +55,7 @@ class Files(dict[str, Span]):
 
 
 def folder_files(folder: Path) -> Files:
-    return Files(
-        {path.name: Span(path, 0, path.stat().st_size) for path in folder.iterdir() if path.is_file()}
-    )
+    return Files({path.name: File(path, path.stat().st_size) for path in folder.iterdir() if path.is_file()})
 
 
 def archive_files(path: Path) -> Files:
@@ -67,7 +69,7 @@ def archive_files(path: Path) -> Files:
                 if count > MAX_MEMBERS:
                     raise CheckpointError(f"The archive has more than {MAX_MEMBERS} members.")
                 if member.isreg() and not member.issparse():
-                    files[PurePosixPath(member.name).name] = Span(path, member.offset_data, member.size)
+                    files[PurePosixPath(member.name).name] = File(path, member.size, member)
     except tarfile.TarError as error:
         raise CheckpointError(f"It is not a whole .nemo archive ({error}). {_advice(path)}") from error
     return files
@@ -140,8 +142,9 @@ def _unpacked(path: Path, file: IO[bytes]) -> Path:
 
 
 def _advice(path: Path) -> str:
-    if Span(path, 0, 23).read() == b"version https://git-lfs":
-        return "It is only a pointer to one: run `git lfs pull`."
+    with path.open("rb") as file:
+        if file.read(23) == b"version https://git-lfs":
+            return "It is only a pointer to one: run `git lfs pull`."
     if path.suffix in (".safetensors", ".bin", ".json"):
         return "For a transformers model, name its folder."
     return "Download or copy it again."

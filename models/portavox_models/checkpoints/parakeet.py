@@ -16,7 +16,7 @@ from portavox_models.checkpoints.options import (
     SomeOptions,
     unsupported,
 )
-from portavox_models.checkpoints.tensors import MappedTensors, Stored
+from portavox_models.checkpoints.tensors import Stored, Tensors
 from portavox_models.encoders.conformer import ConformerConfig, ConformerEncoder
 from portavox_models.encoders.features import MelConfig
 from portavox_models.errors import CheckpointError
@@ -140,7 +140,7 @@ def build(config: dict[str, Any], features: object, files: Files, stored: dict[s
     options = _Ctc.read(config, "") if kind == "parakeet_ctc" else _Transducer.read(config, "")
     if options.blank != options.vocab_size - 1:
         raise unsupported("vocab_size", options.vocab_size, f"the blank, {options.blank}, must come last")
-    weights = Weights(MappedTensors({_rename(name, _NEMO_NAMES): each for name, each in stored.items()}))
+    weights = Weights(Tensors({_rename(name, _NEMO_NAMES): each for name, each in stored.items()}))
     try:
         encoder = ConformerEncoder(conformer, weights)
         head = (

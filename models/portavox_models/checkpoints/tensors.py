@@ -1,49 +1,30 @@
-"""Tensors that stay in their file until they are used, and leave memory when they are dropped."""
+"""Weights, from safetensors or from what `torch.save` wrote."""
 
-import json
-import math
+import ctypes
 import mmap
+import pickle
+import re
 import weakref
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from pathlib import Path
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
 
-import numpy as np
 import torch
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from portavox_models.checkpoints.files import Span
+from portavox_models.checkpoints.files import File
 from portavox_models.errors import CheckpointError
 
-_SAFETENSORS_TYPES = {
-    "F64": torch.float64,
-    "F32": torch.float32,
-    "F16": torch.float16,
-    "BF16": torch.bfloat16,
-    "I64": torch.int64,
-}
+Stored = Callable[[], Tensor]
 
 
-@dataclass(frozen=True)
-class Stored:
-    """Where a tensor lies, and how it is laid out there."""
-
-    span: Span
-    dtype: torch.dtype
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-
-
-class MappedTensors(Mapping[str, Tensor]):
-    """Each tensor is a view of the file, whose pages are released with it.
-
-    So a model that is cast or moved one layer at a time never holds its FP32 weights all at once.
-    """
+class Tensors(Mapping[str, Tensor]):
+    """Each is fetched when it is asked for, and not kept."""
 
     def __init__(self, stored: Mapping[str, Stored]):
         self._stored = stored
-        # One mapping a file, not one a tensor: each mapping holds a file descriptor.
-        self._maps = {path: _map(path) for path in {each.span.path for each in stored.values()}}
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._stored)
@@ -55,45 +36,64 @@ class MappedTensors(Mapping[str, Tensor]):
         return name in self._stored
 
     def __getitem__(self, name: str) -> Tensor:
-        stored = self._stored[name]
-        span, mapping, width = stored.span, self._maps[stored.span.path], stored.dtype.itemsize
-        # Strides of zero could otherwise make a huge tensor of a few bytes.
-        if not 0 < math.prod(stored.shape) * width <= span.size <= len(mapping) - span.offset:
-            raise CheckpointError(f"The weight {name} is empty, or reaches past its data.")
-        data = np.frombuffer(mapping, np.uint8, span.size, span.offset)
-        weakref.finalize(data, _release, mapping, span).atexit = False
-        raw = torch.from_numpy(data.copy() if span.offset % width else data)
-        return raw.view(stored.dtype).as_strided(stored.shape, stored.strides).contiguous()
+        return self._stored[name]()
 
 
-def read_safetensors(file: Span) -> dict[str, Stored]:
-    """Only the header is read. The safetensors library would keep every page that was ever touched."""
-    length = int.from_bytes(Span(file.path, file.offset, 8).read(), "little")
-    if length > file.size - 8:
-        raise CheckpointError(f"{file.path.name} is not a safetensors file. Download or copy it again.")
-    header = json.loads(Span(file.path, file.offset + 8, length).read())
-    header.pop("__metadata__", None)
-    tensors = {}
-    for name, entry in header.items():
-        if entry["dtype"] not in _SAFETENSORS_TYPES:
-            raise CheckpointError(f"The weight {name} has the unsupported type {entry['dtype']}.")
-        (start, end), shape = entry["data_offsets"], tuple(map(int, entry["shape"]))
-        if not 0 <= start <= end <= file.size - 8 - length:
-            raise CheckpointError(f"{file.path.name} ends before {name}. Download or copy it again.")
-        span = Span(file.path, file.offset + 8 + length + start, end - start)
-        strides = torch.empty(shape, device="meta").stride()
-        tensors[name] = Stored(span, _SAFETENSORS_TYPES[entry["dtype"]], shape, strides)
-    return tensors
+def read_pickles(file: File) -> dict[str, Stored]:
+    """All of it is read into memory: PyTorch can map neither a member of an archive nor its old format."""
+    with file.open() as stream:
+        if (
+            zipfile.is_zipfile(stream)
+            and sum(e.file_size for e in zipfile.ZipFile(stream).filelist) > file.size
+        ):
+            raise CheckpointError("The weights were compressed after PyTorch wrote them.")
+        stream.seek(0)
+        try:
+            state = torch.load(stream, map_location="cpu", weights_only=True)
+        except (pickle.UnpicklingError, RuntimeError) as error:
+            # PyTorch's own message advises running the code.
+            if code := re.search(r"GLOBAL (\S+)", str(error)):
+                raise CheckpointError(
+                    f"The weights ask for {code[1]}. Only plain tensors are loaded."
+                ) from error
+            if "allocate memory" in str(error):
+                raise CheckpointError("There is too little free memory to read the weights.") from error
+            raise CheckpointError(
+                "The weights' index is damaged, or not in torch.save's default pickle protocol."
+            ) from error
+    if not isinstance(state, dict):
+        raise CheckpointError("The weights are not a state dict.")
+    for name, tensor in state.items():
+        if not isinstance(name, str) or not isinstance(tensor, Tensor) or not tensor.is_cpu:
+            raise CheckpointError(f"The weights hold {name!r:.80}, which is not a named tensor.")
+        if tensor.nbytes > file.size:  # strides of zero make a huge tensor of a few bytes
+            raise CheckpointError(f"The weight {name} reaches past its data. Download or copy it again.")
+    return {name: tensor.detach().contiguous for name, tensor in state.items()}
 
 
-def _map(path: Path) -> mmap.mmap:
-    with path.open("rb") as file:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+def read_safetensors(file: File) -> dict[str, Stored]:
+    try:
+        opened = safe_open(file.path, "pt")
+    except SafetensorError as error:
+        raise CheckpointError(f"{file.path.name} is damaged ({error}). Download or copy it again.") from error
+    return {name: partial(_mapped, opened, name) for name in opened.offset_keys()}
 
 
-def _release(mapping: mmap.mmap, span: Span) -> None:
-    """Give back the pages that lie wholly inside `span`. Reading them again brings them back."""
-    start = span.offset + -span.offset % mmap.PAGESIZE
-    length = (span.offset + span.size - start) // mmap.PAGESIZE * mmap.PAGESIZE
+def _mapped(opened: Any, name: str) -> Tensor:
+    """A view of the file, whose pages are released with it.
+
+    So a model that is cast or moved one layer at a time never holds its FP32 weights all at once, as it
+    would with the library's `pread` backend.
+    """
+    tensor = opened.get_tensor(name)
+    data = tensor.flatten().view(torch.uint8).numpy()  # it lives as long as any view of the result
+    weakref.finalize(data, _release, tensor).atexit = False
+    return torch.from_numpy(data).view(tensor.dtype).view(tensor.shape)
+
+
+def _release(tensor: Tensor) -> None:
+    """Give back the pages that lie wholly inside `tensor`. The library keeps all that were ever read."""
+    start = tensor.data_ptr() + -tensor.data_ptr() % mmap.PAGESIZE
+    length = (tensor.data_ptr() + tensor.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
     if length > 0 and hasattr(mmap, "MADV_DONTNEED"):
-        mapping.madvise(mmap.MADV_DONTNEED, start, length)
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_DONTNEED)

@@ -5,14 +5,13 @@ from typing import Any
 from portavox_models.checkpoints import parakeet, wav2vec2
 from portavox_models.checkpoints.files import Files
 from portavox_models.checkpoints.options import unsupported, uses_transducer
-from portavox_models.checkpoints.pickles import read_state_dict
-from portavox_models.checkpoints.tensors import Stored, read_safetensors
+from portavox_models.checkpoints.tensors import Stored, read_pickles, read_safetensors
 from portavox_models.errors import CheckpointError
 from portavox_models.model import Model
 
 CONFIG = "config.json"
 
-_READERS = {"model.safetensors": read_safetensors, "pytorch_model.bin": read_state_dict}
+_READERS = {"model.safetensors": read_safetensors, "pytorch_model.bin": read_pickles}
 _ARCHITECTURES = {
     "wav2vec2": "Wav2Vec2ForCTC",
     "parakeet_ctc": "ParakeetForCTC",
