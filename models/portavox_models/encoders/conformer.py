@@ -112,7 +112,12 @@ class _SelfAttention(nn.Module):
         table = self._projected.get(self.distance)
         if table is None or table.shape[1] < 2 * frames - 1:
             size = frames if frames > CACHED_FRAMES else max(128, 1 << (frames - 1).bit_length())
-            table = self.distance(_sinusoids(size, self.config.dim).to(device))
+            sinusoids = _sinusoids(size, self.config.dim)
+            # Real scores share an offset of up to 200, which the softmax ignores but 16 bits cannot carry.
+            # So count them from distance zero, unless they compete with global tokens, which have none.
+            if not self.config.global_tokens:
+                sinusoids = sinusoids - sinusoids[size - 1]
+            table = self.distance(sinusoids.to(device))
             table = table.unflatten(1, (self.config.heads, -1)).transpose(0, 1).contiguous()
             if frames <= CACHED_FRAMES:
                 self._projected[self.distance] = table

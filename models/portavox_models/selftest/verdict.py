@@ -5,7 +5,6 @@ import hashlib
 import json
 import logging
 from dataclasses import asdict, dataclass, field, replace
-from importlib.metadata import version
 from pathlib import Path
 from uuid import uuid4
 
@@ -16,6 +15,7 @@ from portavox_models.cache import cache_folder
 logger = logging.getLogger(__name__)
 
 _FORMAT = 2
+_PACKAGE = Path(__file__).parents[1]
 _DECIDED = ("precision", "int8")  # with in_fp32, what the checks may change in a placement
 
 
@@ -33,7 +33,7 @@ class Verdict:
 
 
 def cache_path(*key: object) -> Path:
-    digest = hashlib.sha256(repr((version("portavox"), key)).encode()).hexdigest()
+    digest = hashlib.sha256(repr((_code_digest(), key)).encode()).hexdigest()
     return _folder() / f"{digest[:32]}.json"
 
 
@@ -76,6 +76,15 @@ def forget_all() -> None:
     for path in _folder().glob("*.json"):
         with contextlib.suppress(OSError):
             path.unlink()
+
+
+def _code_digest() -> str:
+    """A kernel can change while the version number stays, so a verdict holds for these very files only."""
+    digest = hashlib.sha256()
+    for path in sorted(_PACKAGE.rglob("*")):
+        if path.is_file() and "__pycache__" not in path.parts:
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
 
 
 def _folder() -> Path:

@@ -1,8 +1,10 @@
 """Faults of a GPU's kernels and runtime, each of which must end in correct text or a clear error."""
 
 import gc
+import importlib.util
 import json
 import re
+import shutil
 import weakref
 from dataclasses import replace
 
@@ -13,16 +15,25 @@ from portavox_models import CheckpointError, Recognizer, checkpoints
 from portavox_models.accelerator import detection
 from portavox_models.errors import DeviceError, DeviceLostError, OutOfMemoryError
 from portavox_models.kernels.base import Kernel
-from portavox_models.selftest import startup
+from portavox_models.selftest import startup, verdict
 from portavox_models.starter import sample
-from support import NEMO, clips, simulated_device
-from support.archives import edited
+from support import NEMO, ROOT, clips, simulated_device
+from support.archives import edited, members, state_of
 from support.device_faults import dead, missing, noisy, not_finite, out_of_memory
 from support.parity import assert_parity, load, reference
 from support.simulated_device import GPU, Graph, watch
 
 TDT = "fastconformer_tdt"
 AUDIO = [clip["audio"] for clip in clips()]
+
+
+@pytest.fixture
+def real_sized(tmp_path):
+    """As in the published Parakeet, the slowest cosine adds nearly the same 100 or so to every distance."""
+    weights = {name: each for name, each in state_of(members(TDT)).items() if "linear_pos" in name}
+    for weight in weights.values():
+        weight[:, -1] += 100
+    return edited(tmp_path, TDT, weights=weights)
 
 
 def fallbacks(recognizer):
@@ -54,6 +65,18 @@ def test_faulty_products_run_in_fp32():
         recognizer = load(TDT)
         assert_parity(recognizer, TDT)
     assert fallbacks(recognizer)["linear"] == "FP32"
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_position_scores_of_real_size_need_no_fallback(real_sized, device):
+    recognizer = Recognizer.load(real_sized, device=device, precision="bf16")
+    assert fallbacks(recognizer) == {}
+    assert [each.text for each in recognizer.transcribe(AUDIO)] == [each.text for each in reference(TDT)[0]]
+
+
+def test_broken_attention_is_caught_under_scores_of_real_size(real_sized):
+    with watch(noisy("bmm", 25)):
+        assert fallbacks(Recognizer.load(real_sized)) == {"attention": "FP32"}
 
 
 def test_noise_above_the_floor_passes():
@@ -143,6 +166,16 @@ def test_stale_verdict_is_rebuilt(tmp_path, damage):
     (path,) = tmp_path.glob("checks/*")
     path.write_text(damage(path.read_text()))
     assert [load("jasper").backend.checks_cached for _ in range(2)] == [False, True]
+
+
+def test_verdict_goes_stale_when_a_kernel_changes(tmp_path):
+    copy = shutil.copytree(ROOT / "models", tmp_path / "models")
+    spec = importlib.util.spec_from_file_location("copied", copy / "portavox_models/selftest/verdict.py")
+    spec.loader.exec_module(copied := importlib.util.module_from_spec(spec))
+    assert copied.cache_path("key").name == verdict.cache_path("key").name
+    with (copy / "portavox_models/kernels/attention.py").open("a") as source:
+        source.write("BY_HEAD_FRAMES = range(0)\n")
+    assert copied.cache_path("key").name != verdict.cache_path("key").name
 
 
 def test_cache_that_cannot_be_written_is_no_error(tmp_path):
