@@ -47,7 +47,7 @@ def test_decoding_is_sentencepieces(byte_fallback):
     vocabulary = Vocabulary(tokens, tokenizer.encode, tight_punctuation=False)
     plain = [id for id in range(len(tokens)) if not tokenizer.is_byte(id)]
     for ids in [tokenizer.encode("a bee 蜂 für"), *(rng.choices(plain, k=12) for _ in range(200))]:
-        assert vocabulary.decode(ids) == tokenizer.decode(ids).strip()
+        assert vocabulary.decode(ids) == tokenizer.decode(ids).replace(" ⁇ ", "⁇").strip()
 
 
 def test_one_space_goes_before_punctuation_that_the_vocabulary_has():

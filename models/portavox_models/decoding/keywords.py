@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from portavox_models.model import Model
+from portavox_models.unknown import UNKNOWN
 from portavox_models.vocabulary import Vocabulary
 
 # In nats, tuned on the starter's held-out speakers. The more of a keyword has been heard, the more a token
@@ -56,7 +57,7 @@ def boost_for(model: Model, keywords: Sequence[Sequence[str]], device: torch.dev
     # Columns 0 to 2 are for blanks, other tokens that end a word, and other tokens that go on with one.
     columns = np.zeros(model.head.labels, np.int64)
     columns[: len(vocabulary)] = [
-        2 if piece[:1].isalnum() or piece[:1] == "'" else 1 for piece in vocabulary.pieces
+        2 if piece[:1].isalnum() or piece[:1] in ("'", UNKNOWN) else 1 for piece in vocabulary.pieces
     ]
     ends_word = columns == 1
     columns[model.head.blank] = 0
