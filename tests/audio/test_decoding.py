@@ -118,12 +118,11 @@ def test_a_name_does_not_decide_the_format(tmp_path, name, encoding):
 
 
 @pytest.mark.parametrize(("channels", "seconds"), [(1, 1), (1, 70), (3, 25)])
-def test_plain_wav_gives_exactly_the_samples_of_libsndfile_without_it(channels, seconds, monkeypatch):
+def test_a_wav_read_in_blocks_gives_exactly_its_samples(channels, seconds):
     file = io.BytesIO()
     noise = np.random.default_rng(0).integers(-(2**15), 2**15, (seconds * RATE, channels), np.int16)
     soundfile.write(file, noise, RATE, format="WAV")
     expected = soundfile.read(io.BytesIO(file.getvalue()), dtype="float32", always_2d=True)[0].T
-    monkeypatch.delattr(soundfile, "SoundFile")
     assert np.array_equal(np.concatenate(list(Recording(file, separate=True).blocks()), axis=1), expected)
 
 

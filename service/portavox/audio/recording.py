@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 import soxr
 
-from portavox.audio import compressed, plain_wav, truncation, uncompressed
+from portavox.audio import compressed, truncation, uncompressed
 from portavox.audio.channels import Mixer, fit_channels
 from portavox.audio.limits import AudioError, Limits, check_track
 from portavox.audio.source import Block, Samples, Source
@@ -60,10 +60,7 @@ class Recording:
         if not source.size:
             raise AudioError("empty_file", "The file is empty.")
         try:
-            if layout := plain_wav.find_layout(source):
-                check_track(self._track or 0, 1)
-                yield from plain_wav.read_blocks(layout, source, limits)
-            elif (sound := uncompressed.open_sound(source)) is not None:
+            if (sound := uncompressed.open_sound(source)) is not None:
                 check_track(self._track or 0, 1)
                 yield from uncompressed.read_blocks(sound, source, limits)
             else:
