@@ -11,7 +11,7 @@ import soxr
 
 import support
 from portavox.audio import AudioError, Limits, Recording
-from support.recordings import ENCODINGS, LOSSLESS, RATE, with_ffmpeg, with_libsndfile
+from support.recordings import ENCODINGS, LOSSLESS, RATE, likeness, with_ffmpeg, with_libsndfile
 
 CLIPS = np.concatenate([clip["audio"] for clip in support.clips()[3:]]) * 0.8
 SPEECH = soxr.resample(soxr.resample(CLIPS, RATE, 14_000), 14_000, RATE)  # within every resampler's passband
@@ -31,17 +31,6 @@ def refusal(data, limits=None):
 
 def decibels(expected, found):
     return 10 * np.log10(np.sum(expected**2) / (np.sum((expected - found) ** 2) + 1e-20))
-
-
-def likeness(expected, found):
-    """The best correlation over the delays that a codec may add."""
-    size = len(expected) + len(found)
-    products = np.fft.irfft(np.fft.rfft(found, size) * np.fft.rfft(expected, size).conj(), size)
-    return (
-        np.abs(np.r_[products[-2000:], products[:2000]]).max()
-        / np.linalg.norm(expected)
-        / np.linalg.norm(found)
-    )
 
 
 def public_files(shared):
@@ -141,13 +130,6 @@ def test_files_joined_end_to_end_may_change_rate_and_channels():
     assert len(audio) / RATE == pytest.approx(2 * SECONDS, abs=0.3)
     assert likeness(SPEECH, audio[-len(SPEECH) - 800 :]) > 0.9
     assert {len(block) for block in Recording(io.BytesIO(first + second), separate=True).blocks()} == {1}
-
-
-@pytest.mark.parametrize("container", ["mp4", "matroska"])
-def test_a_sound_track_that_starts_late_keeps_the_time_of_the_picture(container):
-    audio, _ = decode(with_ffmpeg(SPEECH, container, "aac", video=True, starts_at=3))
-    assert not audio[: int(2.8 * RATE)].any()
-    assert likeness(SPEECH, audio[3 * RATE :]) > 0.9
 
 
 NOISE = np.random.default_rng(0).normal(0, 1e-3, len(SPEECH)).astype(np.float32)

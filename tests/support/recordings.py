@@ -19,6 +19,23 @@ def hold_music(seconds):
     return np.resize(0.1 * np.array(chords) * np.exp(-4 * time), seconds * RATE).astype(np.float32)
 
 
+def _correlation(expected, found):
+    size = len(expected) + len(found)
+    return np.abs(np.fft.irfft(np.fft.rfft(found, size) * np.fft.rfft(expected, size).conj(), size))
+
+
+def likeness(expected, found):
+    """The best correlation over the delays that a codec may add."""
+    products = _correlation(expected, found)
+    return np.r_[products[-2000:], products[:2000]].max() / np.linalg.norm(expected) / np.linalg.norm(found)
+
+
+def delay(expected, found):
+    """The sample of `found` at which `expected` starts."""
+    best = int(_correlation(expected, found).argmax())
+    return best if best < len(found) else best - len(found) - len(expected)
+
+
 def resampled(audio, rate):
     return audio if rate == RATE else soxr.resample(audio, RATE, rate)
 

@@ -1,10 +1,11 @@
 """Compressed audio, and the sound track of a video, through the FFmpeg libraries that PyAV ships."""
 
+from bisect import bisect_right, insort
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import groupby
-from typing import Any
+from itertools import chain, groupby, islice, pairwise
+from typing import Any, TypeAlias
 
 import av
 import numpy as np
@@ -12,46 +13,49 @@ from av.container import InputContainer
 from av.stream import Discard
 from numpy.typing import NDArray
 
-from portavox.audio import truncation
+from portavox.audio import mp3
+from portavox.audio.containers import Layout
 from portavox.audio.limits import AudioError, Limits, check_track
 from portavox.audio.source import Block, Source, block_frames, to_float
-from portavox.audio.warnings import DAMAGED, TRUNCATED, other_tracks
+from portavox.audio.timeline import SHORTEST_LOSS, Decoded, Timeline
+from portavox.audio.warnings import TRUNCATED, damaged, other_tracks
 
 # Only containers that hold their own audio: a playlist or script would name other files and URLs.
 CONTAINERS = (
     "aac,ac3,aiff,amr,ape,asf,au,avi,caf,eac3,flac,flv,matroska,mov,mp3,mpeg,mpegts,mxf,nistsphere,ogg,"
     "w64,wav,wv"
 )
-TIMED = ("mov", "matroska", "ogg", "flac", "flv")  # the rest have no timestamps, or ones that may jump
 HEADERLESS = ("mp3", "aac")  # FFmpeg may take anything for these. Each of their frames starts with 0xFF.
-SHORTEST_GAP = 0.5  # seconds; smaller jumps in the timestamps are jitter, or a recorder starting up
+MAX_READ_ERRORS = 100  # without getting any further in the file
 MAX_BAD_PACKETS = 10_000  # in a row: minutes of audio
 MAX_PACKET_BYTES = 64 << 20  # FFmpeg keeps all that it reads while it looks for the end of a packet
 LONGEST_PADDING = 1 << 20  # bytes
 AMR_PAUSE_BYTES = 6  # a phone sends packets no longer than this while nobody speaks
 SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 
+Packet: TypeAlias = "av.Packet[Any]"
 Raw = tuple[NDArray[Any], int]  # [channels, frames] in the codec's own type, and the rate
 
 
-def read_blocks(source: Source, limits: Limits, track: int | None) -> Generator[Block]:
-    container = _open(source)
+def read_blocks(source: Source, layout: Layout, limits: Limits, track: int | None) -> Generator[Block]:
+    container = _open(source, layout)
     if (container.duration or 0) / av.time_base > limits.max_seconds:
         with container:
-            _Track(container, source, track).measure(limits)
-        container = _open(source)
+            _Track(container, source, layout, track).measure(limits)
+        container = _open(source, layout)
     with container:
-        yield from _gather(_Track(container, source, track).decode(limits))
+        yield from _gather(_Track(container, source, layout, track).decode(limits))
 
 
-def _open(source: Source) -> InputContainer:
+def _open(source: Source, layout: Layout) -> InputContainer:
     source.seek(0)
     if source.read_at(4, 4) != b"ftyp":  # an MP4's index may be spread over all of it
         source.longest_run = MAX_PACKET_BYTES
+    options = _options() | ({"ignore_length": "1"} if layout.overruns else {})
     try:
-        return av.open(source, "r", container_options=_options(), metadata_errors="ignore")
+        return av.open(source, "r", container_options=options, metadata_errors="ignore")
     except av.FFmpegError:
-        if truncation.ends_early(source):
+        if layout.end > source.size:
             message = "The file is cut short, and the header or index needed to decode it is missing."
             raise AudioError("corrupt_audio", message) from None
         raise AudioError(
@@ -75,7 +79,7 @@ def _options() -> dict[str, str]:
 class _Track:
     """One of a container's audio streams. What does not decode is noted among the source's warnings."""
 
-    def __init__(self, container: InputContainer, source: Source, track: int | None) -> None:
+    def __init__(self, container: InputContainer, source: Source, layout: Layout, track: int | None) -> None:
         self._container, self._source, self._format = container, source, container.format.name
         self._stream = _choose_stream(container, track)
         if track is None and len(tracks := container.streams.audio) > 1:
@@ -85,7 +89,7 @@ class _Track:
         self._codec.thread_count = 1  # requests are decoded side by side already
         if self._codec.name == "flac":
             self._codec.options = {"err_detect": "crccheck+explode"}  # or damage decodes as loud noise
-        self._decoded = self._reached = 0.0  # seconds of sound, and the time at which the last of it ends
+        self._holes, self._holes_passed = list(layout.holes), 0
         self._ends_badly = False
 
     def measure(self, limits: Limits) -> None:
@@ -96,40 +100,59 @@ class _Track:
             limits.check_length(seconds)
 
     def decode(self, limits: Limits) -> Iterator[Raw]:
-        """The sound, with silence wherever some is missing, so that subtitles stay with the picture."""
-        timed = self._format.startswith(TIMED)
-        clock = (self._container.start_time or 0) / av.time_base
-        for frame, gap in self._frames():
-            rate, channels, time = frame.sample_rate, frame.layout.nb_channels, frame.time
+        """The sound, with silence wherever some is missing."""
+        packets = self._packets()
+        first = list(islice(packets, 1))
+        lost_its_start = self._holes and first and self._holes[0] <= (first[0].pos or 0)
+        origin = 0 if lost_its_start else (self._container.start_time or 0) / av.time_base
+        timeline = Timeline(self._source, self._format, origin)
+        packets = chain(first, packets)
+        if self._format == "ogg" and self._holes:
+            packets = self._retime_pages(packets)
+        for gap, frame in timeline.place(self._frames(packets)):
+            rate, channels = frame.sample_rate, frame.layout.nb_channels
             limits.check_format(rate, channels)
-            if timed and time is not None and time - clock > SHORTEST_GAP:
-                gap = time - clock
             if gap > 0:
                 limits.check_length(gap)
                 yield from _silence(round(gap * rate), channels, rate)
-                clock += gap
-            seconds = frame.samples / rate
-            clock += seconds
-            self._decoded += seconds
-            self._reached = max(self._decoded, (time or 0) + seconds)
             yield _samples(frame), rate
-        self._judge()
+        self._judge_end(timeline.now)
 
-    def _packets(self) -> Iterator["av.Packet[Any]"]:
-        try:
-            for packet in self._container.demux():
-                self._source.run = 0
-                if packet.stream is self._stream:
-                    yield packet
-        except av.FFmpegError:
-            self._ends_badly = True
-        except IndexError:  # PyAV's, at the very end, if a stream appeared that the header did not list
-            pass
+    def _packets(self) -> Iterator[Packet]:
+        """FFmpeg gives up at bytes that it cannot parse, but reads on behind them if it is asked again."""
+        furthest = attempts = 0
+        while attempts < MAX_READ_ERRORS:
+            try:
+                for packet in self._container.demux():
+                    self._source.run = 0
+                    if self._ends_badly and packet.size:  # it was not the end after all
+                        self._ends_badly = False
+                        insort(self._holes, packet.pos or furthest)
+                    if packet.stream is self._stream:
+                        yield packet
+                return
+            except av.FFmpegError:
+                self._ends_badly = True
+                attempts = 0 if self._source.tell() > furthest else attempts + 1
+                furthest = max(furthest, self._source.tell())
+            except IndexError:  # PyAV's, at the very end, if a stream appeared that the header did not list
+                return
 
-    def _frames(self) -> Iterator[tuple[av.AudioFrame, float]]:
-        """Each frame, and the seconds that were lost just before it."""
-        failures, lost, last = 0, 0.0, None
-        for packet in self._packets():
+    def _retime_pages(self, packets: Iterator[Packet]) -> Iterator[Packet]:
+        """FFmpeg times an Ogg page from the end of the one before, which is wrong after a hole."""
+        pages = (list(page) for _, page in groupby(packets, lambda packet: packet.pos))
+        for page, following in pairwise(chain(pages, [[]])):
+            due = following[0].pts if following and following[0].size else self._stream.duration
+            late = (due or 0) - (page[-1].pts or 0) - (page[-1].duration or 0)
+            for packet in page:
+                if packet.pts is not None and late * self._tick > SHORTEST_LOSS:
+                    packet.pts += late
+                yield packet
+
+    def _frames(self, packets: Iterator[Packet]) -> Iterator[Decoded]:
+        is_broadcast = self._format == "mpegts"  # whose holes may have taken only pictures
+        failures, lost, after_damage, doubtful, last = 0, 0.0, False, False, b""
+        for packet in packets:
             try:
                 frames = self._codec.decode(packet)
             except av.FFmpegError:
@@ -139,36 +162,42 @@ class _Track:
                     break
                 continue
             if packet.size:
-                if failures:
-                    self._source.warn(DAMAGED)
-                failures, last = 0, packet
+                passed = max(self._holes_passed, bisect_right(self._holes, packet.pos or 0))
+                after_damage |= bool(failures) or (passed > self._holes_passed and not is_broadcast)
+                doubtful |= packet.is_corrupt or passed > self._holes_passed
+                failures, self._holes_passed = 0, passed
+                last = bytes(packet) if self._format == "mp3" else b""
             for frame in frames:
                 if frame.samples and frame.sample_rate:
-                    yield frame, lost
-                    lost = 0
-        half_a_frame = self._format == "mp3" and last and truncation.mp3_frame_ends_early(bytes(last))
+                    # FLAC has no pauses, and its parser drops what it cannot make out.
+                    yield Decoded(frame, lost, after_damage, doubtful or self._format == "flac")
+                    lost, after_damage, doubtful = 0, False, False
+        half_a_frame = len(last) < mp3.frame_bytes(last)  # which FFmpeg decodes all the same
         self._ends_badly |= bool(failures or half_a_frame)
 
-    def _should_decode(self, packet: "av.Packet[Any]") -> bool:
+    def _should_decode(self, packet: Packet) -> bool:
         if self._format in HEADERLESS:  # not tags or padding
             return packet.size > LONGEST_PADDING or bytes(packet).startswith(b"\xff")
-        return not (self._codec.name.startswith("amr") and packet.size <= AMR_PAUSE_BYTES)
+        return packet.size > (
+            AMR_PAUSE_BYTES if self._codec.name.startswith("amr") else 1
+        )  # 1: a WAV's padding
 
-    def _judge(self) -> None:
-        damaged, promised = DAMAGED in self._source.warnings, self._promised_seconds()
-        if not self._decoded and (self._ends_badly or damaged or self._format in HEADERLESS):
+    def _judge_end(self, seconds: float) -> None:
+        is_damaged = self._holes or damaged() in self._source.warnings
+        if not seconds and (self._ends_badly or is_damaged or self._format in HEADERLESS):
             raise AudioError("corrupt_audio", "The audio is corrupt: none of it can be decoded.")
-        if self._ends_badly or self._reached < promised:
+        if self._ends_badly or (seconds < self._promised_seconds() and not self._holes):
             self._source.warn(TRUNCATED)
-        elif self._decoded < promised:
-            self._source.warn(DAMAGED)
+        elif self._holes_passed < len(self._holes):
+            stated = (self._container.duration or 0) / av.time_base
+            self._source.warn(damaged(seconds, max(seconds, stated)))
 
     def _promised_seconds(self) -> float:
         """The least length that the header allows, or 0. FFmpeg guesses most others from the bit rate."""
         if self._format == "flac":
             return (self._stream.duration or 0) * self._tick - 0.001
         if self._format == "mp3" and (rate := self._codec.sample_rate):
-            frames = truncation.mp3_stated_frames(self._source) - 6  # the encoder's padding is not played
+            frames = mp3.stated_frames(self._source) - 6  # the encoder's padding is not played
             return frames * (1152 if rate >= 32_000 else 576) / rate
         return 0.0
 

@@ -8,12 +8,16 @@ from typing import IO
 import numpy as np
 import soxr
 
-from portavox.audio import compressed, truncation, uncompressed
+from portavox.audio import compressed, parts, uncompressed
 from portavox.audio.channels import Mixer, fit_channels
+from portavox.audio.containers import Layout
 from portavox.audio.limits import AudioError, Limits, check_track
 from portavox.audio.source import Block, Samples, Source
-from portavox.audio.warnings import TRUNCATED, AudioWarning
+from portavox.audio.warnings import TRUNCATED, AudioWarning, add_warning, damaged
 from portavox_models.results import SAMPLE_RATE, Waveform
+
+MAX_PARTS = 10_000
+UNREADABLE = ("unsupported_audio", "corrupt_audio", "non_finite_audio", "no_audio_track")
 
 
 class Recording:
@@ -31,7 +35,7 @@ class Recording:
         self.duration = 0.0  # seconds decoded so far
         self.channels = 0  # known once decoding has begun
         self._track = track  # which sound track, from 0; None for the one that a player would take
-        self._source = Source(file)
+        self._source = self._part = Source(file)
         self._limits = limits or Limits()
 
     @property
@@ -42,7 +46,7 @@ class Recording:
     @property
     def progress(self) -> float:
         """Roughly how much of the file has been read, from 0 to 1."""
-        return min(self._source.tell() / max(self._source.size, 1), 1)
+        return min(self._part.reached / max(self._source.size, 1), 1)
 
     def read(self) -> Waveform:
         """All of the audio at once, for a recording whose channels are mixed."""
@@ -56,19 +60,38 @@ class Recording:
                 yield from samples if rate == SAMPLE_RATE else _resample(samples, rate)
 
     def _decode(self) -> Generator[Block]:
-        source, limits = self._source, self._limits
-        if not source.size:
+        """Each joined file in turn. One that cannot be read is an error only if none can."""
+        if not self._source.size:
             raise AudioError("empty_file", "The file is empty.")
-        try:
-            if (sound := uncompressed.open_sound(source)) is not None:
+        refusal = None
+        for count, (part, layout) in enumerate(parts.split(self._source)):
+            self._part, start = part, self.duration
+            try:
+                if count == MAX_PARTS:
+                    raise AudioError("audio_too_long", f"The file joins more than {MAX_PARTS} recordings.")
+                yield from self._decode_part(part, layout)
+            except AudioError as error:
+                is_plain_file = part.size == self._source.size and not layout.overruns
+                if is_plain_file or error.code not in UNREADABLE:
+                    raise
+                refusal = refusal or error
+                part.warn(damaged(self.duration - start, self.duration - start))
+            finally:
+                part.check()  # a disk's failure is not the file's fault, nor its end
+                for warning in part.warnings:
+                    add_warning(self._source.warnings, warning, start)
+        if refusal and not self.duration:
+            raise refusal
+
+    def _decode_part(self, part: Source, layout: Layout) -> Generator[Block]:
+        if (sound := uncompressed.open_sound(part, layout)) is not None:
+            with sound:
                 check_track(self._track or 0, 1)
-                yield from uncompressed.read_blocks(sound, source, limits)
-            else:
-                yield from compressed.read_blocks(source, limits, self._track)
-            if truncation.ends_early(source):
-                source.warn(TRUNCATED)
-        finally:
-            source.check()  # a disk's failure is not the file's fault, nor its end
+                yield from uncompressed.read_blocks(sound, part, layout, self._limits)
+        else:
+            yield from compressed.read_blocks(part, layout, self._limits, self._track)
+        if layout.end > part.size:
+            part.warn(TRUNCATED)
 
     def _arrange(self, blocks: Iterator[Block]) -> Iterator[Block]:
         mixers: dict[int, Mixer] = {}

@@ -1,6 +1,8 @@
 """What the decoders share: the bytes that they read and the blocks that they give."""
 
 import os
+import re
+from copy import copy
 from dataclasses import dataclass
 from typing import IO
 
@@ -8,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from portavox.audio.limits import AudioError
-from portavox.audio.warnings import DAMAGED, AudioWarning
+from portavox.audio.warnings import AudioWarning, add_warning, damaged
 
 BLOCK_SAMPLES = 1 << 20  # over all channels
 BLOCK_SECONDS = 32
+SEARCH_BYTES = 1 << 15  # read at a time
+LONGEST_PATTERN = 512  # bytes
 LOUDEST = 2.0**31  # float files may be scaled like integers; anything above would overflow when squared
 
 Samples = NDArray[np.float32]  # [channels, frames]
@@ -43,7 +47,7 @@ def to_float(samples: NDArray[np.generic]) -> Samples:
 
 
 class Source:
-    """A seekable file as the decoders see it.
+    """A seekable file, or a run of its bytes, as the decoders see it.
 
     It has no name, since both libraries would trust an extension over the content. It never raises,
     since they call it from C: a failed read looks like the end, and `check` raises the error later.
@@ -56,21 +60,41 @@ class Source:
         self.longest_run = self.size  # past which the file seems to end
         self._file = file
         self._position = 0
-        self._error: Exception | None = None
+        self._start = 0
+        self._errors: list[Exception] = []
+
+    def window(self, start: int, end: int) -> "Source":
+        """These bytes as a file of their own, with its own warnings."""
+        part = copy(self)
+        part.size = part.longest_run = end - start
+        part.warnings, part.run = [], 0
+        part._start, part._position = self._start + start, 0
+        return part
+
+    def find(self, pattern: re.Pattern[bytes], start: int) -> int | None:
+        for position in range(start, self.size, SEARCH_BYTES):
+            if found := pattern.search(self.read_at(position, SEARCH_BYTES + LONGEST_PATTERN)):
+                return position + found.start()
+        return None
+
+    @property
+    def reached(self) -> int:
+        """The position in the whole file."""
+        return self._start + self._position
 
     def read_at(self, position: int, count: int) -> bytes:
-        if self._error or not 0 <= position < self.size:
+        if self._errors or not 0 <= position < self.size:
             return b""
         try:
-            self._file.seek(position)
+            self._file.seek(self._start + position)
             return self._file.read(min(count, self.size - position))
         except (OSError, ValueError) as error:  # ValueError: the file's owner gave up and closed it
-            self._error = error
+            self._errors.append(error)
             return b""
 
     def read(self, count: int) -> bytes:
         if self.run > self.longest_run:
-            self.warn(DAMAGED)
+            self.warn(damaged())
             return b""
         data = self.read_at(self._position, count)
         self.run += len(data)
@@ -88,9 +112,8 @@ class Source:
         return self._position
 
     def warn(self, warning: AudioWarning) -> None:
-        if warning not in self.warnings:
-            self.warnings.append(warning)
+        add_warning(self.warnings, warning)
 
     def check(self) -> None:
-        if self._error:
-            raise self._error
+        if self._errors:
+            raise self._errors[0]

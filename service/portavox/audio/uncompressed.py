@@ -4,15 +4,17 @@ from collections.abc import Generator
 
 import soundfile
 
+from portavox.audio.containers import Layout
 from portavox.audio.limits import Limits
 from portavox.audio.source import Block, Source, block_frames, to_float
-from portavox.audio.warnings import DAMAGED
+from portavox.audio.warnings import damaged
 
 SIGNATURES = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b"NIST_1A", b".snd", b"dns.")
 LEFT_TO_FFMPEG = ("GSM610", "MPEG")  # libsndfile misjudges the length of these
+HEADERLESS = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")  # the samples that it can read with no header
 
 
-def open_sound(source: Source) -> soundfile.SoundFile | None:
+def open_sound(source: Source, layout: Layout) -> soundfile.SoundFile | None:
     """The file opened by libsndfile, or None if FFmpeg should have it."""
     if not source.read_at(0, 8).startswith(SIGNATURES):
         return None
@@ -21,13 +23,28 @@ def open_sound(source: Source) -> soundfile.SoundFile | None:
     except soundfile.LibsndfileError:
         return None
     # A recorder that never finished its header leaves a length of 0, which FFmpeg reads past.
-    if sound.frames == 0 or sound.subtype.startswith(LEFT_TO_FFMPEG):
+    is_read_whole = sound.subtype.startswith(HEADERLESS) if layout.overruns else sound.frames > 0
+    if not is_read_whole or sound.subtype.startswith(LEFT_TO_FFMPEG):
         sound.close()
         return None
     return sound
 
 
-def read_blocks(sound: soundfile.SoundFile, source: Source, limits: Limits) -> Generator[Block]:
+def read_blocks(
+    sound: soundfile.SoundFile, source: Source, layout: Layout, limits: Limits
+) -> Generator[Block]:
+    usual_order = "BIG" if sound.format in ("AIFF", "AU") else "LITTLE"
+    order = usual_order if sound.endian == "FILE" else sound.endian
+    coding = sound.samplerate, sound.channels, sound.subtype, order
+    yield from _read(sound, source, limits)
+    if layout.overruns:  # libsndfile has stopped at the stated length, or at the last whole frame before it
+        rest = source.window(source.tell(), source.size)
+        yield from _read(soundfile.SoundFile(rest, "r", *coding, "RAW"), source, limits)
+    elif layout.holes:
+        source.warn(damaged())
+
+
+def _read(sound: soundfile.SoundFile, source: Source, limits: Limits) -> Generator[Block]:
     with sound:
         limits.check_format(sound.samplerate, sound.channels)
         limits.check_length(sound.frames / sound.samplerate)  # counted from the file's real size
@@ -38,7 +55,7 @@ def read_blocks(sound: soundfile.SoundFile, source: Source, limits: Limits) -> G
             try:
                 samples = sound.read(min(frames, left), dtype, always_2d=True)
             except soundfile.LibsndfileError:
-                source.warn(DAMAGED)
+                source.warn(damaged())
                 return
             if not len(samples):
                 return
