@@ -1,18 +1,18 @@
 """A multipart body, read as it arrives and under limits: one file, and text fields."""
 
 import asyncio
-import io
 import logging
-import tempfile
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from tempfile import SpooledTemporaryFile
+from typing import BinaryIO, cast
 
 from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
-from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import UploadFile
 from starlette.requests import ClientDisconnect, Request
 
 from portavox.api.errors import ApiError
@@ -28,66 +28,33 @@ _PART_OVERHEAD = 512  # bytes allowed for each part's boundary and headers
 _PROGRESS = 1024  # bytes that count as progress, so that a trickle cannot hold a slot for ever
 
 
-class Spool:
+@contextmanager
+def spool(folder: Path | None) -> Iterator[BinaryIO]:
     """An upload's bytes: in memory while they are few, then in a file with no name, which cannot leak."""
-
-    def __init__(self, folder: Path | None) -> None:
-        self.file: BinaryIO = io.BytesIO()
-        self.size = 0
-        self._folder = folder
-        self._unwritten: list[memoryview] = []
-        self._written = 0
-
-    def add(self, data: memoryview) -> None:
-        self._unwritten.append(data)
-        self.size += len(data)
-
-    @property
-    def is_full(self) -> bool:
-        return self.size - self._written > _IN_MEMORY
-
-    async def finish(self) -> None:
-        if self._written:
-            await self.write_to_disk()
-            self.file.seek(0)
-        else:
-            self.file = io.BytesIO(b"".join(self._unwritten))
-            self._unwritten.clear()
-
-    def close(self) -> None:
-        self._unwritten.clear()
+    file = SpooledTemporaryFile(_IN_MEMORY, prefix="portavox-", dir=folder)  # noqa: SIM115
+    try:
+        yield cast(BinaryIO, file)
+    finally:
         with suppress(OSError):  # closing tries again to write what a full disk refused
-            self.file.close()
-
-    async def write_to_disk(self) -> None:
-        try:
-            await run_in_threadpool(self._write)  # not the decoders' threads, which may all be busy
-        except OSError as error:
-            log.error("Cannot spool an upload: %s", error.strerror)
-            message = f"The server cannot store the upload: {error.strerror}."
-            raise ApiError(507, message, code="insufficient_storage", param=FILE_FIELD) from error
-
-    def _write(self) -> None:
-        if not self._written:
-            self.file = tempfile.TemporaryFile(prefix="portavox-", dir=self._folder)  # noqa: SIM115
-        self.file.writelines(self._unwritten)
-        self.file.flush()
-        self._unwritten.clear()
-        self._written = self.size
+            file.close()
 
 
-async def read_form(request: Request, spool: Spool, service: Service) -> dict[str, list[str]]:
-    """Put the file into `spool`, and return the other fields by name, without any trailing `[]`."""
+async def read_form(request: Request, file: BinaryIO, service: Service) -> dict[str, list[str]]:
+    """Write the recording to `file`, and return the other fields by name, without any trailing `[]`."""
     settings = service.settings
-    form = _Form(spool, settings)
+    form = _Form(settings)
     form.check_body_size(float(request.headers.get("content-length", 0)))
     try:
-        await _parse(request, form, service)
+        await _parse(request, form, UploadFile(file), service)
     except FormParserError as error:
         raise _malformed(f"The multipart body is malformed: {error}.") from error
     except TimeoutError as error:
         message = f"The upload stalled for {settings.stall_timeout:g} s."
         raise ApiError(408, message, code="upload_stalled", headers={"Connection": "close"}) from error
+    except OSError as error:
+        log.error("Cannot spool an upload: %s", error.strerror)
+        message = f"The server cannot store the upload: {error.strerror}."
+        raise ApiError(507, message, code="insufficient_storage", param=FILE_FIELD) from error
     except ClientDisconnect as error:
         raise ApiError(CLIENT_LEFT, "The client left during the upload.") from error
     if not form.ended:
@@ -95,11 +62,10 @@ async def read_form(request: Request, spool: Spool, service: Service) -> dict[st
     if not form.has_file:
         message = "The form has no 'file'. With curl, send it as -F file=@recording.wav."
         raise ApiError(400, message, code="missing_required_parameter", param=FILE_FIELD)
-    await spool.finish()
     return form.fields
 
 
-async def _parse(request: Request, form: "_Form", service: Service) -> None:
+async def _parse(request: Request, form: "_Form", file: UploadFile, service: Service) -> None:
     kind, options = parse_options_header(request.headers.get("content-type"))
     if kind.lower() != b"multipart/form-data" or not options.get(b"boundary"):
         message = "Send the recording as multipart/form-data, in the field 'file'."
@@ -114,24 +80,25 @@ async def _parse(request: Request, form: "_Form", service: Service) -> None:
             service.engine.check_ready()  # a process whose device has died must not wait for a long upload
             parser.write(chunk)
             if received - progressed >= _PROGRESS:
-                if form.spool.is_full:
-                    stall.reschedule(None)  # a slow disk is not the client's fault
-                    await form.spool.write_to_disk()
+                stall.reschedule(None)  # a slow disk is not the client's fault
+                await file.write(form.take_audio())
                 stall.reschedule(loop.time() + stall_timeout)
                 progressed = received
+    await file.write(form.take_audio())
+    await file.seek(0)
 
 
 class _Form:
     """Gathers the parser's events."""
 
-    def __init__(self, spool: Spool, settings: Settings) -> None:
-        self.spool = spool
+    def __init__(self, settings: Settings) -> None:
         self.fields: dict[str, list[str]] = defaultdict(list)
         self.has_file = self.ended = False
         self._settings = settings
         self._max_file = int(settings.max_upload_mb * 2**20)
         self._max_text = settings.max_form_kb * 2**10
-        self._field_count = self._text_size = 0
+        self._field_count = self._text_size = self._file_size = 0
+        self._audio: list[bytes] = []  # not yet written, since a callback cannot wait for the disk
         self._header_name = self._header_value = b""
         self._name: str | None = None
         self._text = bytearray()
@@ -149,6 +116,10 @@ class _Form:
                 "on_end": self._on_end,
             },
         )
+
+    def take_audio(self) -> bytes:
+        taken, self._audio = self._audio, []
+        return b"".join(taken)
 
     def check_body_size(self, size: float) -> None:
         framing = _PART_OVERHEAD * (self._settings.max_form_fields + 2)
@@ -181,8 +152,9 @@ class _Form:
 
     def _on_data(self, data: bytes, start: int, end: int) -> None:
         if self._name == FILE_FIELD:
-            self.spool.add(memoryview(data)[start:end])
-            if self.spool.size > self._max_file:
+            self._audio.append(data[start:end])
+            self._file_size += end - start
+            if self._file_size > self._max_file:
                 raise self._file_too_large()
             return
         self._text += data[start:end]

@@ -4,7 +4,6 @@ FastAPI's own `File` and `Form` read the whole body before a route can refuse it
 """
 
 from collections.abc import Callable, Coroutine, Iterable
-from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, BinaryIO, Generic, TypeVar, get_args, get_origin
@@ -16,7 +15,7 @@ from starlette.responses import Response
 
 from portavox.api.errors import ApiError
 from portavox.api.exchange import exchange_of
-from portavox.api.multipart import FILE_FIELD, Spool, read_form
+from portavox.api.multipart import FILE_FIELD, read_form, spool
 from portavox.api.service import service_of
 from portavox.audio import AudioWarning
 from portavox.engine import Ticket
@@ -28,7 +27,6 @@ Track = Annotated[int | None, Field(ge=0, description="Which sound track, from 0
 @dataclass(frozen=True)
 class Upload(Generic[Form]):
     file: BinaryIO
-    size: int  # bytes
     form: Form
     ticket: Ticket
 
@@ -47,10 +45,10 @@ async def accept_upload(request: Request, form_type: type[Form]) -> Upload[Form]
     """
     service, exchange = service_of(request), exchange_of(request.scope)
     exchange.ticket = ticket = exchange.resources.enter_context(service.admit_upload())
-    spool = exchange.resources.enter_context(closing(Spool(service.settings.spool_dir)))
-    form = _validate(form_type, await read_form(request, spool, service))
+    file = exchange.resources.enter_context(spool(service.settings.spool_dir))
+    form = _validate(form_type, await read_form(request, file, service))
     exchange.cancel_when_client_leaves(request.receive)
-    return Upload(spool.file, spool.size, form, ticket)
+    return Upload(file, form, ticket)
 
 
 def warnings_header(warnings: Iterable[AudioWarning]) -> dict[str, str]:
