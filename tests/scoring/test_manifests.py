@@ -34,6 +34,7 @@ def read(tmp_path):
         ("\ufeff" + CSV.replace("\n", "\r\n"), [2, 3]),
         (CSV.replace("\n", "\r"), [2, 3]),
         (CSV.encode("utf-16"), [2, 3]),
+        (CSV.encode("utf-16-be"), [2, 3]),
         (CSV.encode("cp1252"), [2, 3]),
         ("My data\n\n" + CSV.replace("\nsub", "\n,\n\nsub"), [4, 7]),
         ("sep=;\nText;Audio Filepath;\ncafé, please;a.wav;\nno;sub\\b.wav;\n", [3, 4]),
@@ -50,6 +51,11 @@ def test_files_as_people_save_them(read, tmp_path, content, lines):
         (lines[0], tmp_path / "a.wav", "café, please"),
         (lines[1], tmp_path / "sub/b.wav", "no"),
     ]
+
+
+def test_rows_that_excel_added_to_a_utf8_file_are_read_like_the_rest(read):
+    rows = read(CSV.encode() + "a.wav,déjà – l’été\n".encode("cp1252")).rows
+    assert [row.text for row in rows] == ["café, please", "no", "déjà – l’été"]
 
 
 def test_unquoted_tables_keep_their_quotation_marks_and_their_rows(read, tmp_path):
@@ -76,7 +82,7 @@ def test_unquoted_tables_keep_their_quotation_marks_and_their_rows(read, tmp_pat
             '{"audio_filepath": "a.wav", "text": "x", "offset": 1, "duration": "long"}',
             "duration must be",
         ),
-        (JSON, '{"audio_filepath": "a.wav", "text": "caf\udce9"}', "not valid UTF-8"),
+        (JSON, '{"audio_filepath": "a.wav", "text": "caf\udc81"}', "not valid UTF-8"),
         (CSV, "a.wav", "has 1 columns"),
         (CSV, "a.wav,yes, please", "put quotes around"),
         (CSV, ",text", "no audio path"),

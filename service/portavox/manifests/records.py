@@ -1,16 +1,10 @@
-"""Lists of recordings and their texts: NeMo's JSON Lines, or a CSV or TSV table as people save it.
-
-The load test imports this file where only the standard library is installed.
-"""
+"""From a manifest's bytes to each line's fields. The content decides the format."""
 
 import codecs
 import csv
 import json
-import math
-import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 # Each field's column names, the preferred one first. Case, spaces and punctuation do not count.
@@ -24,7 +18,6 @@ _NAMES = {
 }  # fmt: skip
 _DELIMITERS = "\t,;|"
 _TITLE_LINES = 20  # that may stand above a table's header
-_UNDECODABLE = re.compile("[\ud800-\udfff]")
 
 Record = Mapping[str, object]
 
@@ -33,66 +26,30 @@ class ManifestError(ValueError):
     """The file as a whole cannot be used."""
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
-    line: int
-    audio: Path
-    text: str
-    offset: float = 0.0  # seconds
-    duration: float | None = None  # set only beside an offset, where it selects a part of the file
-    language: str | None = None
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    """Excel's plain "CSV" is in that code page, whose accented letters are not valid UTF-8."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "surrogateescape"), error.end
 
 
-@dataclass(frozen=True, slots=True)
-class Problem:
-    line: int
-    reason: str
-
-    def __str__(self) -> str:
-        return f"line {self.line}: {self.reason}"
+codecs.register_error("portavox.cp1252", _as_windows_1252)
 
 
-@dataclass(frozen=True, slots=True)
-class Manifest:
-    rows: list[Row]
-    problems: list[Problem]
-
-
-def read_manifest(path: Path, *, need_text: bool = True) -> Manifest:
-    """The rows that can be used, and a problem for each of the rest. The content decides the format."""
-    lines = re.split(r"\r*\n|\r", _read_text(path))
-    manifest = Manifest([], [])
-    is_json = any(re.match(r'\s*\{\s*"', line) for line in lines[:_TITLE_LINES] + lines[-_TITLE_LINES:])
-    for line, record in _json_records(lines) if is_json else _table_records(path, lines, need_text):
-        try:
-            if isinstance(record, str):
-                raise ValueError(record)
-            manifest.rows.append(_row(line, record, path.parent, need_text))
-        except ValueError as error:
-            manifest.problems.append(Problem(line, str(error)))
-    if not manifest.rows and not manifest.problems:
-        raise ManifestError(f"{path} has no rows.")
-    return manifest
-
-
-def _read_text(path: Path) -> str:
+def read_records(path: Path, need_text: bool) -> Iterator[tuple[int, Record | str]]:
+    """Each line's number, with its fields or with what is wrong."""
     try:
         data = path.read_bytes()
     except OSError as error:
         raise ManifestError(f"Cannot read {path}: {error.strerror}.") from error
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    if b"\0" in data:
+    text = data.decode(json.detect_encoding(data), errors="portavox.cp1252")
+    if "\0" in text:
         raise ManifestError(f"{path} is not a text file. Save it as JSON Lines, CSV or TSV in UTF-8.")
-    text = data.decode("utf-8-sig", errors="surrogateescape")
-    # Excel's plain "CSV" is Windows-1252. A file with any real UTF-8 in it is damaged instead, row by row.
-    if _UNDECODABLE.search(text) and _UNDECODABLE.sub("", text).isascii():
-        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="surrogateescape")
-    return text
+    lines = re.split(r"\r*\n|\r", text)
+    is_json = any(re.match(r'\s*\{\s*"', line) for line in lines[:_TITLE_LINES] + lines[-_TITLE_LINES:])
+    return _json_records(lines) if is_json else _table_records(path, lines, need_text)
 
 
 def _json_records(lines: list[str]) -> Iterator[tuple[int, Record | str]]:
-    """Each line's number, with its fields or with what is wrong."""
     for number, line in enumerate(lines, 1):
         if not (line := line.strip().lstrip("\ufeff")):  # joined files keep their byte order marks
             continue
@@ -187,41 +144,3 @@ def _columns(names: list[str]) -> dict[str, int]:
 
 def _key(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
-
-
-def _row(line: int, record: Record, folder: Path, need_text: bool) -> Row:
-    audio, text = record.get("audio"), record.get("text", None if need_text else "")
-    if not isinstance(audio, str) or not audio.strip():
-        raise ValueError("no audio path (audio_filepath)")
-    if not isinstance(text, str):
-        raise ValueError("no text" if text is None else f"the text must be a string, not {text!r}")
-    if _UNDECODABLE.search(audio + text):
-        raise ValueError("not valid UTF-8")
-    offset = _seconds(record, "offset")
-    duration = None if offset is None else _seconds(record, "duration")
-    language = str(record.get("language") or "").strip() or None
-    path = _locate(audio.strip(), folder)
-    return Row(line, path, " ".join(text.split()), offset or 0.0, duration or None, language)
-
-
-def _seconds(record: Record, field: str) -> float | None:
-    value = record.get(field)
-    if value is None or not str(value).strip():
-        return None
-    try:
-        seconds = float(str(value).replace(",", "."))
-    except ValueError:
-        seconds = math.nan
-    if not 0 <= seconds < math.inf:
-        raise ValueError(f"the {field} must be a number of seconds, not {value!r}")
-    return seconds
-
-
-def _locate(name: str, folder: Path) -> Path:
-    """Look beside the manifest, then in Common Voice's `clips` folder, then in the working directory."""
-    spellings = [os.path.expanduser(spelling) for spelling in (name, name.replace("\\", "/"))]  # noqa: PTH111
-    for base in (folder, folder / "clips", Path()):
-        for spelling in spellings:
-            if os.path.isfile(base / spelling):  # noqa: PTH113 (Path.is_file raises for an impossible name)
-                return base / spelling
-    raise ValueError(f"no such audio file: {folder / name}")
