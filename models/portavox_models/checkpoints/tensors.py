@@ -73,7 +73,7 @@ def read_pickles(file: File) -> dict[str, Stored]:
 
 def read_safetensors(file: File) -> dict[str, Stored]:
     try:
-        opened = safe_open(file.path, "pt")
+        opened: Any = safe_open(file.path, "pt")
     except SafetensorError as error:
         raise CheckpointError(f"{file.path.name} is damaged ({error}). Download or copy it again.") from error
     return {name: partial(_mapped, opened, name) for name in opened.offset_keys()}
