@@ -169,7 +169,8 @@ def _vocabulary(files: Files, size: int) -> Vocabulary:
         # added tokens, though its plain vocabulary has them too.
         plain = len(definition["model"]["vocab"])
         definition["added_tokens"] = [each for each in definition["added_tokens"] if each["id"] >= plain]
-        tokenizer = Tokenizer.from_str(json.dumps(definition)).compile()
+        loaded: Any = Tokenizer.from_str(json.dumps(definition))
+        tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded  # from tokenizers 1.0 on
     except Exception as error:  # the library has no error type of its own
         raise CheckpointError(f"tokenizer.json cannot be read: {error}.") from error
     tokens = [token for id in range(size) if (token := tokenizer.id_to_token(id)) is not None]
