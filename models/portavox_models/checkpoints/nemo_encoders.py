@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 
 from portavox_models.checkpoints.options import Count, Frames, Options, Samples, Size, unsupported
-from portavox_models.encoders.conformer import ConformerConfig
+from portavox_models.encoders.conformer_config import ConformerConfig
 from portavox_models.encoders.features import MelConfig
 from portavox_models.encoders.jasper import JasperBlock, JasperConfig
 from portavox_models.results import SAMPLE_RATE

@@ -17,7 +17,8 @@ from portavox_models.checkpoints.options import (
     unsupported,
 )
 from portavox_models.checkpoints.tensors import Stored, Tensors
-from portavox_models.encoders.conformer import ConformerConfig, ConformerEncoder
+from portavox_models.encoders.conformer import ConformerEncoder
+from portavox_models.encoders.conformer_config import ConformerConfig
 from portavox_models.encoders.features import MelConfig
 from portavox_models.errors import CheckpointError
 from portavox_models.heads import JointActivation, TransducerHead
