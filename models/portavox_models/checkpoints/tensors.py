@@ -19,6 +19,8 @@ from portavox_models.errors import CheckpointError
 
 Stored = Callable[[], Tensor]
 
+_LARGE_BYTES = 8 << 20
+
 
 class Tensors(Mapping[str, Tensor]):
     """Each is fetched when it is asked for, and not kept."""
@@ -96,4 +98,7 @@ def _release(tensor: Tensor) -> None:
     start = tensor.data_ptr() + -tensor.data_ptr() % mmap.PAGESIZE
     length = (tensor.data_ptr() + tensor.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
     if length > 0 and hasattr(mmap, "MADV_DONTNEED"):
-        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
+        libc = ctypes.CDLL(None)
+        libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
+        if length > _LARGE_BYTES and hasattr(libc, "malloc_trim"):
+            libc.malloc_trim(0)  # glibc would keep the copies that casting and packing it freed
