@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from portavox_models.kernels.joint import BestLabel
 from portavox_models.kernels.linear import Linear
 from portavox_models.kernels.prediction import Prediction
 from portavox_models.results import LossType
@@ -50,6 +51,7 @@ class TransducerHead(nn.Module):
         self.blank, self.activation, self.max_symbols = blank, activation, max_symbols
         self.durations, self.big_blanks = tuple(durations), tuple(big_blanks)
         self.labels = len(output.weight) - len(durations)  # tokens and blanks
+        self.best = BestLabel(self.labels)
         self.loss_type: LossType = "tdt" if durations else "multiblank" if big_blanks else "rnnt"
 
     def predict_all(self, tokens: Tensor) -> Tensor:

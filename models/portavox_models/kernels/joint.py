@@ -1,0 +1,33 @@
+"""What a greedy search reads from a transducer's joint network."""
+
+import copy
+
+import torch
+from torch import Tensor
+
+from portavox_models.accelerator.placement import Placement
+from portavox_models.kernels.base import Kernel
+
+
+class BestLabel(Kernel):
+    """The first `labels` outputs are tokens and blanks, and any others are TDT's durations. Always FP32."""
+
+    kind = "normalization"
+
+    def __init__(self, labels: int):
+        super().__init__()
+        self.labels = labels
+
+    def forward(self, logits: Tensor, bonus: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """[batch, frames, outputs] -> the best label, its log-probability, and the best duration's index.
+
+        Each is [batch, frames]; the last is 0 without durations. The first of equals wins.
+        `bonus`, [batch, labels], sways the choice of label but not its log-probability.
+        """
+        scores, durations = logits[..., : self.labels].float(), logits[..., self.labels :]
+        label = (scores if bonus is None else scores + bonus[:, None]).argmax(2)
+        logprob = scores.log_softmax(2).gather(2, label[..., None])[..., 0]
+        return label, logprob, durations.argmax(2) if durations.shape[2] else torch.zeros_like(label)
+
+    def placed(self, placement: Placement) -> Kernel:
+        return copy.copy(self)

@@ -1,0 +1,21 @@
+import math
+
+import pytest
+import torch
+
+from portavox_models.kernels.joint import BestLabel
+
+
+def test_a_bonus_sways_the_label_but_not_its_log_probability():
+    logits = torch.tensor([[[0.2, 0.5, 0.3, 1, 9], [0.4, 0.4, 0.2, 9, 1]]]).log()
+    label, logprob, duration = BestLabel(3)(logits)
+    assert (label.tolist(), duration.tolist()) == ([[1, 0]], [[1, 0]])
+    assert logprob[0].tolist() == pytest.approx([math.log(0.5), math.log(0.4)])
+    label, logprob, _ = BestLabel(3)(logits, torch.tensor([[0, 0, 0.6]]))
+    assert label.tolist() == [[2, 0]]
+    assert logprob[0].tolist() == pytest.approx([math.log(0.3), math.log(0.4)])
+
+
+def test_without_durations_every_output_is_a_label():
+    label, _, duration = BestLabel(3)(torch.tensor([[[0, 1, 2]]], dtype=torch.bfloat16))
+    assert (label.item(), duration.item()) == (2, 0)
