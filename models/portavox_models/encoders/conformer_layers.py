@@ -28,10 +28,10 @@ def _norm(weights: Weights, dim: int) -> LayerNorm:
     return LayerNorm(weights.take("weight", dim), weights.take("bias", dim))
 
 
-def _sinusoids(frames: int, dim: int) -> Tensor:
+def _sinusoids(frames: int, dim: int, device: torch.device) -> Tensor:
     """[2 * frames - 1, dim], for the distances from frames - 1 down to 1 - frames."""
-    rates = (torch.arange(0, dim, 2) * (-math.log(LONGEST_WAVELENGTH) / dim)).exp()
-    angles = torch.arange(frames - 1, -frames, -1)[:, None] * rates
+    rates = (torch.arange(0, dim, 2, device=device) * (-math.log(LONGEST_WAVELENGTH) / dim)).exp()
+    angles = torch.arange(frames - 1, -frames, -1, device=device)[:, None] * rates
     return torch.stack([angles.sin(), angles.cos()], 2).flatten(1)
 
 
@@ -55,13 +55,15 @@ class _SelfAttention(nn.Module):
         """[heads, 2 * frames - 1, size]. They depend on no input, so they are projected once."""
         table = self._projected.get(self.distance)
         if table is None or table.shape[1] < 2 * frames - 1:
-            size = frames if frames > CACHED_FRAMES else max(128, 1 << (frames - 1).bit_length())
-            sinusoids = _sinusoids(size, self.config.dim)
+            # A captured graph goes on reading the table, so on an accelerator it must never be outgrown.
+            least = 128 if device.type == "cpu" else CACHED_FRAMES
+            size = frames if frames > CACHED_FRAMES else max(least, 1 << (frames - 1).bit_length())
+            sinusoids = _sinusoids(size, self.config.dim, device)
             # Real scores share an offset of up to 200, which the softmax ignores but 16 bits cannot carry.
             # So count them from distance zero, unless they compete with global tokens, which have none.
             if not self.config.global_tokens:
                 sinusoids = sinusoids - sinusoids[size - 1]
-            table = self.distance(sinusoids.to(device))
+            table = self.distance(sinusoids)
             table = table.unflatten(1, (self.config.heads, -1)).transpose(0, 1).contiguous()
             if frames <= CACHED_FRAMES:
                 self._projected[self.distance] = table

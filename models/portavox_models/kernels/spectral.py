@@ -65,7 +65,6 @@ def _rounded(waves: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     return (waves * best).to(dtype), best
 
 
-@functools.lru_cache(maxsize=16)
 def _tiling(spans: tuple[int, ...], width: int, dilation: int, device: torch.device) -> tuple[Tensor, ...]:
     """The row for each [step, tile] of the input, which of those are padding, and each output row's place.
 
@@ -91,6 +90,11 @@ def _tiling(spans: tuple[int, ...], width: int, dilation: int, device: torch.dev
         written.argsort()[: sum(spans)],
     )
     return tuple(index.to(device) for index in indices)
+
+
+_recent_tiling = functools.lru_cache(maxsize=16)(_tiling)
+# An accelerator meets few shapes, and the graph of each goes on reading its tiling.
+_lasting_tiling = functools.cache(_tiling)
 
 
 class SpectralConv(Kernel):
@@ -125,7 +129,8 @@ class SpectralConv(Kernel):
         """As `Conv1d`."""
         if spans is None:
             return torch.unflatten(self.forward(x.flatten(0, 1), [x.shape[1]] * len(x)), 0, x.shape[:2])
-        read, padding, written = _tiling(tuple(spans), self.width, self.dilation, x.device)
+        tiling = _recent_tiling if x.device.type == "cpu" else _lasting_tiling
+        read, padding, written = tiling(tuple(spans), self.width, self.dilation, x.device)
         tiles = x.to(self.dtype).index_select(0, read).index_fill_(0, padding, 0)
         spectrum = self._transform(self.analysis, tiles)
         mixed = self._mix(spectrum.view(len(spectrum), -1, x.shape[1]))
