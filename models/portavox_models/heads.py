@@ -21,6 +21,7 @@ class CtcHead(nn.Module):
         super().__init__()
         self.output, self.blank = output, blank
         self.labels = len(output.weight)
+        self.width = self.labels  # of what it makes of each frame
 
     def log_probs(self, encoded: Tensor) -> Tensor:
         """[batch, frames, dim] -> [batch, frames, outputs] in FP32."""
@@ -51,6 +52,7 @@ class TransducerHead(nn.Module):
         self.blank, self.activation, self.max_symbols = blank, activation, max_symbols
         self.durations, self.big_blanks = tuple(durations), tuple(big_blanks)
         self.labels = len(output.weight) - len(durations)  # tokens and blanks
+        self.width = output.weight.shape[1]  # of what it makes of each frame
         self.best = BestLabel(self.labels)
         self.loss_type: LossType = "tdt" if durations else "multiblank" if big_blanks else "rnnt"
 

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from portavox_models import checkpoints, scoring, spelling
 from portavox_models.accelerator import detection, memory
 from portavox_models.accelerator.placement import Convolution
+from portavox_models.batch import Batch, Outputs
 from portavox_models.errors import InputError
 from portavox_models.results import SAMPLE_RATE, Candidate, Job, Result, Transcript, Waveform
 from portavox_models.runner import Runner
@@ -90,6 +91,18 @@ class Recognizer:
     def run(self, jobs: Sequence[Job]) -> list[Result]:
         """Run one batch, or its halves if it does not fit in memory."""
         return self.runner.run(jobs)
+
+    def prepare(self, jobs: Sequence[Job]) -> Batch:
+        """The first third of `run`: pad the clips and start their upload. Safe on any thread."""
+        return self.runner.prepare(jobs)
+
+    def compute(self, batch: Batch) -> Outputs:
+        """The second, and the only one that needs the device's thread or raises the device's errors."""
+        return self.runner.compute(batch)
+
+    def finish(self, outputs: Outputs) -> list[Result]:
+        """The last: build the words. Safe on any thread, however many batches were computed since."""
+        return self.runner.finish(outputs)
 
     def warm_up(self, max_batch_size: int, max_batch_seconds: float) -> None:
         """Run each shape once, so that no request waits for kernels to be chosen or graphs captured."""

@@ -27,31 +27,52 @@ _GROUP_NODES = 1 << 21  # short candidates share one sweep, up to this many latt
 Ids = tuple[int, ...]
 
 
-class _Alignment(NamedTuple):
+class Text(NamedTuple):
+    written: str
+    normalized: str
+    ids: Ids
+
+
+class Alignment(NamedTuple):
     loss: float
     hypothesis: Hypothesis
 
 
-_IMPOSSIBLE = _Alignment(math.inf, Hypothesis([], [], [], []))
+_IMPOSSIBLE = Alignment(math.inf, Hypothesis([], [], [], []))
 
 
 def score_candidates(
     model: Model, encoded: Tensor, texts: Sequence[str], duration: float = math.inf
 ) -> tuple[Candidate, ...]:
     """Score each text against one clip's encoder frames [frames, dim]. No word ends after `duration`."""
-    spelled = [normalize(model.vocabulary, text) for text in texts]
-    tokens = [tuple(model.vocabulary.encode(text)) for text in spelled]
-    distinct = sorted(set(tokens), key=lambda ids: (len(ids), ids))
-    found = dict(zip(distinct, _align(model.head, encoded, distinct), strict=True))
-    posteriors = _posteriors([found[ids].loss for ids in tokens])
+    spelled = spell(model, texts)
+    return candidates(model, spelled, align(model, encoded, spelled), duration)
 
-    candidates = []
-    for text, normalized, ids, posterior in zip(texts, spelled, tokens, posteriors, strict=True):
-        loss, hypothesis = found[ids]
-        total, per_token = (loss, loss / max(1, len(ids))) if loss < math.inf else (None, None)
+
+def spell(model: Model, texts: Sequence[str]) -> list[Text]:
+    normalized = [normalize(model.vocabulary, text) for text in texts]
+    return [
+        Text(*pair, tuple(model.vocabulary.encode(pair[1]))) for pair in zip(texts, normalized, strict=True)
+    ]
+
+
+def align(model: Model, encoded: Tensor, texts: Sequence[Text]) -> list[Alignment]:
+    """The device's share of the work."""
+    distinct = sorted({text.ids for text in texts}, key=lambda ids: (len(ids), ids))
+    found = dict(zip(distinct, _align(model.head, encoded, distinct), strict=True))
+    return [found[text.ids] for text in texts]
+
+
+def candidates(
+    model: Model, texts: Sequence[Text], alignments: Sequence[Alignment], duration: float
+) -> tuple[Candidate, ...]:
+    posteriors = _posteriors([loss for loss, _ in alignments])
+    scored = []
+    for text, (loss, hypothesis), posterior in zip(texts, alignments, posteriors, strict=True):
+        total, per_token = (loss, loss / max(1, len(text.ids))) if loss < math.inf else (None, None)
         words = transcript_of(model, hypothesis, duration).words
-        candidates.append(Candidate(text, normalized, total, per_token, posterior, words))
-    return tuple(candidates)
+        scored.append(Candidate(text.written, text.normalized, total, per_token, posterior, words))
+    return tuple(scored)
 
 
 def _posteriors(losses: list[float]) -> list[float]:
@@ -62,7 +83,7 @@ def _posteriors(losses: list[float]) -> list[float]:
     return [odd / sum(odds) for odd in odds]
 
 
-def _align(head: CtcHead | TransducerHead, encoded: Tensor, texts: list[Ids]) -> Iterator[_Alignment]:
+def _align(head: CtcHead | TransducerHead, encoded: Tensor, texts: list[Ids]) -> Iterator[Alignment]:
     if not len(encoded):
         yield from (_IMPOSSIBLE if ids else _IMPOSSIBLE._replace(loss=0.0) for ids in texts)
     elif isinstance(head, CtcHead):
@@ -92,7 +113,7 @@ def _padded(texts: list[Ids], device: torch.device) -> Tensor:
     return torch.tensor([ids + (0,) * (width - len(ids)) for ids in texts], dtype=torch.long).to(device)
 
 
-def _align_ctc(log_probs: Tensor, blank: int, texts: list[Ids]) -> Iterator[_Alignment]:
+def _align_ctc(log_probs: Tensor, blank: int, texts: list[Ids]) -> Iterator[Alignment]:
     lattice = ctc_lattice(log_probs, _padded(texts, log_probs.device), [len(ids) for ids in texts], blank)
     paths = [path or [] for path in lattice.best_paths()]
     arcs = [[(grid, *move) for move in path] for grid, path in enumerate(paths)]
@@ -104,10 +125,10 @@ def _align_ctc(log_probs: Tensor, blank: int, texts: list[Ids]) -> Iterator[_Ali
                 found.starts.append(frames[0])
                 found.ends.append(frames[-1] + 1)
                 found.logprobs.append(max(logprobs[frame] for frame in frames))
-        yield _Alignment(loss, found) if path else _IMPOSSIBLE
+        yield Alignment(loss, found) if path else _IMPOSSIBLE
 
 
-def _align_transducer(head: TransducerHead, frames: Tensor, texts: list[Ids]) -> Iterator[_Alignment]:
+def _align_transducer(head: TransducerHead, frames: Tensor, texts: list[Ids]) -> Iterator[Alignment]:
     topology = Topology(head.blank, frames.device, head.durations, head.big_blanks)
     weights = _joint_weights(head, topology, frames, texts)
     label_logprobs = topology.label_logprobs(weights)
@@ -121,7 +142,7 @@ def _align_transducer(head: TransducerHead, frames: Tensor, texts: list[Ids]) ->
         lengths = [lattice.steps[move.kind].frames if head.durations else 1 for move in emissions[grid]]
         ends = [start + length for start, length in zip(starts, lengths, strict=True)]
         yield (
-            _Alignment(loss, Hypothesis(list(texts[grid]), starts, ends, logprobs))
+            Alignment(loss, Hypothesis(list(texts[grid]), starts, ends, logprobs))
             if paths[grid]
             else _IMPOSSIBLE
         )

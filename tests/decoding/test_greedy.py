@@ -34,6 +34,10 @@ def random_head(blank_bias, durations=(), big_blanks=()):
     )
 
 
+def hypotheses(search, encoded, lengths):
+    return search(encoded, torch.tensor(lengths), max(lengths))()
+
+
 def plain_search(head, frames):
     found, time, symbols = [], 0, 0
     while time < len(frames):
@@ -64,7 +68,9 @@ def test_transducer_search_equals_a_plain_loop(kind, capture):
         search = TransducerSearch(head, capture)
         for lengths in ([2] * 5, LENGTHS, [9] * 5):  # a kept loop grows, then is reused for a shorter batch
             encoded = 2 * torch.randn(len(lengths), max(lengths), SIZE)
-            for path, frames, length in zip(search(encoded, lengths), encoded, lengths, strict=True):
+            for path, frames, length in zip(
+                hypotheses(search, encoded, lengths), encoded, lengths, strict=True
+            ):
                 expected = plain_search(head, frames[:length])
                 assert list(zip(*path[:3], strict=True)) == [token[:3] for token in expected]
                 assert path.logprobs == pytest.approx([token[3] for token in expected], abs=1e-3)
@@ -73,14 +79,14 @@ def test_transducer_search_equals_a_plain_loop(kind, capture):
 
 
 def test_a_model_that_never_says_blank_stops_at_the_cap():
-    (path,) = TransducerSearch(random_head(-100.0))(torch.randn(1, 4, SIZE), [4])
+    (path,) = hypotheses(TransducerSearch(random_head(-100.0)), torch.randn(1, 4, SIZE), [4])
     assert path.starts == [0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 3]
 
 
 def test_ctc_search_merges_runs_and_drops_blanks():
     torch.manual_seed(0)
     encoded = torch.randn(len(LENGTHS), max(LENGTHS), 3)
-    paths = CtcSearch(CtcHead(Linear(torch.eye(3)), blank=1))(encoded, LENGTHS)
+    paths = hypotheses(CtcSearch(CtcHead(Linear(torch.eye(3)), blank=1)), encoded, LENGTHS)
     for path, frames, length in zip(paths, encoded, LENGTHS, strict=True):
         labels = frames[:length].argmax(1).tolist()
         runs = [(label, list(times)) for label, times in itertools.groupby(range(length), labels.__getitem__)]

@@ -26,8 +26,10 @@ def hear(vocabulary, frames, *keywords, margin=2.0):
         for rank, token in enumerate(tokens):
             logits[2 * time, vocabulary.pieces.index(token)] = -margin * bool(rank)
     head = CtcHead(Linear(torch.eye(blank + 1)), blank)
-    boost = boost_for(SimpleNamespace(vocabulary=vocabulary, head=head), keywords, logits.device)
-    paths = CtcSearch(head)(logits.expand(len(keywords), -1, -1), [len(logits)] * len(keywords), boost)
+    boost = boost_for(SimpleNamespace(vocabulary=vocabulary, head=head), keywords)
+    paths = CtcSearch(head)(
+        logits.expand(len(keywords), -1, -1), torch.full([len(keywords)], len(logits)), len(logits), boost
+    )()
     return [vocabulary.decode(path.ids) for path in paths]
 
 
@@ -64,4 +66,4 @@ def test_subwords():
 
 
 def test_no_keywords_build_no_table():
-    assert boost_for(None, [[], [""]], torch.device("cpu")) is None
+    assert boost_for(None, [[], [""]]) is None

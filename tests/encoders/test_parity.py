@@ -52,7 +52,7 @@ def recorded(name, what):
 
 
 def feature_errors(name, measure):
-    features = load(name).features(pad_sequence(CLIPS, batch_first=True), [len(clip) for clip in CLIPS])
+    features = load(name).features(pad_sequence(CLIPS, batch_first=True), torch.tensor(list(map(len, CLIPS))))
     for index, expected in recorded(name, "features").items():
         assert not features[index, len(expected) :].any()
         yield float(measure(features[index, : len(expected)], expected))

@@ -21,7 +21,7 @@ def inject(folder):
     from portavox_models.accelerator.report import Fallback
     from portavox_models.runner import Runner
 
-    real_load, real_run = Recognizer.load, Runner.run_whole
+    real_load, real_run = Recognizer.load, Runner.compute_whole
 
     def wait_while(name):
         while (folder / name).exists():
@@ -34,9 +34,9 @@ def inject(folder):
         recognizer.runner.owner = threading.get_ident()
         return recognizer
 
-    def run(self, jobs):
+    def run(self, part):
         assert threading.get_ident() == self.owner
-        lengths = [len(job.waveform) for job in jobs]
+        lengths = [len(clip.job.waveform) for clip in part.clips]
         with (folder / "batches").open("a") as batches:
             batches.write(json.dumps(lengths) + "\n")
         wait_while("hold")
@@ -44,13 +44,13 @@ def inject(folder):
             time.sleep(float((folder / "slow").read_text()))
         if (folder / "dead").exists():
             raise torch.AcceleratorError("HIP error: an illegal memory access was encountered")
-        if (folder / "small").exists() and len(jobs) > 2:
+        if (folder / "small").exists() and len(lengths) > 2:
             raise torch.OutOfMemoryError("HIP out of memory")
         if POISON in lengths:
             raise ValueError("this message quotes a private transcript")
-        return real_run(self, jobs)
+        return real_run(self, part)
 
-    Recognizer.load, Runner.run_whole = load, run
+    Recognizer.load, Runner.compute_whole = load, run
 
 
 if __name__ == "__main__":

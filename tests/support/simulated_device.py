@@ -1,14 +1,17 @@
 """A simulated GPU: the CPU's arithmetic under a GPU's rules.
 
-It refuses CPU tensors mixed into its operations, counts host syncs and shapes, has its own autocast,
-replays graphs as recorded, and takes injected faults. Importing this registers the device for the whole
+It refuses CPU tensors mixed into its operations, counts launches, copies, host syncs and shapes, has its
+own autocast, and takes injected faults. An asynchronous copy holds garbage until it is waited for. A graph
+computes nothing while captured, and replays the recorded operators on the recorded memory.
+Importing this registers the device for the whole
 process and makes it the GPU that Portavox finds, so import it only in a process of its own.
 """
 
 import contextlib
+import threading
+import weakref
 from dataclasses import dataclass, field
 from functools import partial
-from types import SimpleNamespace
 
 import torch
 from torch.utils import backend_registration
@@ -19,6 +22,7 @@ aten = torch.ops.aten
 COPIES = {aten.copy_.default, aten._to_copy.default}
 INDEXING = {aten.index.Tensor, aten.index_put_.default, aten.index_put.default, aten._index_put_impl_.default}
 NEEDS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+NO_KERNEL = {aten.empty, aten.empty_strided, aten.empty_like, aten.new_empty, aten._unsafe_view}
 FACTORIES = "empty.memory_format empty_strided _copy_from arange arange.start arange.start_step"
 AUTOCAST = "conv1d conv2d linear matmul mm bmm addmm baddbmm scaled_dot_product_attention"
 
@@ -28,13 +32,18 @@ class Watch:
     """What the device did. `fault(name, args, result)` may raise, or return another result."""
 
     fault: object = None
-    syncs: int = 0
-    replays: int = 0
+    syncs: int = 0  # times that the host waited for the device, for whatever reason
+    blocking_copies: int = 0  # either way
+    uploads: int = 0
+    downloads: int = 0
+    launches: int = 0  # of single operators, outside graphs
+    replays: list = field(default_factory=list)  # the graphs
     shapes: set = field(default_factory=set)  # (name, shape of each operand) of all that launches a kernel
-    recording: list | None = None
+    recording: "Graph | None" = None
 
 
 current = Watch()
+ALLOCATED = weakref.WeakValueDictionary()  # Memory, by address
 
 
 @contextlib.contextmanager
@@ -47,6 +56,14 @@ def watch(fault=None):
         current = before
 
 
+class Memory:
+    """Lives as long as the program holds a tensor in one allocation. What a graph holds does not count."""
+
+    @classmethod
+    def of(cls, host):
+        return ALLOCATED.setdefault(address(host), cls())
+
+
 class Simulated(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
@@ -56,7 +73,7 @@ class Simulated(torch.Tensor):
             tensor = torch.Tensor._make_wrapper_subclass(
                 cls, host.shape, host.stride(), host.storage_offset(), dtype=host.dtype, device=DEVICE
             )
-        tensor.host = host
+        tensor.host, tensor.memory = host, Memory.of(host)
         return tensor
 
     @classmethod
@@ -87,17 +104,17 @@ def dispatch(op, *args, **kwargs):
 
 def compute(op, args, kwargs):
     to_host = kwargs.get("device") is not None and torch.device(kwargs["device"]).type == "cpu"
-    enforce_rules(op, args, kwargs, to_host)
+    transfer = Transfer.of(op, args, kwargs, to_host)
+    enforce_rules(op, args, kwargs, transfer)
     operands = {id(on_host(tensor)): tensor for tensor in tensors((args, kwargs))}
     args, kwargs = tree_map(on_host, (args, kwargs))
-    name = op.overloadpacket.__name__
-    if not op.is_view:
-        current.shapes.add((name, *(tuple(tensor.shape) for tensor in tensors(args))))
-    result = op(*args, **kwargs)
-    if current.fault:
-        result = current.fault(name, args, result)
-    if current.recording is not None:
-        current.recording.append((op, args, kwargs, result))
+    if current.recording:
+        result = current.recording.add(op, args, kwargs)
+    else:
+        current.launches += launches(op)
+        result = execute(op, args, kwargs)
+    if transfer and not transfer.blocks:
+        transfer.delay(result)
 
     def on_device(value):
         if not isinstance(value, torch.Tensor) or to_host:
@@ -112,7 +129,19 @@ def compute(op, args, kwargs):
     return tree_map(on_device, result)
 
 
-def enforce_rules(op, args, kwargs, to_host):
+def execute(op, args, kwargs):
+    name = op.overloadpacket.__name__
+    if not op.is_view:
+        current.shapes.add((name, *(tuple(tensor.shape) for tensor in tensors(args))))
+    result = op(*args, **kwargs)
+    return current.fault(name, args, result) if current.fault else result
+
+
+def launches(op):
+    return not op.is_view and op.overloadpacket not in NO_KERNEL
+
+
+def enforce_rules(op, args, kwargs, transfer):
     def any_on_host(values):
         return any(not isinstance(tensor, Simulated) and tensor.dim() for tensor in tensors(values))
 
@@ -120,13 +149,25 @@ def enforce_rules(op, args, kwargs, to_host):
         raise RuntimeError(f"{op}: expected all tensors on the same device, found sim and cpu")
     if op in INDEXING:
         waits = any(index.dtype == torch.bool for index in tensors(args[1]))
-    elif op in COPIES:
-        waits = to_host or (op is aten.copy_.default and not isinstance(args[0], Simulated))
+    elif transfer:
+        waits = transfer.blocks
+        current.blocking_copies += waits
+        current.uploads += transfer.upward
+        current.downloads += not transfer.upward
     else:
         waits = bool(NEEDS_VALUES & set(op.tags))
     current.syncs += waits
-    if current.recording is not None and (waits or any_on_host(args)):
+    if current.recording and (waits or transfer or any_on_host(args)):
         raise torch.AcceleratorError(f"{op}: operation not permitted when stream is capturing")
+
+
+def address(host):
+    return host.untyped_storage()._cdata
+
+
+def spoil(host):
+    with torch.inference_mode():
+        host.fill_(torch.nan if host.is_floating_point() else 99)
 
 
 def on_host(value):
@@ -160,30 +201,141 @@ def autocast(op, *args, **kwargs):
         return op(*args, **kwargs)
 
 
+@dataclass
+class Transfer:
+    """A copy between host and device. It blocks unless it is asked not to and the host's side is pinned."""
+
+    upward: bool
+    blocks: bool
+
+    @classmethod
+    def of(cls, op, args, kwargs, to_host):
+        if op is aten._to_copy.default and to_host:
+            return cls(False, not kwargs.get("non_blocking"))  # PyTorch pins the result
+        if op is aten.copy_.default and isinstance(args[0], Simulated) != isinstance(args[1], Simulated):
+            upward = isinstance(args[0], Simulated)
+            pinned = hasattr(args[upward].untyped_storage(), "pinned")
+            return cls(upward, not (pinned and any(args[2:])))
+        return None
+
+    def delay(self, target):
+        stream = Stream.current()
+        if stream is not MAIN or not self.upward:  # else later work is ordered after it anyway
+            stream.pending.append((target, target.clone(), self.upward))
+            spoil(target)
+
+
+class Event:
+    def __init__(self, pending):
+        self.pending = pending
+
+    def deliver(self, to_host):
+        with torch.inference_mode():
+            for target, values, upward in self.pending:
+                if upward or to_host:
+                    target.copy_(values)
+
+    def synchronize(self):
+        current.syncs += 1
+        self.deliver(to_host=True)
+
+
+class Stream:
+    chosen = threading.local()
+
+    def __init__(self, device=None, priority=0):
+        self.pending = []
+
+    @classmethod
+    def current(cls, device=None):
+        return getattr(cls.chosen, "stream", MAIN)
+
+    @contextlib.contextmanager
+    def use(self):
+        before, self.chosen.stream = self.current(), self
+        try:
+            yield
+        finally:
+            self.chosen.stream = before
+
+    def record_event(self):
+        event, self.pending = Event(self.pending), []
+        return event
+
+    def wait_event(self, event):
+        event.deliver(to_host=False)
+
+    def wait_stream(self, other):
+        pass
+
+
+MAIN = Stream()
+
+
+class Pool:
+    """Graphs that share one may overwrite whatever the others allocated."""
+
+    def __init__(self):
+        self.graphs = weakref.WeakSet()
+
+
 class Graph:
     """Replays the recorded operations on the recorded memory. As on a GPU, no Python runs again."""
 
     def __init__(self):
-        self.operations = []
+        self.operations, self.own, self.borrowed, self.overwritten = [], {}, {}, []
+
+    @property
+    def names(self):
+        return [op.overloadpacket.__name__ for op, *_ in self.operations if launches(op)]
 
     @contextlib.contextmanager
-    def record(self, **_):
-        current.recording = self.operations
+    def record(self, pool=None, **_):
+        self.pool, current.recording = pool or Pool(), self
+        self.pool.graphs.add(self)
         try:
             yield
         finally:
             current.recording = None
+            with torch.inference_mode():
+                for tensor, values in reversed(self.overwritten):
+                    tensor.copy_(values)
+            self.overwritten.clear()
+            self.own = {key: host for key, host in self.own.items() if key in ALLOCATED}
+            self.spoil()
+
+    def add(self, op, args, kwargs):
+        for tensor in tensors((args, kwargs)):
+            if address(tensor) not in self.own and address(tensor) in ALLOCATED:
+                self.borrowed[address(tensor)] = weakref.ref(Memory.of(tensor))
+        if op._schema.is_mutable:
+            self.overwritten += [(tensor, tensor.clone()) for tensor in tensors(kwargs) or args[:1]]
+        result = execute(op, args, kwargs)
+        self.own |= {address(new): new for new in tensors(result) if address(new) not in self.borrowed}
+        self.operations.append((op, args, kwargs, result))
+        return result
+
+    def spoil(self):
+        for host in self.own.values():
+            spoil(host)
 
     def replay(self):
-        current.replays += 1
+        current.replays.append(self)
+        if not all(memory() for memory in self.borrowed.values()):
+            raise torch.AcceleratorError("HIP error: an illegal memory access was encountered")
+        for graph in self.pool.graphs:
+            graph.spoil()
         with torch._C._DisableAutocast():
             for op, args, kwargs, result in self.operations:
-                if not op.is_view:
-                    for old, new in zip(tensors(result), tensors(op(*args, **kwargs)), strict=True):
+                if launches(op):
+                    for old, new in zip(tensors(result), tensors(execute(op, args, kwargs)), strict=True):
                         old.copy_(new)
 
 
 class DeviceModule(backend_registration._DummyBackendModule):
+    Stream, current_stream, stream = Stream, Stream.current, staticmethod(Stream.use)
+    device = contextlib.nullcontext
+
     def get_amp_supported_dtype(self):
         return [torch.bfloat16, torch.float16]
 
@@ -192,6 +344,15 @@ class DeviceModule(backend_registration._DummyBackendModule):
 
     def empty_cache(self):
         pass
+
+
+def empty(*args, pin_memory=False, plain=torch.empty, **kwargs):
+    """PyTorch has no hook for pinning memory from Python."""
+    tensor = plain(*args, **kwargs)
+    if pin_memory:
+        spoil(tensor)
+        tensor.untyped_storage().pinned = True
+    return tensor
 
 
 def register():
@@ -205,10 +366,9 @@ def register():
     for name in AUTOCAST.split():
         library.impl(name, partial(autocast, getattr(aten, name).default), "AutocastPrivateUse1")
 
-    stream = SimpleNamespace(wait_stream=lambda other: None)
-    torch.cuda.CUDAGraph, torch.cuda.graph = Graph, Graph.record
-    torch.cuda.Stream = torch.cuda.current_stream = lambda: stream
-    torch.cuda.stream = contextlib.nullcontext
+    torch.cuda.CUDAGraph, torch.cuda.graph, torch.cuda.graph_pool_handle = Graph, Graph.record, Pool
+    torch.cuda.Stream, torch.cuda.current_stream, torch.cuda.stream = Stream, Stream.current, Stream.use
+    torch.empty = empty
     return everything, library
 
 

@@ -1,12 +1,13 @@
 """Batched greedy search for CTC."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from portavox_models.accelerator.transfer import fetch
 from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.decoding.keywords import Boost
 from portavox_models.heads import CtcHead
@@ -17,13 +18,16 @@ class CtcSearch:
         self.head = head
 
     def __call__(
-        self, encoded: Tensor, lengths: Sequence[int], boost: Boost | None = None
-    ) -> list[Hypothesis]:
+        self, encoded: Tensor, lengths: Tensor, longest: int, boost: Boost | None = None
+    ) -> Callable[[], list[Hypothesis]]:
         log_probs = self.head.log_probs(encoded)
         labels = log_probs.argmax(2) if boost is None else self._boosted(log_probs, boost)
         chosen = log_probs.gather(2, labels[..., None])[..., 0]
-        rows = torch.stack([labels.float(), chosen], 1).cpu().numpy()
-        return [self._collapse(*row[:, :length]) for row, length in zip(rows, lengths, strict=True)]
+        found = fetch(labels, chosen, lengths)()
+        return lambda: [
+            self._collapse(ids[:length], logprobs[:length])
+            for ids, logprobs, length in zip(*found, strict=True)
+        ]
 
     def _boosted(self, log_probs: Tensor, boost: Boost) -> Tensor:
         """Frame by frame, because each bonus depends on the tokens so far."""
@@ -37,10 +41,10 @@ class CtcSearch:
             labels.append(label)
         return torch.stack(labels[1:], 1)
 
-    def _collapse(self, labels: NDArray[np.float32], logprobs: NDArray[np.float32]) -> Hypothesis:
+    def _collapse(self, labels: NDArray[np.int64], logprobs: NDArray[np.float32]) -> Hypothesis:
         """Each run of one label is a token, as likely as its best frame."""
         starts = np.flatnonzero(np.diff(labels, prepend=-1))
         ends = np.append(starts, len(labels))[1:]
-        columns = labels[starts].astype(int), starts, ends, np.maximum.reduceat(logprobs, starts)
+        columns = labels[starts], starts, ends, np.maximum.reduceat(logprobs, starts)
         spoken = labels[starts] != self.head.blank
         return Hypothesis(*(column[spoken].tolist() for column in columns))

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,8 +20,7 @@ PENALTY_PER_LETTER, MOST_PENALTY = 1.25, 8.0
 ENDING_BONUS = 2.0  # for ending the word after a whole keyword
 
 
-@dataclass(frozen=True)
-class Boost:
+class Boost(NamedTuple):
     """The automata of a whole batch, in one table. Tokens that are in no keyword share a column."""
 
     start: Tensor  # [batch]: each clip's first state
@@ -46,7 +46,7 @@ class _Node:
     complete: bool = False
 
 
-def boost_for(model: Model, keywords: Sequence[Sequence[str]], device: torch.device) -> Boost | None:
+def boost_for(model: Model, keywords: Sequence[Sequence[str]]) -> Boost | None:
     """`keywords` holds each clip's own, already normalised. None if there are none at all."""
     if not any(map(any, keywords)):
         return None
@@ -85,7 +85,7 @@ def boost_for(model: Model, keywords: Sequence[Sequence[str]], device: torch.dev
     start = np.array([roots[tuple(words)] for words in keywords])
     if vocabulary.is_characters:  # as if a space had been said
         start = successors[start, columns[vocabulary.encode(" ")[0]]].astype(np.int64)
-    return Boost(*(torch.from_numpy(table).to(device) for table in (start, columns, bonuses, successors)))
+    return Boost(*map(torch.from_numpy, (start, columns, bonuses, successors)))
 
 
 def _bonus(node: _Node, child: _Node) -> float:

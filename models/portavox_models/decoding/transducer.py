@@ -48,9 +48,9 @@ class _Loop:
         self.beyond = torch.arange(window, reach, device=device).expand(batch, -1)
         self.rows = torch.arange(batch, device=device)
 
-    def reset(self, frames: Tensor, lengths: Sequence[int]) -> None:
+    def reset(self, frames: Tensor, lengths: Tensor) -> None:
         self.frames[:, : frames.shape[1]].copy_(frames)
-        self.lengths.copy_(torch.tensor(lengths))
+        self.lengths.copy_(lengths)
         self.time.zero_()
         self.symbols.zero_()
         self.prediction.copy_(self.initial[0])
@@ -112,16 +112,16 @@ class TransducerSearch:
         self._captured: dict[int, tuple[_Loop, Step]] = {}  # by batch size
 
     def __call__(
-        self, encoded: Tensor, lengths: Sequence[int], boost: Boost | None = None
-    ) -> list[Hypothesis]:
+        self, encoded: Tensor, lengths: Tensor, longest: int, boost: Boost | None = None
+    ) -> Callable[[], list[Hypothesis]]:
         loop, run = self._start(self.head.project(encoded), lengths, boost)
         records: list[NDArray[np.float32]] = []
         while not records or records[-1][-1, -1].max() > 0:
             run()
             records.append(loop.record.to("cpu", copy=True).numpy())
-        return [self._hypothesis(clip) for clip in np.concatenate(records).transpose(2, 1, 0)]
+        return lambda: [self._hypothesis(clip) for clip in np.concatenate(records).transpose(2, 1, 0)]
 
-    def _start(self, frames: Tensor, lengths: Sequence[int], boost: Boost | None) -> tuple[_Loop, Step]:
+    def _start(self, frames: Tensor, lengths: Tensor, boost: Boost | None) -> tuple[_Loop, Step]:
         if self.capture is None or boost is not None:
             loop = _Loop(self.head, frames, 1 if self.capture is None else STEPS_PER_SYNC, boost)
             loop.reset(frames, lengths)

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from portavox_models.accelerator.placement import Placement
+from portavox_models.encoders.packing import Count
 
 
 class Encoder(nn.Module):
@@ -12,14 +14,21 @@ class Encoder(nn.Module):
     frame_seconds: float
     placement = Placement()
 
-    def frames(self, samples: int) -> int:
+    def frames(self, samples: Count) -> Count:
         """How many frames a clip of this length gives: 0 if it is too short for one."""
         raise NotImplementedError
 
-    def forward(self, audio: Tensor, samples: Sequence[int]) -> Tensor:
+    def widest(self, samples: int) -> int:
+        """The most elements that a row of this length has in any one tensor."""
+        raise NotImplementedError
+
+    def forward(self, audio: Tensor, samples: Tensor | Sequence[int]) -> Tensor:
         """[batch, samples] in FP32, padded with zeros -> [batch, frames(audio.shape[1]), dim].
 
         Every clip is long enough for one frame. Frames past a clip's end are finite and mean nothing.
-        Lengths stay on the host, so that nothing here waits for the device.
+        With fixed shapes the host never reads `samples`, so one graph serves clips of any length.
         """
+        return self.encode(audio, torch.as_tensor(samples).to(audio.device))
+
+    def encode(self, audio: Tensor, samples: Tensor) -> Tensor:
         raise NotImplementedError

@@ -1,7 +1,6 @@
 """Conformer (Gulati et al., 2020) and FastConformer (Rekesh et al., 2023), the encoder of Parakeet."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +9,7 @@ from portavox_models.encoders.base import Encoder
 from portavox_models.encoders.conformer_config import ConformerConfig
 from portavox_models.encoders.conformer_layers import ConformerLayer, affine
 from portavox_models.encoders.features import MelFeatures
-from portavox_models.encoders.packing import Packing, pack, split_batch
+from portavox_models.encoders.packing import Count, Packing, pack, split_batch
 from portavox_models.encoders.subsampling import Subsampling
 from portavox_models.errors import CheckpointError
 from portavox_models.kernels.linear import Linear
@@ -25,10 +24,10 @@ def _attention_mask(
     left, right = config.context
     mask = None
     if left >= 0 or right >= 0:
-        place = torch.arange(frames)
+        place = torch.arange(frames, device=device)
         if config.chunked and right >= 0:
             place, left, right = place // (right + 1), left // (right + 1), 0
-        back = place.to(device)[:, None] - place.to(device)
+        back = place[:, None] - place
         mask = ((back <= (left if left >= 0 else frames)) & (-back <= (right if right >= 0 else frames)))[
             None
         ]
@@ -73,18 +72,25 @@ class ConformerEncoder(Encoder):
         scale = math.sqrt(dim) if self.config.xscaling else 1.0
         return Linear(weight * scale, weights.take("bias", dim) * scale, sensitive=True)
 
-    def frames(self, samples: int) -> int:
+    def frames(self, samples: Count) -> Count:
         frames = self.features.frames(samples)
-        return self.subsampling.reduced(frames) if frames else 0
+        return self.subsampling.reduced(frames) * (frames > 0)
 
-    def _subsample(self, audio: Tensor, samples: Sequence[int]) -> Tensor:
-        lengths = [self.features.frames(count) for count in samples] if self.placement.fixed_shapes else None
+    def widest(self, samples: int) -> int:
+        config, frames = self.config, self.frames(samples)
+        return max(
+            self.features.widest(samples),
+            self.subsampling.widest(self.features.frames(samples), config.features.mels),
+            frames * max(config.feed_forward, 3 * config.dim, config.heads * 2 * frames),
+        )
+
+    def _subsample(self, audio: Tensor, samples: Tensor) -> Tensor:
+        lengths = self.features.frames(samples) if self.placement.fixed_shapes else None
         out: Tensor = self.subsampling(self.features(audio, samples), lengths)
         return out
 
-    def forward(self, audio: Tensor, samples: Sequence[int]) -> Tensor:
-        lengths = [self.frames(count) for count in samples]
-        packing = Packing(lengths, self.frames(audio.shape[1]), self.placement)
+    def encode(self, audio: Tensor, samples: Tensor) -> Tensor:
+        packing = Packing(self.frames(samples), self.frames(audio.shape[1]), self.placement)
         x = self.embed(pack([self._subsample(*part) for part in split_batch(audio, samples, self.placement)]))
         masks = [
             _attention_mask(self.config, batch.shape[1], packing.valid, x.device)

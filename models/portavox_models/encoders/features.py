@@ -1,7 +1,6 @@
 """Log-mel features, as NeMo computes them. They are always FP32."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from portavox_models.accelerator.placement import full_precision
-from portavox_models.encoders.packing import valid_frames
+from portavox_models.encoders.packing import Count, at_least_zero, valid_frames
 from portavox_models.errors import CheckpointError
 from portavox_models.results import SAMPLE_RATE
 from portavox_models.weights import Weights
@@ -69,23 +68,24 @@ class MelFeatures(nn.Module):
         self.register_buffer("window", F.pad(window, (spare // 2, spare - spare // 2)))
         self.register_buffer("filters", filters.T.contiguous())
 
-    def frames(self, samples: int) -> int:
-        return max(0, samples - self.config.n_fft % 2) // self.config.hop
+    def frames(self, samples: Count) -> Count:
+        return at_least_zero(samples - self.config.n_fft % 2) // self.config.hop
 
-    def forward(self, audio: Tensor, samples: Sequence[int]) -> Tensor:
+    def widest(self, samples: int) -> int:
+        return self.frames(samples) * (self.config.n_fft + 2)
+
+    def forward(self, audio: Tensor, samples: Tensor) -> Tensor:
         """[batch, samples] -> [batch, frames, mels], with zeros past each clip's end."""
         with full_precision(audio.device):
             x = self._log_mel(audio, samples)
-            valid = valid_frames([self.frames(count) for count in samples], x.shape[1], x.device)[..., None]
+            valid = valid_frames(self.frames(samples), x.shape[1])[..., None]
             return x * valid if self.config.normalize is None else self._normalize(x, valid.expand_as(x))
 
-    def _log_mel(self, audio: Tensor, samples: Sequence[int]) -> Tensor:
+    def _log_mel(self, audio: Tensor, samples: Tensor) -> Tensor:
         config, size = self.config, audio.shape[1]
         audio = audio - config.preemphasis * F.pad(audio[:, :-1], (1, 0))
         # Pre-emphasis echoes each clip's last sample into its padding.
-        audio = audio * (
-            torch.arange(size, device=audio.device) < torch.tensor(samples)[:, None].to(audio.device)
-        )
+        audio = audio * valid_frames(samples, size)
         windows = F.pad(audio, (config.n_fft // 2,) * 2).unfold(1, config.n_fft, config.hop)
         spectrum = torch.view_as_real(torch.fft.rfft(windows[:, : self.frames(size)] * self.window)).square()
         x = (spectrum[..., 0] + spectrum[..., 1]).pow(config.power / 2) @ self.filters

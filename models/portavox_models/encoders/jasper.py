@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from portavox_models.encoders.base import Encoder
 from portavox_models.encoders.features import MelConfig, MelFeatures
-from portavox_models.encoders.packing import Packing, pack, split_batch
+from portavox_models.encoders.packing import Count, Packing, pack, split_batch
 from portavox_models.errors import CheckpointError
 from portavox_models.kernels.activations import Activation, activate
 from portavox_models.kernels.convolution import Conv1d
@@ -20,6 +20,7 @@ from portavox_models.results import SAMPLE_RATE
 from portavox_models.weights import Weights
 
 BATCH_NORM_EPS = 1e-3
+SPECTRUM_GROWTH = 3  # a spectral convolution holds up to this many values for each of its input
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class _SqueezeExcite(nn.Module):
     def forward(self, x: Tensor, packing: Packing) -> tuple[Tensor, Packing]:
         batches = packing.batches(packing.masked(x))
         sums = torch.cat([batch.sum(1, keepdim=True, dtype=torch.float32) for batch in batches])
-        gates = self.gate(sums / torch.tensor(packing.lengths)[:, None, None].to(x.device))
+        gates = self.gate(sums / packing.lengths[:, None, None])
         return pack(
             [batch * gate for batch, gate in zip(batches, gates.chunk(len(batches)), strict=True)]
         ), packing
@@ -166,12 +167,20 @@ class JasperEncoder(Encoder):
             widths = [*widths, block.filters] if block.residual and block.dense else [block.filters]
         self.dim = widths[-1]
 
-    def frames(self, samples: int) -> int:
+    def frames(self, samples: Count) -> Count:
         return -(-self.features.frames(samples) // self.stride)
 
-    def forward(self, audio: Tensor, samples: Sequence[int]) -> Tensor:
-        lengths = [self.features.frames(count) for count in samples]
-        packing = Packing(lengths, self.features.frames(audio.shape[1]), self.placement)
+    def widest(self, samples: int) -> int:
+        frames = self.features.frames(samples)
+        sizes, joined = [self.features.widest(samples)], self.config.features.mels
+        for block in self.config.blocks:
+            sizes.append(frames * max(joined, SPECTRUM_GROWTH * block.filters))
+            frames = -(-frames // math.prod(block.strides))
+            joined = block.filters + joined * block.dense
+        return max(sizes)
+
+    def encode(self, audio: Tensor, samples: Tensor) -> Tensor:
+        packing = Packing(self.features.frames(samples), self.features.frames(audio.shape[1]), self.placement)
         inputs = [pack([self.features(*part) for part in split_batch(audio, samples, self.placement)])]
         for config, block in zip(self.config.blocks, self.blocks, strict=True):
             x, packing = block(inputs, packing)

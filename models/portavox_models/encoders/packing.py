@@ -1,6 +1,7 @@
 """A batch as one matrix of frames, clip after clip."""
 
 from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -8,32 +9,36 @@ from torch.nn import functional as F
 
 from portavox_models.accelerator.placement import Placement
 
+Count = TypeVar("Count", int, Tensor)  # the length of one clip, or of each on the device
 
-def valid_frames(lengths: Sequence[int], size: int, device: torch.device) -> Tensor:
+
+def at_least_zero(count: Count) -> Count:
+    return count * (count > 0)
+
+
+def valid_frames(lengths: Tensor, size: int) -> Tensor:
     """[batch, size]: True within each clip."""
-    return (torch.arange(size) < torch.tensor(lengths)[:, None]).to(device)
+    return torch.arange(size, device=lengths.device) < lengths[:, None]
 
 
-def split_batch(
-    audio: Tensor, samples: Sequence[int], placement: Placement
-) -> list[tuple[Tensor, Sequence[int]]]:
+def split_batch(audio: Tensor, samples: Tensor, placement: Placement) -> list[tuple[Tensor, Tensor]]:
     """The whole batch where shapes must be fixed. Elsewhere each clip alone, which pays for no padding."""
     if placement.fixed_shapes:
         return [(audio, samples)]
-    return [(clip[None, :count], [count]) for clip, count in zip(audio, samples, strict=True)]
+    return [(clip[None, : int(count)], count) for clip, count in zip(audio, samples[:, None], strict=True)]
 
 
 class Packing:
     """Where clips lie among the rows. With fixed shapes each spans `padded` rows, and else only its own."""
 
-    def __init__(self, lengths: Sequence[int], padded: int, placement: Placement):
-        self.lengths, self.padded, self._placement = tuple(lengths), padded, placement
+    def __init__(self, lengths: Tensor, padded: int, placement: Placement):
+        self.lengths, self.padded, self._placement = lengths, padded, placement
         fixed = placement.fixed_shapes
-        self.spans = (padded,) * len(lengths) if fixed else self.lengths
-        self.valid = valid_frames(lengths, padded, placement.device) if fixed else None
+        self.spans = (padded,) * len(lengths) if fixed else tuple(lengths.tolist())
+        self.valid = valid_frames(lengths, padded) if fixed else None
 
-    def resized(self, resize: Callable[[int], int]) -> "Packing":
-        return Packing([resize(length) for length in self.lengths], resize(self.padded), self._placement)
+    def resized(self, resize: Callable[[Any], Any]) -> "Packing":
+        return Packing(resize(self.lengths), resize(self.padded), self._placement)
 
     def masked(self, x: Tensor) -> Tensor:
         """[rows, n], with zeros in the padding."""

@@ -1,13 +1,12 @@
 """The Conformer's front end: strided convolutions over time and frequency."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from portavox_models.encoders.packing import valid_frames
+from portavox_models.encoders.packing import Count, valid_frames
 from portavox_models.kernels.convolution import Conv2d
 from portavox_models.kernels.linear import Linear
 from portavox_models.weights import Weights
@@ -18,7 +17,7 @@ class Subsampling(nn.Module):
 
     def __init__(self, weights: Weights, stages: int, channels: int, separable: bool, causal: bool):
         super().__init__()
-        self.causal, self.stages = causal, nn.ModuleList()
+        self.causal, self.channels, self.stages = causal, channels, nn.ModuleList()
         halving = partial(Conv2d, stride=(2, 2), padding=(0, 0) if causal else (1, 1))
 
         def take(index: int, inputs: int, size: int) -> tuple[Tensor, Tensor]:
@@ -35,21 +34,24 @@ class Subsampling(nn.Module):
                 weight, bias = take(2 * stage, channels if stage else 1, 3)
                 self.stages.append(halving(weight, bias, groups=1, activation="relu"))
 
-    def _halved(self, size: int) -> int:
+    def _halved(self, size: Count) -> Count:
         return size // 2 + 1 if self.causal else (size + 1) // 2
 
-    def reduced(self, size: int) -> int:
+    def reduced(self, size: Count) -> Count:
         """What is left of a number of frames, or of mels."""
         for _ in self.stages:
             size = self._halved(size)
         return size
 
-    def forward(self, features: Tensor, lengths: Sequence[int] | None) -> Tensor:
+    def widest(self, frames: int, mels: int) -> int:
+        return self._halved(frames) * self._halved(mels) * self.channels
+
+    def forward(self, features: Tensor, lengths: Tensor | None) -> Tensor:
         """[batch, frames, mels] -> [batch, frames, bands * channels]. No `lengths` means no padding."""
         x = features[..., None]
         for stage in self.stages:
             x = stage(F.pad(x, (0, 0, 2, 1, 2, 1)) if self.causal else x)
             if lengths is not None:
-                lengths = [self._halved(length) for length in lengths]
-                x = torch.where(valid_frames(lengths, x.shape[1], x.device)[..., None, None], x, 0)
+                lengths = self._halved(lengths)
+                x = torch.where(valid_frames(lengths, x.shape[1])[..., None, None], x, 0)
         return x.flatten(2)

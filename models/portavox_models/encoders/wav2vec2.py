@@ -1,7 +1,6 @@
 """wav2vec 2.0 (Baevski et al., 2020): convolutions over the waveform, then a transformer."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -10,7 +9,7 @@ from torch.nn import functional as F
 
 from portavox_models.accelerator.placement import Placement, full_precision
 from portavox_models.encoders.base import Encoder
-from portavox_models.encoders.packing import Packing, pack, split_batch, valid_frames
+from portavox_models.encoders.packing import Count, Packing, at_least_zero, pack, split_batch, valid_frames
 from portavox_models.kernels.activations import Activation
 from portavox_models.kernels.attention import Attention
 from portavox_models.kernels.convolution import Conv1d
@@ -75,12 +74,12 @@ class _TimeNormalizedConv(nn.Module):
         self.register_buffer("shift", weights.take("layer_norm.bias", channels))
         weights.skip("conv.bias")  # subtracting the mean cancels it
 
-    def statistics(self, audio: Tensor, samples: Sequence[int]) -> tuple[Tensor, Tensor]:
+    def statistics(self, audio: Tensor, samples: Tensor) -> tuple[Tensor, Tensor]:
         """Each clip's mean window, and its own copy of the weights."""
         windows = audio.unfold(1, self.width, self.stride)
-        lengths = [(count - self.width) // self.stride + 1 for count in samples]
+        lengths = (samples - self.width) // self.stride + 1
         with full_precision(audio.device):
-            centred, count = _centre(windows, valid_frames(lengths, windows.shape[1], audio.device))
+            centred, count = _centre(windows, valid_frames(lengths, windows.shape[1]))
             variance = ((centred.mT @ centred / count) @ self.weight * self.weight).sum(1, keepdim=True)
         weight = self.weight * self.scale * (variance.clamp(min=0) + FRONT_EPS).rsqrt()
         return windows[:, :1] - centred[:, :1], weight
@@ -128,7 +127,7 @@ class _FrontEnd(nn.Module):
                 norm = LayerNorm(*_affine(layer / "layer_norm", outputs), FRONT_EPS)
                 self.rest.extend([_StridedConv(weight, bias, stride, None), norm, nn.GELU()])
 
-    def forward(self, audio: Tensor, samples: Sequence[int], placement: Placement) -> Tensor:
+    def forward(self, audio: Tensor, samples: Tensor, placement: Placement) -> Tensor:
         frames = (audio.shape[1] - self.reach) // self.hop + 1
         pieces = [audio]
         if not placement.fixed_shapes:
@@ -233,15 +232,18 @@ class Wav2Vec2Encoder(Encoder):
         layers[-1].qkv.always_fp32 = layers[-1].attention.always_fp32 = True
         self.layers = nn.ModuleList(layers)
 
-    def frames(self, samples: int) -> int:
+    def frames(self, samples: Count) -> Count:
         for width, stride in zip(self.config.conv_kernel, self.config.conv_stride, strict=True):
-            samples = max(0, (samples - width) // stride + 1)
+            samples = at_least_zero((samples - width) // stride + 1)
         return samples
 
-    def forward(self, audio: Tensor, samples: Sequence[int]) -> Tensor:
-        packing = Packing(
-            [self.frames(count) for count in samples], self.frames(audio.shape[1]), self.placement
-        )
+    def widest(self, samples: int) -> int:
+        config, frames = self.config, self.frames(samples)
+        windows = 2 * samples // config.conv_stride[0] * max(config.conv_dim)  # they overlap by up to half
+        return max(windows, frames * max(config.intermediate_size, config.num_attention_heads * frames))
+
+    def encode(self, audio: Tensor, samples: Tensor) -> Tensor:
+        packing = Packing(self.frames(samples), self.frames(audio.shape[1]), self.placement)
         features = pack([self._features(*part) for part in split_batch(audio, samples, self.placement)])
         x: Tensor = packing.masked(self.projection(features))
         x = x + self.position(x, packing.spans)
@@ -251,9 +253,9 @@ class Wav2Vec2Encoder(Encoder):
             x = layer(x, packing)
         return packing.unpack(self.norm(x) if self.config.do_stable_layer_norm else x)
 
-    def _features(self, audio: Tensor, samples: Sequence[int]) -> Tensor:
+    def _features(self, audio: Tensor, samples: Tensor) -> Tensor:
         if self.config.do_normalize:
-            centred, count = _centre(audio[..., None], valid_frames(samples, audio.shape[1], audio.device))
+            centred, count = _centre(audio[..., None], valid_frames(samples, audio.shape[1]))
             audio = (centred * (centred.square().sum(1, keepdim=True) / count + WAVEFORM_EPS).rsqrt())[..., 0]
         features: Tensor = self.front_end(audio, samples, self.placement)
         return features

@@ -1,0 +1,114 @@
+"""A batch before and after the device: padding and uploading, then word building. Safe on any thread."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from portavox_models import scoring, spelling
+from portavox_models.accelerator import shapes, transfer
+from portavox_models.accelerator.placement import Placement
+from portavox_models.decoding.hypothesis import Hypothesis
+from portavox_models.decoding.keywords import boost_for
+from portavox_models.decoding.words import transcript_of
+from portavox_models.model import Model
+from portavox_models.results import SAMPLE_RATE, Job, Result, Transcript
+
+SILENCE = 1e-4  # peak to peak: three steps of 16-bit audio, which normalisation would blow up into noise
+MOST_ELEMENTS = 2**31 - 1  # in one tensor: many GPU kernels index in 32 bits
+NO_WORDS = Transcript("", ())
+
+
+class Clip(NamedTuple):
+    job: Job
+    frames: int
+    searched: bool
+    texts: list[scoring.Text]
+
+    @property
+    def has_row(self) -> bool:
+        """Silence, and clips too short for one frame, take no row of the batch."""
+        return self.frames > 0 and (self.searched or bool(self.texts))
+
+
+class Part(NamedTuple):
+    """Clips that pass through the encoder together."""
+
+    clips: list[Clip]
+    rows: list[Clip]
+    # The audio [rows, samples]; each row's samples, and its frames to search; then any keywords' tables.
+    upload: transfer.Upload | None
+
+
+class Output(NamedTuple):
+    """What the device found for a part, all of it on the host."""
+
+    clips: list[Clip]
+    hypotheses: Callable[[], list[Hypothesis]]  # one for each row, if any clip was searched
+    alignments: list[list[scoring.Alignment]]  # for each clip and text
+
+
+Batch = list[Part]
+Outputs = list[Output]
+
+
+def prepare(model: Model, placement: Placement, jobs: Sequence[Job]) -> Batch:
+    return list(_parts(model, placement, [_clip(model, job) for job in jobs]))
+
+
+def halves(model: Model, placement: Placement, clips: list[Clip]) -> Iterator[Part]:
+    middle = len(clips) // 2
+    yield from _parts(model, placement, clips[:middle])
+    yield from _parts(model, placement, clips[middle:])
+
+
+def finish(model: Model, outputs: Outputs) -> list[Result]:
+    results = []
+    for clips, hypotheses, alignments in outputs:
+        by_row = iter(hypotheses())
+        for clip, aligned in zip(clips, alignments, strict=True):
+            seconds = len(clip.job.waveform) / SAMPLE_RATE
+            heard = next(by_row, None) if clip.has_row else None
+            transcript = transcript_of(model, heard, seconds) if heard and clip.searched else NO_WORDS
+            results.append(Result(transcript, scoring.candidates(model, clip.texts, aligned, seconds)))
+    return results
+
+
+def padded_shape(placement: Placement, samples: Sequence[int]) -> tuple[int, int]:
+    return shapes.padded_shape(samples) if placement.fixed_shapes else (len(samples), max(samples))
+
+
+def _clip(model: Model, job: Job) -> Clip:
+    frames = model.encoder.frames(len(job.waveform))
+    searched = frames > 0 and job.transcribe and bool(np.ptp(job.waveform) > SILENCE)
+    return Clip(job, frames, searched, scoring.spell(model, job.candidates))
+
+
+def _parts(model: Model, placement: Placement, clips: list[Clip]) -> Iterator[Part]:
+    if not (rows := [clip for clip in clips if clip.has_row]):
+        yield Part(clips, rows, None)
+        return
+    shape = count, length = padded_shape(placement, [len(clip.job.waveform) for clip in rows])
+    widest = max(model.encoder.widest(length), model.encoder.frames(length) * model.head.width)
+    if placement.fixed_shapes and count > 1 and count * widest > MOST_ELEMENTS:
+        yield from halves(model, placement, clips)
+    else:
+        yield Part(clips, rows, _upload(model, placement.device, rows, shape))
+
+
+def _upload(model: Model, device: torch.device, rows: list[Clip], shape: tuple[int, int]) -> transfer.Upload:
+    """Spare rows hold silence."""
+    spare = shape[0] - len(rows)
+    keywords = [[spelling.normalize(model.vocabulary, word) for word in clip.job.keywords] for clip in rows]
+    boost = boost_for(model, keywords + [[]] * spare) or ()
+    lengths = [(len(clip.job.waveform), clip.frames * clip.searched) for clip in rows]
+    small = [torch.tensor(lengths + [(shape[1], 0)] * spare).T.contiguous(), *boost]
+
+    audio = transfer.staging(shape, torch.float32, device)
+    padded = audio.numpy()
+    for row, (job, *_) in zip(padded, rows, strict=False):
+        row[: len(job.waveform)] = job.waveform
+        row[len(job.waveform) :] = 0
+    padded[len(rows) :] = 0
+    return transfer.Upload([audio, *(transfer.staged(tensor, device) for tensor in small)], device)
