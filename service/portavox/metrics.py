@@ -25,6 +25,8 @@ class Metrics:
         self.audio = self._counter("audio_seconds", "Audio transcribed or scored.")
         self.compute = self._counter("compute_seconds", "Time the device spent on batches.")
         self.padding = self._counter("padding_seconds", "Padding that was computed beside the audio.")
+        self.heard_again = self._counter("heard_again_seconds", "Audio run again, since it lacked words.")
+        self.missed = self._counter("missed_speech_seconds", "Voice that got no words even so.")
         self.requests = self._counter("requests", "Requests answered.", "route", "status")
         self.dropped_jobs = self._counter("dropped_jobs", "Clips that left the queue unrun.", "reason")
         for reason in ("abandoned", "expired", "partial"):

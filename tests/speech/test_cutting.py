@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 
 from portavox.speech.cutting import Cutter, Piece
+from portavox.speech.listener import Hearing
 from portavox.speech.stitching import Stitcher
+from portavox.speech.words import placed
 from portavox_models.results import Token, Word
+from portavox_models.starter import sample
 
 RATE = 16_000
 
@@ -15,11 +18,15 @@ def noise(seconds, level=0.1):
 def cut(audio, block=100_000):
     cutter = Cutter()
     pieces = [piece for at in range(0, len(audio), block) for piece in cutter.feed(audio[at : at + block])]
-    return pieces + cutter.last_pieces()
+    return pieces + cutter.finish()
 
 
 def word(text, start, end):
     return Word(text, start, end, 0.9, (Token(1, " " + text, start, end, -0.1),))
+
+
+def hearing(piece, words):
+    return Hearing(piece.span, piece.span.end - piece.shared / RATE, placed(words, piece.span))
 
 
 def test_thirty_seconds_is_one_piece_and_a_sample_more_is_two():
@@ -52,23 +59,23 @@ def test_pieces_cover_the_audio_at_their_true_offsets_whatever_the_blocks(audio)
     assert [piece.offset for piece in cut(audio, 1_234_567)] == [piece.offset for piece in pieces]
 
 
-@pytest.mark.parametrize("hiss", [0, 3e-4])
-def test_long_silences_are_kept_apart_from_the_speech(hiss):
+@pytest.mark.parametrize("hiss", [0, 3e-4, 1e-2])
+def test_long_pauses_are_kept_apart_from_the_speech_whatever_their_level(hiss):
     audio = np.tile(np.r_[noise(3), noise(10, hiss)], 4)
     pieces = cut(audio)
     assert sum(len(piece.waveform) for piece in pieces) == len(audio)
-    assert sum(np.sum(piece.waveform**2) for piece in pieces) == pytest.approx(np.sum(audio**2), rel=1e-4)
-    speech = [piece for piece in pieces if piece.waveform.std() > 0.01]
+    speech = [piece for piece in pieces if piece.waveform.std() > 0.02]
+    assert not any(piece.is_pause for piece in speech)
     assert [len(piece.waveform) / RATE for piece in speech] == [3.4, 3.8, 3.8, 3.8]
     assert [piece.offset / RATE for piece in speech] == [0, 12.6, 25.6, 38.6]
     assert len(cut(audio[: 30 * RATE])) == 1
 
 
-@pytest.mark.parametrize(("loud", "faint"), [(0.5, 0.002), (0.003, 0.0003)])
-def test_faint_speech_is_not_taken_for_silence(loud, faint):
-    audio = np.tile(np.r_[noise(3, loud), noise(10, faint)], 4)
-    for piece in cut(audio):
-        np.testing.assert_array_equal(piece.waveform, audio[piece.offset :][: len(piece.waveform)])
+@pytest.mark.parametrize(("loud", "faint"), [(1, 0.1), (1, 0.004), (0.01, 0.001)])
+def test_faint_speech_is_not_taken_for_a_pause(loud, faint):
+    speech = sample.waveform()
+    audio = np.tile(np.r_[loud * speech, faint * np.tile(speech, 3)], 4)
+    assert not any(piece.is_pause for piece in cut(audio))
 
 
 def hear(piece, spoken, chance, garbled):
@@ -80,7 +87,7 @@ def hear(piece, spoken, chance, garbled):
         if ends > 0 and begins < seconds:
             text = f"{text}/{piece.offset}" if garbled else text
             heard.append(word(text if begins >= 0 and ends <= seconds else "?", max(begins, 0), ends))
-    return heard
+    return hearing(piece, heard)
 
 
 @pytest.mark.parametrize("vocabulary", [1, 3, 10_000])
@@ -91,7 +98,7 @@ def test_speech_with_no_pause_loses_and_doubles_no_word(vocabulary, garbled):
     spoken = [(f"w{i % vocabulary}", edges[i], edges[i + 1] - 0.02) for i in range(len(edges) - 1)]
     stitcher = Stitcher()
     pieces = cut(noise(edges[-1] + 0.1))
-    words = [found for piece in pieces for found in stitcher.add(piece, hear(piece, spoken, chance, garbled))]
+    words = [found for piece in pieces for found in stitcher.add(hear(piece, spoken, chance, garbled))]
 
     assert len(pieces) > 20
     assert [found.word.split("/")[0] for found in words] == [text for text, _, _ in spoken]
@@ -100,15 +107,15 @@ def test_speech_with_no_pause_loses_and_doubles_no_word(vocabulary, garbled):
 
 
 def test_words_that_only_one_piece_hears_are_kept():
-    first, second = Piece(noise(20), 0, 4 * RATE), Piece(noise(20), 16 * RATE)
-    stitcher = Stitcher()
-    assert stitcher.add(first, [word("early", 17.2, 17.6)]) + stitcher.add(second, []) == [
-        word("early", 17.2, 17.6)
-    ]
-    stitcher = Stitcher()
-    assert stitcher.add(first, []) + stitcher.add(second, [word("late", 1.5, 2)]) == [word("late", 17.5, 18)]
+    pieces = Piece(noise(20), 0, 4 * RATE), Piece(noise(20), 16 * RATE)
+
+    def stitched(*heard):
+        stitcher = Stitcher()
+        return [found for each in map(hearing, pieces, heard) for found in stitcher.add(each)]
+
+    assert stitched([word("early", 17.2, 17.6)], []) == [word("early", 17.2, 17.6)]
+    assert stitched([], [word("late", 1.5, 2)]) == [word("late", 17.5, 18)]
 
 
 def test_no_word_ends_after_the_audio():
-    (placed,) = Stitcher().add(Piece(noise(1), 0), [word("last", 0.8, 1.04)])
-    assert placed.end == 1
+    assert placed([word("last", 0.8, 1.04)], Piece(noise(1), 0).span) == [word("last", 0.8, 1)]

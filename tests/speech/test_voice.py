@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from portavox.speech.voice import holds_speech
+from portavox.speech.spans import Span
+from portavox.speech.voice import find_voice
 from portavox_models.starter import sample
 from support.recordings import RATE, hold_music
 
@@ -16,11 +17,23 @@ SPOKEN = {
 }
 
 
+def voice(waveform):
+    return find_voice(waveform, Span(0, len(waveform) / RATE))
+
+
 @pytest.mark.parametrize("name", SPOKEN)
 def test_speech_is_heard(name):
-    assert holds_speech(SPOKEN[name])
+    assert voice(SPOKEN[name])
 
 
 @pytest.mark.parametrize("sound", [hold_music(6), NOISE, 0 * NOISE[:1]], ids=["music", "noise", "nothing"])
 def test_other_sounds_are_not(sound):
-    assert not holds_speech(sound)
+    assert not voice(sound)
+
+
+def test_a_voice_is_timed_on_the_whole_waveform():
+    audio = np.r_[SPEECH, np.zeros(10 * RATE - len(SPEECH), np.float32), SPEECH / 100]
+    found, alone = find_voice(audio, Span(8, 20)), voice(SPEECH)
+    assert (found[0].start, found[-1].end) == pytest.approx(
+        (10 + alone[0].start, 10 + alone[-1].end), abs=0.2
+    )

@@ -64,6 +64,7 @@ async def score(request: Request) -> Response:
     recording = Recording(upload.file, limits, track=upload.form.track)
     job = await asyncio.to_thread(_prepare, recording, upload.form.text, settings, recognizer.normalize)
     result = await upload.ticket.submit(job)
+    upload.ticket.metrics.audio.inc(len(job.waveform) / SAMPLE_RATE)
     scores = Scores(
         model=recognizer.name,
         duration=len(job.waveform) / SAMPLE_RATE,

@@ -19,7 +19,7 @@ from portavox.api.uploads import Track, UploadRoute, accept_upload, form_schema,
 from portavox.audio import Recording
 from portavox.formats import replies
 from portavox.formats.replies import Detail, ResponseFormat, TranscriptionReply
-from portavox.formats.transcription import Segment, Transcription
+from portavox.formats.transcription import Segment
 from portavox.hints import check_keywords, choose_language, spell_keywords
 from portavox.speech import pipeline
 
@@ -90,14 +90,15 @@ async def transcribe(request: Request) -> Response:
     keywords = await _keywords(form, service)
     limits = pipeline.audio_limits(service.settings)
     recording = Recording(upload.file, limits, separate=form.channels == "separate", track=form.track)
+    work = pipeline.Pipeline(recording, upload.ticket, keywords)
     if form.stream:
-        parts = pipeline.stream(recording, upload.ticket, keywords)
+        parts = work.stream()
         first = await anext(parts)  # until now, bad audio and overload can still have their own status
         headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-        events = _events(first, parts, recording, detail, exchange_of(request.scope))
+        events = _events(first, parts, work, detail, exchange_of(request.scope))
         return StreamingResponse(events, media_type="text/event-stream", headers=headers)
 
-    transcription = await pipeline.transcribe(recording, upload.ticket, keywords)
+    transcription = await work.run()
     if transcription.duration > LONG_REPLY_SECONDS:
         body = await asyncio.to_thread(replies.render, transcription, form.response_format, detail)
     else:
@@ -131,7 +132,7 @@ async def _keywords(form: TranscriptionForm, service: Service) -> tuple[str, ...
 async def _events(
     first: list[Segment],
     parts: AsyncGenerator[list[Segment]],
-    recording: Recording,
+    work: pipeline.Pipeline,
     detail: Detail,
     exchange: Exchange,
 ) -> AsyncIterator[bytes]:
@@ -149,7 +150,7 @@ async def _events(
                     yield b": working\n\n"
                     sent_at = time.monotonic()
                 part = await anext(parts, None)
-        whole = Transcription(segments, recording.duration, recording.warnings)
+        whole = work.transcription
         yield await asyncio.to_thread(lambda: _event(replies.done_event(whole, detail)))
     except Exception as error:
         failure = as_api_error(error)

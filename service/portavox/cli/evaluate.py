@@ -113,4 +113,4 @@ def _write(path: Path, results: list[dict[str, Any]], mode: str) -> None:
 async def _hear(_row: Row, recording: "Recording", _engine: "Engine", ticket: "Ticket") -> str:
     from portavox.speech import pipeline
 
-    return (await pipeline.transcribe(recording, ticket)).text
+    return (await pipeline.Pipeline(recording, ticket).run()).text

@@ -92,14 +92,15 @@ class _Transcriber:
                 recording = Recording(
                     file, limits, separate=self._options.separate, track=self._options.track
                 )
-                async for part in pipeline.stream(recording, ticket, self._keywords):
+                work = pipeline.Pipeline(recording, ticket, self._keywords)
+                async for part in work.stream():
                     segments += part
                     heard = segments[-1].end / recording.duration * recording.progress if segments else 0
                     self._progress.advance(self._bar, heard - shown)
                     shown = heard
         finally:
             self._progress.advance(self._bar, 1 - shown)
-        return Transcription(segments, recording.duration, recording.warnings)
+        return work.transcription
 
     async def _report(self, item: Input, task: asyncio.Task[Transcription]) -> None:
         self._finished += 1

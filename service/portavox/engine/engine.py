@@ -89,7 +89,7 @@ class Engine:
         """A ticket to submit jobs with, or at once the reason why there is none."""
         self._queue.check_open()
         self._queue.check_room()
-        return Ticket(self._queue)
+        return Ticket(self._queue, self._metrics)
 
     async def load(self, load: Callable[[], "Recognizer"]) -> None:
         await self._device.load(load)
@@ -201,7 +201,6 @@ class Engine:
             ticket.compute_seconds += seconds
         self._queue.record_pace(seconds, audio)
         metrics = self._metrics
-        metrics.audio.inc(sum(entry.billed_seconds for entry in batch))
         metrics.compute.inc(seconds)
         metrics.padding.inc(max(0, self.recognizer.padded_seconds(lengths) - audio))
         metrics.batch_size.observe(len(batch))

@@ -38,7 +38,6 @@ class Entry:
     job: Job
     ticket: "Ticket"
     priority: Priority
-    billed_seconds: float
     future: asyncio.Future[Result]
     queued_at: float = field(default_factory=time.monotonic)
 
@@ -146,7 +145,8 @@ class Queue:
 class Ticket:
     """The place in the queue of one request, file or session. Closing it cancels its remaining work."""
 
-    def __init__(self, queue: Queue) -> None:
+    def __init__(self, queue: Queue, metrics: Metrics) -> None:
+        self.metrics = metrics
         self.queue_seconds = 0.0  # spent waiting for the device
         self.compute_seconds = 0.0  # spent in batches, which other requests may have shared
         self.started = False  # whether any of its jobs has reached the device
@@ -169,21 +169,14 @@ class Ticket:
         ahead = sum(pending) / SAMPLE_RATE
         return not pending or (ahead < self._queue.read_ahead_seconds and self._queue.fullness < 0.5)
 
-    def submit(
-        self, job: Job, priority: Priority = Priority.UPLOAD, seconds: float | None = None
-    ) -> asyncio.Future[Result]:
-        """Queue a job. Only an upload's first job can be refused for load: accepted work is finished.
-
-        `seconds` is what the job adds to the count of audio served, where that is not its length.
-        """
+    def submit(self, job: Job, priority: Priority = Priority.UPLOAD) -> asyncio.Future[Result]:
+        """Queue a job. Only an upload's first job can be refused for load: accepted work is finished."""
         self._queue.check_open()
         if priority is Priority.UPLOAD and not self._accepted:
             self._queue.check_room()
         self._accepted = True
-        if seconds is None:
-            seconds = 0 if priority is Priority.PARTIAL else len(job.waveform) / SAMPLE_RATE
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        self._pending[future] = entry = Entry(job, self, priority, seconds, future)
+        self._pending[future] = entry = Entry(job, self, priority, future)
         future.add_done_callback(self._forget)
         self._queue.add(entry)
         return future

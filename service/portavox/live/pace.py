@@ -1,18 +1,18 @@
-"""How often a session guesses. A batch cannot be interrupted, so guesses must leave room for final texts."""
+"""How often a session asks for a partial. No batch can be interrupted, so it leaves room for finals."""
 
 SHORTEST_STEP, LONGEST_STEP = 0.5, 5.0
 BUSY_STEP = 3.0  # a lone session on a CPU stays under this
-REST = 2  # times what a guess took, which leaves a slow device half free
+REST = 2  # times what a partial took, which leaves a slow device half free
 
 
 class Pace:
     """It outlives a turn, or every sentence would crowd a busy device again."""
 
     def __init__(self) -> None:
-        self.step = SHORTEST_STEP  # seconds of new audio between two guesses
+        self.step = SHORTEST_STEP  # seconds of new audio between two partials
 
     def is_due(self, new_seconds: float, paused: bool) -> bool:
-        """A pause brings the guess forward, unless the device is busy: most pauses do not end the turn."""
+        """A pause brings the partial forward, unless the device is busy: most pauses do not end the turn."""
         early = paused and new_seconds > 0 and self.step < BUSY_STEP
         return early or new_seconds >= self.step
 
@@ -21,6 +21,6 @@ class Pace:
         self.step = min(max(SHORTEST_STEP, REST * took + waited), LONGEST_STEP)
 
     def begin_turn(self) -> None:
-        """A turn's first guesses are short, and so cheaper than the last one was."""
+        """A turn's first partials are short, and so cheaper than the last one was."""
         if self.step < BUSY_STEP:
             self.step = SHORTEST_STEP

@@ -17,6 +17,7 @@ from portavox.live.protocol import Config, EventError, Hints
 from portavox.live.turn import Turn
 from portavox.metrics import Metrics
 from portavox.settings import Settings
+from portavox.speech.listener import Listener
 from portavox_models.results import SAMPLE_RATE, Word
 
 BACKLOG = 60  # seconds of audio waiting for the device, past which the client is not read
@@ -138,7 +139,7 @@ class Session:
         await self._announce(self._buffer.append(self._decoder.flush()))
 
     def _open_turn(self) -> Turn:
-        turn = Turn(self._ticket, self._pace, self._keywords, self._priority)
+        turn = Turn(Listener(self._ticket, self._keywords), self._pace, self._priority)
         self._turns.append(turn)
         self._turn_opened.set()
         return turn

@@ -5,39 +5,46 @@ its first unsettled word, and the cost of each hearing does not grow with the tu
 """
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from portavox.engine import DroppedError, Priority, Ticket, UnavailableError
+from portavox.engine import DroppedError, Priority, UnavailableError
 from portavox.live.pace import Pace
+from portavox.live.prefix import StablePrefix
 from portavox.live.protocol import new_id
-from portavox.live.settling import Settler
 from portavox.speech.cutting import Cutter, Piece
-from portavox.speech.voice import holds_speech
-from portavox_models.results import SAMPLE_RATE, Job, Result, Waveform, Word
+from portavox.speech.listener import Listener
+from portavox.speech.spans import Span
+from portavox_models.results import SAMPLE_RATE, Result, Waveform, Word
 
 CONTEXT = 3.0  # seconds of settled audio that each hearing begins with
 
 
+class _Partial(NamedTuple):
+    piece: Piece
+    result: asyncio.Future[Result]
+
+
 class Turn:
-    def __init__(
-        self, ticket: Ticket, pace: Pace, keywords: tuple[str, ...], priority: Callable[[], Priority]
-    ) -> None:
+    def __init__(self, listener: Listener, pace: Pace, priority: Callable[[], Priority]) -> None:
         self.id = new_id("item")
         self.samples = 0
+        self.missed: list[Span] = []  # voice that got no words
         self.discarded = False
         self.ended = asyncio.Event()
-        self._ticket, self._pace, self._keywords = ticket, pace, keywords
-        self._priority = priority  # of everything but guesses
+        self._listener, self._pace = listener, pace
+        self._priority = priority  # of everything but partials
         self._cutter = Cutter()
         self._pieces: deque[Piece] = deque()  # complete, and not yet heard
-        self._settler = Settler()
+        self._prefix = StablePrefix()
         self._changed = asyncio.Event()
         self._paused = self._failed = False
-        self._guessed_at = 0  # the turn's length at the last guess
-        self._guess: Sequence[Word] | None = None  # what that heard, unless it was dropped
+        self._asked_at = 0  # the turn's length at the last partial
+        self._partial: _Partial | None = None  # that one, unless it was dropped
 
     @property
     def seconds(self) -> float:
@@ -49,7 +56,7 @@ class Turn:
         return sum(len(piece.waveform) for piece in self._pieces) / SAMPLE_RATE
 
     def add(self, block: Waveform, paused: bool = False) -> None:
-        """`paused` says that this may be all. The guess that is made then can serve as the final text."""
+        """`paused` says that this may be all. The partial that is made then can serve as the final text."""
         self.samples += len(block)
         self._paused = paused
         if len(block) and not self._failed:
@@ -61,7 +68,7 @@ class Turn:
         if discard:
             self._pieces.clear()
         elif not self._failed:
-            self._pieces.append(self._cutter.finish())
+            self._pieces += self._cutter.finish()
         self._cutter = Cutter()
         self.ended.set()
         self._changed.set()
@@ -73,8 +80,8 @@ class Turn:
             while self._pieces or not self.ended.is_set():
                 if self._pieces:
                     yield await self._conclude(self._pieces.popleft())
-                elif self._pace.is_due((self.samples - self._guessed_at) / SAMPLE_RATE, self._paused):
-                    yield await self._make_guess(self._open_part(self._cutter.finish()))
+                elif self._pace.is_due((self.samples - self._asked_at) / SAMPLE_RATE, self._paused):
+                    yield await self._hear_partial(self._open_part(self._cutter.held()))
                 else:
                     await self._change()
         except Exception:
@@ -82,55 +89,43 @@ class Turn:
             self._pieces.clear()
             raise
 
-    async def _make_guess(self, part: Piece) -> Sequence[Word]:
-        self._guessed_at, self._guess = self.samples, None
-        began, waited_before = time.monotonic(), self._ticket.queue_seconds
+    async def _hear_partial(self, piece: Piece) -> Sequence[Word]:
+        self._asked_at, self._partial, ticket = self.samples, None, self._listener.ticket
+        began, waited_before = time.monotonic(), ticket.queue_seconds
         try:
-            result = self._submit(part, Priority.PARTIAL)
+            result = self._listener.submit(piece.waveform, Priority.PARTIAL)
         except UnavailableError:
             return ()
         result.add_done_callback(lambda _: self._changed.set())
         while not (result.done() or self._pieces or self.discarded):
             await self._change()
-        if self.ended.is_set() and self._guessed_at == self.samples and not self.discarded:
-            self._ticket.promote(result)
+        if self.ended.is_set() and self._asked_at == self.samples and not self.discarded:
+            ticket.promote(result)
             await asyncio.wait([result])
         took = time.monotonic() - began
         dropped = result.done() and isinstance(result.exception(), DroppedError)
-        self._pace.record(took, took if dropped else self._ticket.queue_seconds - waited_before)
-        if result.cancel() or result.exception():  # a guess is never missed: the final text covers its audio
+        self._pace.record(took, took if dropped else ticket.queue_seconds - waited_before)
+        if result.cancel() or result.exception():  # no loss: the final text covers its audio
             return ()
-        self._guess = _words_of(result.result(), part)
-        return self._settler.guess(self._guess, self._guessed_at / SAMPLE_RATE)
+        self._partial = _Partial(piece, result)
+        hearing = await self._listener.review(piece, result, Priority.PARTIAL)
+        return self._prefix.agree(hearing.words, piece.span.end)
 
     async def _conclude(self, piece: Piece) -> Sequence[Word]:
-        end = piece.offset + len(piece.waveform)
         is_last = self.ended.is_set() and not self._pieces
-        if is_last and self._guess is not None and self._guessed_at == end:
-            return self._settler.conclude(self._guess)
-        cut = (end - piece.shared / 2) / SAMPLE_RATE
-        if not is_last and self._settler.open_from >= cut:
+        if is_last and self._partial and self._asked_at == self.samples:
+            hearing = await self._listener.review(*self._partial, self._priority())
+        elif is_last or self._prefix.open_from < piece.own.end:
+            hearing = await self._listener.hear(self._open_part(piece), self._priority())
+        else:
             return ()
-        part = self._open_part(piece)
-        heard = _words_of(await self._submit(part, self._priority()), part)
-        return self._settler.conclude(heard) if is_last else self._settler.conclude(heard, cut)
+        self.missed += hearing.missed
+        return self._prefix.conclude(hearing.words, math.inf if is_last else piece.own.end)
 
     def _open_part(self, piece: Piece) -> Piece:
-        first = max(piece.offset, round((self._settler.open_from - CONTEXT) * SAMPLE_RATE))
-        return Piece(piece.waveform[first - piece.offset :], first)
-
-    def _submit(self, part: Piece, priority: Priority) -> asyncio.Future[Result]:
-        job = Job(part.waveform, keywords=self._keywords)
-        return self._ticket.submit(job, priority, seconds=0)  # the session counts a turn's audio, once
+        skipped = max(0, round((self._prefix.open_from - CONTEXT) * SAMPLE_RATE) - piece.offset)
+        return replace(piece, waveform=piece.waveform[skipped:], offset=piece.offset + skipped)
 
     async def _change(self) -> None:
         self._changed.clear()
         await self._changed.wait()
-
-
-def _words_of(result: Result, part: Piece) -> list[Word]:
-    """Timed from the turn's start. Models imagine words in music and noise, and those are left out."""
-    words, start = result.transcript.words, part.offset / SAMPLE_RATE
-    if not words or not holds_speech(part.waveform):
-        return []
-    return [replace(word, start=start + word.start, end=start + word.end) for word in words]

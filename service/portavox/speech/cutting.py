@@ -1,25 +1,27 @@
-"""Cutting a long waveform into pieces, in its pauses where it has any."""
+"""Cutting a long waveform into pieces: at every long pause, and else where it is quietest."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from portavox.speech import levels
+from portavox.speech.levels import FRAME, STEP
+from portavox.speech.spans import Span, runs
+from portavox.speech.voice import find_voice
 from portavox_models.results import SAMPLE_RATE, Waveform
 
 LONGEST_PIECE = 30 * SAMPLE_RATE
-FRAME = SAMPLE_RATE // 100  # samples; the lengths below are in these 10 ms frames
-EARLIEST_CUT = 800
-LATEST_CUT = 2_400
-PAUSE = 40  # longer than the silence inside a word
-PAUSE_DEPTH = 1e-3  # a pause's power, against that of the loudest sound on its quieter side
-NEARBY = 300
-OVERLAP = 200  # on each side of a cut that may fall in speech
-LONG_SILENCE = 200
-MARGIN = 40  # of a long silence, left to the speech on each side
-SILENT_POWER = 1e-6  # -60 dBFS: silence is below this,
-SILENCE_DEPTH = 1e-4  # and this far below the loudest sound near it, since a whole recording may be faint,
-DITHER_POWER = 1e-9  # or else no more than the last bit of 16-bit audio
+# Seconds without a voice. Cutting at shorter pauses takes away the context that conversation needs.
+PAUSE = 2.5
+MARGIN = 0.4  # of a pause, left to the speech on each side
+
+# Where there is no such pause. These lengths are in frames.
+EARLIEST_CUT, LATEST_CUT = 400, 1_200
+BREATH = 20  # longer than the silence inside a word
+BREATH_DEPTH = 1e-3  # its power, against that of the loudest sound on its quieter side
+NEARBY = 150
+OVERLAP = 100  # on each side of a cut that may fall in speech
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +29,19 @@ class Piece:
     waveform: Waveform
     offset: int  # of its first sample in the recording
     shared: int = 0  # how many of its last samples begin the next piece too
+    lead: int = 0  # how many of its first samples ended the last one
+    is_pause: bool = False  # it holds no voice, so no model need hear it
+
+    @property
+    def span(self) -> Span:
+        return Span(self.offset / SAMPLE_RATE, (self.offset + len(self.waveform)) / SAMPLE_RATE)
+
+    @property
+    def own(self) -> Span:
+        """Its span, up to the middle of each overlap."""
+        return Span(
+            self.span.start + self.lead / 2 / SAMPLE_RATE, self.span.end - self.shared / 2 / SAMPLE_RATE
+        )
 
 
 class Cutter:
@@ -34,6 +49,7 @@ class Cutter:
 
     def __init__(self) -> None:
         self._held: Waveform = np.empty(0, np.float32)
+        self._levels: Waveform = np.empty(0, np.float32)  # of the start of what is held
         self._offset = 0
         self._shared = 0  # how many of the held samples ended the last piece
 
@@ -41,61 +57,59 @@ class Cutter:
         self._held = np.concatenate([self._held, block]) if len(self._held) else block
         pieces = []
         while len(self._held) > LONGEST_PIECE:
-            power = _power(self._held[:LONGEST_PIECE])
-            pieces.append(self._cut_at_silence(power) or self._cut(*_find_cut(power)))
+            pieces += self._cut_at_pause() or [self._cut_where_quietest()]
         return pieces
 
-    def finish(self) -> Piece:
-        """What is held, as one piece."""
-        return Piece(np.ascontiguousarray(self._held), self._offset)
+    def held(self) -> Piece:
+        return Piece(np.ascontiguousarray(self._held), self._offset, lead=self._shared)
 
-    def last_pieces(self) -> list[Piece]:
-        """What is held, parted from its long silences if it ends a long recording."""
+    def finish(self) -> list[Piece]:
+        """What is held, cut at its pauses if it ends a long recording."""
         pieces = []
-        while self._offset and (piece := self._cut_at_silence(_power(self._held))):
-            pieces.append(piece)
-        return [*pieces, self.finish()]
+        while self._offset and (more := self._cut_at_pause()):
+            pieces += more
+        return [*pieces, self.held()]
 
-    def _cut(self, cut: int, overlap: int = 0) -> Piece:
-        piece = Piece(self._held[: cut + overlap].copy(), self._offset, 2 * overlap)
-        self._held = self._held[cut - overlap :]
-        self._offset += cut - overlap
+    def _cut(self, frames: int, overlap: int = 0, is_pause: bool = False) -> Piece:
+        waveform = self._held[: (frames + overlap) * FRAME].copy()
+        piece = Piece(waveform, self._offset, 2 * overlap * FRAME, self._shared, is_pause)
+        self._held, self._levels = self._held[(frames - overlap) * FRAME :], self._levels[frames - overlap :]
+        self._offset += (frames - overlap) * FRAME
         self._shared = piece.shared
         return piece
 
-    def _cut_at_silence(self, power: Waveform) -> Piece | None:
-        """Part the first long silence from the speech. Models normalise over a clip, and it would skew that.
+    def _cut_at_pause(self) -> list[Piece]:
+        """The speech up to the first pause, and the pause. It would skew the normalising of a clip."""
+        if (pause := self._find_pause()) is None:
+            return []
+        start, end = (round(time / STEP) for time in pause.widened(-MARGIN))
+        if not pause.start:
+            return [self._cut(end, is_pause=True)]
+        return [self._cut(start), self._cut(end - start, is_pause=True)]
 
-        It becomes a piece of zeros, which costs nothing to run and in which no model imagines words.
-        """
-        silent = power <= min(SILENT_POWER, SILENCE_DEPTH * power.max(initial=0)) + DITHER_POWER
-        silent[: self._shared // FRAME] = False
-        runs = np.flatnonzero(np.diff(silent, prepend=False, append=False)).reshape(-1, 2)
-        for start, end in runs.tolist():
-            if start == 0 and end >= LONG_SILENCE - MARGIN:
-                piece = self._cut((end - MARGIN) * FRAME)
-                piece.waveform.fill(0)
-                return piece
-            if end - start >= LONG_SILENCE:
-                return self._cut((start + MARGIN) * FRAME)
-        return None
+    def _find_pause(self) -> Span | None:
+        """Quiet stretches are candidates, since a soft voice may follow a loud one. The detector decides."""
+        unmeasured = self._held[len(self._levels) * FRAME : LONGEST_PIECE]
+        self._levels = np.concatenate([self._levels, levels.measure(unmeasured)])
+        quiet = self._levels <= levels.QUIET * levels.loud_level(self._levels) + levels.DITHER
+        quiet[: self._shared // FRAME] = False
+        candidates = (run for run in runs(quiet, STEP) if run.seconds >= PAUSE)
+        voiceless = (span for run in candidates for span in run.without(self._voice(run)))
+        return next((span for span in voiceless if span.seconds >= PAUSE), None)
 
+    def _cut_where_quietest(self) -> Piece:
+        """Unless that is between words, the two pieces overlap."""
+        reach = self._levels[EARLIEST_CUT - BREATH // 2 : LATEST_CUT + BREATH // 2]
+        around = sliding_window_view(reach, BREATH).mean(axis=1)
+        tied = runs(around == around.min(), 1)[-1]  # digital silence ties over a stretch
+        cut = EARLIEST_CUT + int(tied.start + tied.end) // 2
+        speech = min(self._levels[cut - NEARBY : cut].max(), self._levels[cut : cut + NEARBY].max())
+        place = Span(cut * STEP, cut * STEP)
+        is_clear = around.min() <= BREATH_DEPTH * speech or (
+            around.min() <= levels.QUIET * speech
+            and not any(map(place.meets, find_voice(self._held, place.widened(1))))
+        )
+        return self._cut(cut, 0 if is_clear else OVERLAP)
 
-def _power(waveform: Waveform) -> Waveform:
-    """Of each frame."""
-    power: Waveform = waveform[: len(waveform) // FRAME * FRAME].reshape(-1, FRAME).var(axis=1)
-    return power
-
-
-def _find_cut(power: Waveform) -> tuple[int, int]:
-    """The quietest place to cut, and how far the two pieces must reach past it, in samples."""
-    around = sliding_window_view(power[EARLIEST_CUT - PAUSE // 2 : LATEST_CUT + PAUSE // 2], PAUSE).mean(
-        axis=1
-    )
-    quietest = np.flatnonzero(around == around.min())
-    # Digital silence ties over a stretch: take the middle of the last one.
-    stretch = np.split(quietest, np.flatnonzero(np.diff(quietest) > 1) + 1)[-1]
-    cut = EARLIEST_CUT + int(stretch[len(stretch) // 2])
-    speech = min(power[cut - NEARBY : cut].max(), power[cut : cut + NEARBY].max())
-    is_pause = around.min() <= PAUSE_DEPTH * speech
-    return cut * FRAME, 0 if is_pause else OVERLAP * FRAME
+    def _voice(self, run: Span) -> list[Span]:
+        return [] if levels.is_still(self._levels, run.widened(-MARGIN)) else find_voice(self._held, run)

@@ -1,45 +1,70 @@
 """Joining the words of consecutive pieces, so that where two overlap no word is lost or doubled."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import defaultdict
 
-from portavox.speech.cutting import Piece
+from portavox.audio import AudioWarning
+from portavox.formats.transcription import Segment, split_sentences
+from portavox.speech.listener import Hearing
+from portavox.speech.spans import Span, joined
+from portavox.speech.words import is_same
 from portavox_models.results import SAMPLE_RATE, Word
 
 SAME_START = 0.2  # seconds by which two hearings of one word may differ
+ONE_WARNING = 2.0  # seconds between missed stretches
 
 
 class Stitcher:
-    """Takes one channel's pieces in order, and gives each word once, timed from the recording's start."""
+    """Takes the hearings of one channel in order, and gives each word once."""
 
     def __init__(self) -> None:
         self.settled = 0.0  # no word that is still to come starts before this
         self._held: list[Word] = []  # those that the next piece will hear too
         self._overlap_end = 0.0
 
-    def add(self, piece: Piece, heard: Sequence[Word]) -> list[Word]:
-        start = piece.offset / SAMPLE_RATE
-        end = (piece.offset + len(piece.waveform)) / SAMPLE_RATE
-        words = [_place(word, start, end) for word in heard]
+    def add(self, hearing: Hearing) -> list[Word]:
+        (start, end), words = hearing.span, list(hearing.words)
         if self._overlap_end > start:
             words = _splice(self._held, words, start, self._overlap_end)
-        self.settled, self._overlap_end = end - piece.shared / SAMPLE_RATE, end
-        ready = sum(word.end <= self.settled for word in words) if piece.shared else len(words)
+        self.settled, self._overlap_end = hearing.next_start, end
+        ready = sum(word.end <= self.settled for word in words) if self.settled < end else len(words)
         self._held = words[ready:]
         if self._held:
             self.settled = min(self.settled, self._held[0].start)
         return words[:ready]
 
 
-def _place(word: Word, start: float, end: float) -> Word:
-    """A word timed within the recording. A model's last frame may reach past the end of its audio."""
-    if not start and word.end <= end:
-        return word
-    tokens = tuple(
-        replace(token, start=min(start + token.start, end), end=min(start + token.end, end))
-        for token in word.tokens
+class Segmenter:
+    """Makes segments of every channel's words, and holds each until no channel can have an earlier one."""
+
+    def __init__(self) -> None:
+        self._stitchers: defaultdict[int | None, Stitcher] = defaultdict(Stitcher)
+        self._held: list[Segment] = []
+
+    def add(self, hearing: Hearing, channel: int | None, channels: int) -> list[Segment]:
+        """`channel` is None where the channels were mixed."""
+        sentences = split_sentences(self._stitchers[channel].add(hearing))
+        self._held += [
+            Segment(words, round(hearing.span.start * SAMPLE_RATE), channel) for words in sentences
+        ]
+        if channel is None:
+            return self.finish()
+        self._held.sort(key=lambda segment: segment.start)
+        settled = min(self._stitchers[other].settled for other in range(channels))
+        count = sum(segment.start < settled for segment in self._held)
+        ready, self._held = self._held[:count], self._held[count:]
+        return ready
+
+    def finish(self) -> list[Segment]:
+        ready, self._held = self._held, []
+        return ready
+
+
+def missed_speech(missed: list[Span]) -> tuple[AudioWarning, ...]:
+    message = "There is a voice from {:.1f} to {:.1f} s, but the model gave no words for it."
+    return tuple(
+        AudioWarning("missed_speech", message.format(*span), *span)
+        for span in joined(sorted(missed), ONE_WARNING)
     )
-    return replace(word, start=min(start + word.start, end), end=min(start + word.end, end), tokens=tokens)
 
 
 def _splice(before: list[Word], after: list[Word], start: float, end: float) -> list[Word]:
@@ -49,7 +74,7 @@ def _splice(before: list[Word], after: list[Word], start: float, end: float) -> 
         (abs(old.start - middle) + 4 * abs(old.start - new.start), i, j)
         for i, old in enumerate(before)
         for j, new in enumerate(after)
-        if abs(old.start - middle) < reach and abs(old.start - new.start) < SAME_START and _same(old, new)
+        if abs(old.start - middle) < reach and is_same(old, new, SAME_START)
     ]
     if agreed:
         _, i, j = min(agreed)
@@ -57,8 +82,3 @@ def _splice(before: list[Word], after: list[Word], start: float, end: float) -> 
     kept = [word for word in before if word.start < middle]
     resume = max(middle - reach, kept[-1].end if kept else start)
     return kept + [word for word in after if (word.start + word.end) / 2 > resume]
-
-
-def _same(old: Word, new: Word) -> bool:
-    """The same word, whatever case and punctuation each piece gave it."""
-    return list(filter(str.isalnum, old.word.casefold())) == list(filter(str.isalnum, new.word.casefold()))

@@ -1,4 +1,7 @@
-"""Whether a sound is speech, by Silero's voice detector."""
+"""Where a sound is speech, by Silero's voice detector.
+
+It runs on the CPU, far more slowly than a GPU transcribes, so it is asked only about stretches in doubt.
+"""
 
 import os
 from functools import cache
@@ -8,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from portavox_models.results import Waveform
+from portavox.speech.spans import Span, runs
+from portavox_models.results import SAMPLE_RATE, Waveform
 
 WINDOW, CONTEXT = 512, 64  # samples: the network judges a window, and sees the end of the one before
-FAINTEST_VOICE = 0.35  # a probability under the usual half, since words are dropped on its say
+FAINTEST_VOICE = 0.35  # below Silero's 0.5, because a miss deletes words
 ONSET = 7  # windows for which the network, just started, takes any sound for a voice
 SYLLABLE = 4  # windows; the start of a note sounds like a voice for fewer
 
@@ -47,14 +51,12 @@ class Voice:
         return list(map(float, speech.ravel()))
 
 
-def holds_speech(waveform: Waveform) -> bool:
-    """A glance at the loudest moment usually finds a voice. Only if not is the whole waveform heard."""
-    loudest = int(np.abs(waveform).argmax())
-    gain = 0.5 / max(abs(float(waveform[loudest])), 1e-9)
-    lead = ONSET * WINDOW
-    padded = np.pad(waveform, (lead, WINDOW), "reflect")
-    for part in (padded[loudest : loudest + lead + SYLLABLE * WINDOW], padded):
-        voiced = np.array(Voice().feed(gain * part))[ONSET:] > FAINTEST_VOICE
-        if len(voiced) >= SYLLABLE and sliding_window_view(voiced, SYLLABLE).all(axis=1).any():
-            return True
-    return False
+def find_voice(waveform: Waveform, span: Span) -> list[Span]:
+    """The voiced parts of `span`, however faint it is beside the rest."""
+    if not (part := span.of(waveform)).any():
+        return []
+    padded = np.pad(part * (0.5 / max(float(np.abs(part).max()), 1e-9)), (ONSET * WINDOW, WINDOW), "reflect")
+    voiced = np.array(Voice().feed(padded))[ONSET:] > FAINTEST_VOICE
+    step = WINDOW / SAMPLE_RATE
+    found = [run for run in runs(voiced, step) if round(run.seconds / step) >= SYLLABLE]
+    return [Span(span.start + run.start, span.start + run.end).within(span) for run in found]

@@ -1,9 +1,9 @@
-"""Which words of a turn can be sent. Each is sent once, and is never taken back."""
+"""The stable prefix of a turn: the words that can be sent. Each is sent once, and is never taken back."""
 
 import math
 from collections.abc import Sequence
 
-from portavox.text import comparable
+from portavox.speech.words import is_same
 from portavox_models.results import Word
 
 SURE = 0.9  # the confidence above which a word seldom changes
@@ -11,7 +11,7 @@ SURE_WAIT, UNSURE_WAIT = 0.6, 2.0  # seconds of audio that must follow a word
 SAME_START = 0.3  # seconds by which two hearings of one word may differ
 
 
-class Settler:
+class StablePrefix:
     """Takes hearings of overlapping stretches of one turn, with times counted from the turn's start."""
 
     def __init__(self) -> None:
@@ -19,8 +19,8 @@ class Settler:
         self._last: Word | None = None
         self._unsettled: Sequence[Word] = ()
 
-    def guess(self, heard: Sequence[Word], end: float) -> Sequence[Word]:
-        """The new words on which this hearing, which stops at `end`, agrees with the one before."""
+    def agree(self, heard: Sequence[Word], end: float) -> Sequence[Word]:
+        """The new words on which this partial, which stops at `end`, agrees with the one before."""
         words, count = self._new(heard), 0
         # The last word always waits: its punctuation depends on what comes next.
         for word, before in zip(words[:-1], self._unsettled, strict=False):
@@ -50,7 +50,7 @@ class Settler:
         again = [
             (abs(word.start - last.start), index)
             for index, word in enumerate(heard)
-            if abs(word.start - last.start) < SAME_START and comparable(word.word) == comparable(last.word)
+            if is_same(word, last, SAME_START)
         ]
         if again:
             return heard[min(again)[1] + 1 :]

@@ -1,0 +1,31 @@
+"""What loudness alone can tell, at a hundredth of the voice detector's cost."""
+
+import numpy as np
+
+from portavox.speech.spans import Span
+from portavox_models.results import SAMPLE_RATE, Waveform
+
+STEP = 0.02  # seconds; each level is the power of that much audio
+FRAME = round(STEP * SAMPLE_RATE)
+SYLLABLE = 8  # frames
+DITHER = 1e-9  # the power of the last bit of 16-bit audio
+QUIET = 10 ** (-15 / 10)  # against the loud level
+STIR = 10 ** (5 / 10)  # against the stretch's own floor: steady noise seldom rises this far
+
+
+def measure(waveform: Waveform) -> Waveform:
+    levels: Waveform = waveform[: len(waveform) // FRAME * FRAME].reshape(-1, FRAME).var(axis=1)
+    return levels
+
+
+def loud_level(levels: Waveform) -> float:
+    """What the sound reaches for a syllable's length, so that a click does not set it."""
+    return float(np.sort(levels)[-SYLLABLE:][0]) if len(levels) else 0.0
+
+
+def is_still(levels: Waveform, span: Span) -> bool:
+    """Whether `span` is plainly no speech: silent, or both steady and well below the rest."""
+    part = levels[max(0, round(span.start / STEP)) : round(span.end / STEP)]
+    if (peak := loud_level(part)) <= DITHER:
+        return True
+    return peak <= min(QUIET * loud_level(levels), STIR * float(np.sort(part)[len(part) // 4]))
