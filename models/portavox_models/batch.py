@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from portavox_models import scoring, spelling
+from portavox_models import scoring
 from portavox_models.accelerator import shapes, transfer
 from portavox_models.accelerator.placement import Placement
 from portavox_models.decoding.hypothesis import Hypothesis
@@ -100,8 +100,8 @@ def _parts(model: Model, placement: Placement, clips: list[Clip]) -> Iterator[Pa
 def _upload(model: Model, device: torch.device, rows: list[Clip], shape: tuple[int, int]) -> transfer.Upload:
     """Spare rows hold silence."""
     spare = shape[0] - len(rows)
-    keywords = [[spelling.normalize(model.vocabulary, word) for word in clip.job.keywords] for clip in rows]
-    boost = boost_for(model, keywords + [[]] * spare) or ()
+    keywords = [clip.job.options.keywords for clip in rows]
+    boost = boost_for(model, keywords + [()] * spare) or ()
     lengths = [(len(clip.job.waveform), clip.frames * clip.searched) for clip in rows]
     small = [torch.tensor(lengths + [(shape[1], 0)] * spare).T.contiguous(), *boost]
 

@@ -13,7 +13,7 @@ from portavox_models.accelerator import detection, memory
 from portavox_models.accelerator.placement import Convolution
 from portavox_models.batch import Batch, Outputs
 from portavox_models.errors import InputError
-from portavox_models.results import SAMPLE_RATE, Candidate, Job, Result, Transcript, Waveform
+from portavox_models.results import SAMPLE_RATE, Candidate, Job, Result, SearchOptions, Transcript, Waveform
 from portavox_models.runner import Runner
 from portavox_models.selftest import startup
 from portavox_models.starter import sample
@@ -69,7 +69,7 @@ class Recognizer:
         """One transcript for each 16 kHz mono waveform, in order. `keywords` are favoured in all of them."""
         _refuse_one_recording(waveforms)
         spelled = tuple(map(self.normalize, _texts("keywords", keywords)))  # refused before any work is done
-        jobs = [Job(_waveform(waveform), keywords=spelled) for waveform in waveforms]
+        jobs = [Job(_waveform(waveform), SearchOptions(spelled)) for waveform in waveforms]
         transcripts = {}
         for batch in self._batches([len(job.waveform) for job in jobs]):
             results = self.run([jobs[index] for index in batch])

@@ -53,12 +53,19 @@ class Candidate:
 
 
 @dataclass(frozen=True, slots=True)
+class SearchOptions:
+    """What steers the search. A caller's own options may extend it."""
+
+    keywords: tuple[str, ...] = ()  # as `Recognizer.normalize` spells them
+
+
+@dataclass(frozen=True, slots=True)
 class Job:
     """One waveform and what to do with it. Jobs of every kind share a batch."""
 
     waveform: Waveform  # 16 kHz mono
+    options: SearchOptions = SearchOptions()
     transcribe: bool = True
-    keywords: tuple[str, ...] = ()
     candidates: tuple[str, ...] = ()  # texts to score
 
 

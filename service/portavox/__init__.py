@@ -1,1 +1,17 @@
-"""The Portavox speech-to-text service."""
+"""Speech to text on AMD, NVIDIA, Intel or a CPU. docs/python.md describes the public names."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from portavox.formats.transcription import Transcription
+    from portavox.transcriber import Transcriber
+
+__all__ = ["Transcriber", "Transcription"]
+
+
+def __getattr__(name: str) -> object:
+    """Import on first use, so that the load test runs where the decoders are not installed."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.transcriber"), name)

@@ -2,16 +2,26 @@
 
 import os
 from difflib import get_close_matches
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import DirectoryPath, Field, FilePath, SecretStr, field_validator, model_validator
+from pydantic import (
+    DirectoryPath,
+    Field,
+    FilePath,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from portavox_models.errors import PortavoxError
 from portavox_models.score_limits import ScoreLimits
 
 PREFIX = "PORTAVOX_"
 DEFAULT_PORT = 8000
 _SCORE = ScoreLimits()
+_Settings = TypeVar("_Settings", bound=BaseSettings)
 
 
 class ModelSettings(BaseSettings):
@@ -128,6 +138,19 @@ class Settings(ScoreSettings):
         if (self.tls_cert is None) != (self.tls_key is None):
             raise ValueError("--tls-cert and --tls-key must be given together")
         return self
+
+
+def validated(settings_type: type[_Settings], flags: dict[str, Any]) -> _Settings:
+    try:
+        return settings_type(**flags)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        reason = problem["msg"].removeprefix("Value error, ")
+        if not problem["loc"]:
+            raise PortavoxError(reason) from error
+        flag = flag_of(str(problem["loc"][0]))
+        value = "" if flag == "--api-key" else f" is {problem['input']!r}"
+        raise PortavoxError(f"{flag} ({variable_of(flag)}){value}: {reason}") from error
 
 
 def flag_of(field: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import support
-from portavox.audio import AudioError, Limits, Recording
+from portavox.audio import AudioError, AudioLimits, Recording
 from support.recordings import ENCODINGS, RATE, delay, likeness, with_ffmpeg, with_libsndfile
 
 SPEECH = np.concatenate([clip["audio"] for clip in support.clips()]) * 0.8
@@ -80,7 +80,7 @@ def test_a_cut_file_does_not_cost_the_one_that_is_joined_to_it(name, cut_one):
 
 def test_joined_files_share_the_limit_on_length():
     with pytest.raises(AudioError, match=r"2\.5 seconds"):
-        decode(encoded("wav", 0) * 3, limits=Limits(max_seconds=2.5))
+        decode(encoded("wav", 0) * 3, limits=AudioLimits(max_seconds=2.5))
 
 
 UNCOMPRESSED = [name for name in ENCODINGS if re.match("wav|rf64|w64|aiff|au|sphere", name)]

@@ -10,7 +10,7 @@ import soundfile
 import soxr
 
 import support
-from portavox.audio import AudioError, Limits, Recording
+from portavox.audio import AudioError, AudioLimits, Recording
 from support.recordings import ENCODINGS, LOSSLESS, RATE, likeness, with_ffmpeg, with_libsndfile
 
 CLIPS = np.concatenate([clip["audio"] for clip in support.clips()[3:]]) * 0.8
@@ -279,7 +279,7 @@ def test_a_playlist_opens_neither_a_file_nor_a_url(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("format", ["WAV", "FLAC"])
 def test_each_limit_admits_its_value_and_refuses_the_next(format):
-    limits = Limits(max_seconds=2, max_sample_rate=RATE, max_channels=2)
+    limits = AudioLimits(max_seconds=2, max_sample_rate=RATE, max_channels=2)
     audio = np.zeros((2 * RATE, 2), np.float32)
     assert len(decode(with_libsndfile(audio, format), limits)[0]) == 2 * RATE
     assert refusal(with_libsndfile(np.r_[audio, audio[:1]], format), limits).code == "audio_too_long"
@@ -304,7 +304,7 @@ def test_hours_of_silence_in_a_small_file_stop_at_the_limit_in_little_memory(sta
     if not stated:
         file.seek(22)
         file.write(bytes(4))  # the count of samples
-    recording = Recording(file, Limits(max_seconds=600))
+    recording = Recording(file, AudioLimits(max_seconds=600))
     tracemalloc.start()
     try:
         with pytest.raises(AudioError, match="600 seconds"):
@@ -319,7 +319,7 @@ def test_hours_of_silence_in_a_small_file_stop_at_the_limit_in_little_memory(sta
 def test_a_header_that_overstates_the_length_does_not_refuse_the_file():
     data = bytearray(ENCODINGS["flac"](SPEECH))
     data[22:26] = b"\xff" * 4
-    assert decibels(SPEECH, decode(bytes(data), Limits(max_seconds=60))[0]) > 60
+    assert decibels(SPEECH, decode(bytes(data), AudioLimits(max_seconds=60))[0]) > 60
 
 
 @pytest.mark.parametrize("name", ["wav", "flac"])

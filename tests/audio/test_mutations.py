@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import support
-from portavox.audio import AudioError, Limits, Recording
+from portavox.audio import AudioError, AudioLimits, Recording
 from support.recordings import ENCODINGS
 
 ROUNDS = int(os.environ.get("PORTAVOX_TEST_MUTATIONS", "40"))
@@ -54,6 +54,6 @@ def test_mutated_files_decode_or_are_refused(name, watchdog):
     for seed in range(ROUNDS):
         file = io.BytesIO(mutate(original, random.Random(f"{name} {seed}")))
         with contextlib.suppress(AudioError):
-            waveform = Recording(file, Limits(max_seconds=60)).read()
+            waveform = Recording(file, AudioLimits(max_seconds=60)).read()
             assert np.isfinite(waveform).all(), seed
             assert len(waveform) <= 60 * 16_000 + 1, seed

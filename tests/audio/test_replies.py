@@ -6,7 +6,8 @@ import math
 import pytest
 
 from portavox.formats import replies
-from portavox.formats.transcription import Segment, Transcription
+from portavox.formats.segments import Segment
+from portavox.formats.transcription import Transcription
 from portavox_models.decoding.words import group_words
 from portavox_models.vocabulary import Vocabulary
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from portavox.formats import subtitles
-from portavox.formats.transcription import Segment, Transcription, split_sentences
+from portavox.formats.segments import Segment, split_sentences
+from portavox.formats.transcription import Transcription
 from portavox_models.results import Word
 
 
@@ -20,6 +21,10 @@ def transcription(*segments, duration=20_000):
     return Transcription([Segment(words) for words in segments], duration)
 
 
+def cues_of(said):
+    return subtitles.cues(said.segments, said.duration)
+
+
 def as_a_player_reads(text):
     with av.open(io.BytesIO(text.encode())) as container:
         packets = [packet for packet in container.demux() if packet.size]
@@ -31,10 +36,10 @@ def as_a_player_reads(text):
 
 def test_the_layout_of_each_format():
     said = transcription(spoken("Hello there.", 0.5), spoken("Goodbye.", 3 * 3600 + 59.9996))
-    assert subtitles.srt(said) == (
+    assert Transcription.srt(said) == (
         "1\n00:00:00,500 --> 00:00:01,500\nHello there.\n\n2\n03:01:00,000 --> 03:01:01,000\nGoodbye.\n\n"
     )
-    assert subtitles.vtt(said) == (
+    assert Transcription.vtt(said) == (
         "WEBVTT\n\n00:00:00.500 --> 00:00:01.500\nHello there.\n\n03:01:00.000 --> 03:01:01.000\nGoodbye.\n\n"
     )
 
@@ -42,7 +47,7 @@ def test_the_layout_of_each_format():
 @pytest.mark.parametrize("pace", [0.1, 0.3, 1.2])
 def test_cues_are_readable_and_hold_every_word(pace):
     text = " ".join("x" * length for length in np.random.default_rng(0).integers(1, 13, 300))
-    cues = subtitles.cues(transcription(spoken(text, pace=pace)))
+    cues = cues_of(transcription(spoken(text, pace=pace)))
     assert " ".join(line for cue in cues for line in cue.lines) == text
     for cue in cues:
         assert len(cue.lines) <= 2
@@ -56,29 +61,29 @@ def test_a_long_sentence_breaks_at_its_comma():
     text = (
         "When the kettle had whistled for quite a while, we went in and found that nobody at all was at home"
     )
-    first, _ = subtitles.cues(transcription(spoken(text)))
+    first, _ = cues_of(transcription(spoken(text)))
     assert first.lines[-1].endswith("while,")
 
 
 def test_a_cue_does_not_outlast_the_recording():
-    (cue,) = subtitles.cues(transcription(spoken("yes"), duration=0.4))
+    (cue,) = cues_of(transcription(spoken("yes"), duration=0.4))
     assert cue.end == 0.4
 
 
 def test_markup_in_the_text_stays_text():
     said = transcription(spoken("<b>a</b> & {\\an8} --> b\n\nc"))
-    assert "\n&lt;b&gt;a&lt;/b&gt; &amp; {\\an8} --&gt; b c\n" in subtitles.vtt(said)
-    ((_, shown),) = as_a_player_reads(subtitles.srt(said))
+    assert "\n&lt;b&gt;a&lt;/b&gt; &amp; {\\an8} --&gt; b c\n" in Transcription.vtt(said)
+    ((_, shown),) = as_a_player_reads(Transcription.srt(said))
     assert shown.replace("\u2060", "").replace("\\{", "{") == "<b>a</b> & {\\an8} --> b c"
 
 
 def test_channels_are_labelled_and_may_overlap():
     said = Transcription([Segment(spoken("so I was saying"), 0, 0), Segment(spoken("yes", 0.5), 0, 1)], 9)
-    assert as_a_player_reads(subtitles.srt(said)) == [
+    assert as_a_player_reads(Transcription.srt(said)) == [
         (0, "[Channel 0] so I was saying"),
         (0.5, "[Channel 1] yes"),
     ]
-    assert "00:00:00.000 --> 00:00:01.170\n<v Channel 0>so I was saying" in subtitles.vtt(said)
+    assert "00:00:00.000 --> 00:00:01.170\n<v Channel 0>so I was saying" in Transcription.vtt(said)
 
 
 def test_segments_end_with_sentences_and_pauses():

@@ -1,14 +1,19 @@
 import json
+import os
+import pty
 import shutil
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import support
-from portavox.cli.files import find_inputs, name_outputs
+from portavox.cli.files import find_inputs
+from portavox.cli.outputs import name_outputs
 from portavox_models.errors import PortavoxError
 from support.recordings import ENCODINGS, with_libsndfile
 from support.server import PATIENCE, TINY, environment
@@ -16,13 +21,18 @@ from support.server import PATIENCE, TINY, environment
 CLIPS = support.clips()
 
 
-def run(folder, *arguments, stdin=b""):
+def start(folder, *arguments, **streams):
     command = [sys.executable, "-m", "portavox", "transcribe", "--model", TINY, "--device", "cpu", *arguments]
-    variables = environment(PORTAVOX_PRECISION="fp32")
-    done = subprocess.run(
-        command, cwd=folder, input=stdin, capture_output=True, env=variables, timeout=PATIENCE
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen(
+        command, cwd=folder, env=environment(PORTAVOX_PRECISION="fp32"), **pipes | streams
     )
-    return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+
+def run(folder, *arguments, stdin=b"", **streams):
+    with start(folder, *arguments, **streams) as process:
+        output, errors = process.communicate(stdin, PATIENCE)
+    return process.returncode, (output or b"").decode(), (errors or b"").decode()
 
 
 @pytest.fixture
@@ -50,7 +60,7 @@ def test_it_goes_on_past_bad_files_and_then_fails(folder):
     ]
     assert "missing.wav: No such file" in errors
     assert "calls/bad.wav: The file is not audio" in errors
-    assert "[3/4] calls/one.flac" in errors
+    assert "/4] calls/one.flac" in errors
     assert "2 of 4 files failed" in errors
 
 
@@ -82,6 +92,59 @@ def test_a_file_beside_the_input_is_replaced_only_on_request(folder):
     assert "--overwrite" in errors
     assert run(folder, "calls/one.flac", "--beside", "--overwrite")[0] == 0
     assert text.read_text() == CLIPS[0]["written"] + "\n"
+
+
+def test_a_second_run_skips_the_same_recording_but_not_another_with_its_stem(folder):
+    shutil.copy(CLIPS[2]["path"], folder / "one.wav")
+    assert run(folder, "calls/one.flac", "--output-dir", "out")[0] == 0
+    status, _, errors = run(folder, "one.wav", "--output-dir", "out")
+    assert status == 0 and "out/one.txt is the text of another recording" in errors
+    texts = {path.name: path.read_text().strip() for path in (folder / "out").iterdir()}
+    assert texts == {"one.txt": CLIPS[0]["written"], "one.wav.txt": CLIPS[2]["written"]}
+
+    shutil.copy(CLIPS[0]["path"], folder / "one.flac")
+    for same, output in [("one.flac", "one.txt"), ("one.wav", "one.wav.txt")]:
+        status, _, errors = run(folder, same, "--output-dir", "out")
+        assert status == 0 and f"{same}: skipped, since out/{output} exists (see" in errors
+    shutil.copy(CLIPS[3]["path"], folder / "one.wav")
+    status, _, errors = run(folder, "one.wav", "--output-dir", "out")
+    assert status == 1 and "out/one.wav.txt is the text of another recording" in errors
+
+
+@pytest.mark.parametrize("flags", [[], ["--beside"]], ids=["stdout", "files"])
+def test_ctrl_c_keeps_the_results_that_were_behind_an_unfinished_one(folder, flags):
+    os.mkfifo(folder / "endless.wav")
+    with (
+        start(folder, "endless.wav", "calls/one.flac", *flags) as process,
+        (folder / "endless.wav").open("wb"),
+    ):
+        assert b"calls/one.flac" in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        assert process.wait(PATIENCE) == 130
+        kept = (folder / "calls/one.txt").read_text() if flags else process.stdout.read().decode()
+    assert kept.endswith(CLIPS[0]["written"] + "\n")
+
+
+def test_a_full_disk_gives_one_line(folder):
+    with Path("/dev/full").open("wb") as full:
+        status, _, errors = run(folder, "calls", stdout=full)
+    assert status == 1
+    assert [line for line in errors.splitlines() if line[0] != "["] == ["portavox: No space left on device"]
+
+
+def test_control_characters_in_a_name_do_not_reach_a_terminal(tmp_path):
+    shutil.copy(CLIPS[0]["path"], tmp_path / "good\x1b]0;x\a.flac")
+    (tmp_path / "bad\x1b]0;x\a.wav").write_text("Not a recording.")
+    ours, theirs = pty.openpty()
+    with start(tmp_path, ".", stdout=theirs, stderr=theirs):
+        os.close(theirs)
+        screen = b""
+        with suppress(OSError):  # how a terminal says that its program has ended
+            while data := os.read(ours, 4096):
+                screen += data
+    os.close(ours)
+    assert b"\x1b]0" not in screen
+    assert rb"good\x1b]0;x\x07.flac: " in screen and rb"bad\x1b]0;x\x07.wav: " in screen
 
 
 def test_a_folder_with_no_recordings_is_an_error(tmp_path):

@@ -10,8 +10,7 @@ import pytest
 import soundfile
 import soxr
 
-from portavox.live.formats import Decoder
-from portavox.live.protocol import AudioFormat
+from portavox.api.realtime.protocol import AudioFormat
 from support import clips
 from support.live import COMMITTED, COMPLETED, DELTA, STARTED, STOPPED, pcm, session, silence
 
@@ -43,7 +42,7 @@ def update(**options):
 )
 def test_each_format_decodes_to_the_same_samples_wherever_it_is_cut(form, encode):
     tone = (0.5 * np.sin(np.arange(16_000) / 5) * np.hanning(16_000)).astype(np.float32)
-    decoder, data = Decoder(AudioFormat.model_validate(form)), encode(tone)
+    decoder, data = AudioFormat.model_validate(form).decoder(), encode(tone)
     for _ in range(2):  # a decoder goes on after a commit
         blocks = [decoder.feed(data[start : start + 333]) for start in range(0, len(data), 333)]
         np.testing.assert_allclose(np.concatenate([*blocks, decoder.flush()]), tone, atol=0.02)  # G.711

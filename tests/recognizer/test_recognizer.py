@@ -47,7 +47,9 @@ def test_words_are_ordered_and_lie_within_the_clip(recognizer):
 def test_scoring_and_transcribing_share_a_batch(recognizer):
     first, second = CLIPS[1], CLIPS[4]
     texts = (first["text"], second["text"])
-    scored, heard = recognizer.run([Job(first["audio"], False, candidates=texts), Job(second["audio"])])
+    scored, heard = recognizer.run(
+        [Job(first["audio"], transcribe=False, candidates=texts), Job(second["audio"])]
+    )
     assert (scored.transcript.text, heard.transcript.text, heard.candidates) == ("", second["text"], ())
     alone = recognizer.score(first["audio"], texts)
     assert [one.loss for one in scored.candidates] == pytest.approx([one.loss for one in alone], abs=1e-2)

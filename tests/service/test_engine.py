@@ -9,7 +9,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from portavox.engine import DroppedError, Engine, Limits, OverloadedError, Priority, State, UnavailableError
+from portavox.engine import (
+    DroppedError,
+    Engine,
+    OverloadedError,
+    Priority,
+    QueueLimits,
+    State,
+    UnavailableError,
+)
 from portavox.engine import queue as queue_module
 from portavox.settings import PipelineSettings
 from portavox_models.accelerator.shapes import padded_shape
@@ -149,7 +157,7 @@ def test_a_long_file_takes_turns_with_short_requests():
 
 def test_long_files_read_ahead_only_so_far_and_leave_room_for_others():
     async def scenario():
-        async with busy_engine(Limits(queue_seconds=400), max_batch_seconds=60) as (engine, _):
+        async with busy_engine(QueueLimits(queue_seconds=400), max_batch_seconds=60) as (engine, _):
             queued = []
             for ticket in [engine.admit() for _ in range(4)]:
                 queued.append(0)
@@ -164,7 +172,7 @@ def test_long_files_read_ahead_only_so_far_and_leave_room_for_others():
 
 def test_a_full_queue_refuses_new_requests_and_finishes_accepted_ones():
     async def scenario():
-        async with busy_engine(Limits(queue_seconds=10)) as (engine, device):
+        async with busy_engine(QueueLimits(queue_seconds=10)) as (engine, device):
             accepted, uploading = engine.admit(), engine.admit()
             futures = [accepted.submit(job(10)), accepted.submit(job(10))]
             with pytest.raises(OverloadedError):
@@ -180,7 +188,7 @@ def test_a_full_queue_refuses_new_requests_and_finishes_accepted_ones():
 
 def test_a_slow_device_refuses_what_it_could_not_start_in_time():
     async def scenario():
-        async with busy_engine(Limits(queue_timeout=60)) as (engine, _):
+        async with busy_engine(QueueLimits(queue_timeout=60)) as (engine, _):
             engine._queue.record_pace(compute_seconds=100, audio_seconds=90)
             engine.admit().submit(job(29))
             engine.admit().submit(job(2))
@@ -202,7 +210,7 @@ def test_the_deadline_spares_a_file_that_has_made_progress():
             while len(device.batches) < 2:
                 await asyncio.sleep(0.001)
             piece, newcomer = long.submit(job(3)), engine.admit().submit(job(4))
-            engine._queue.limits = Limits(queue_timeout=0.01)
+            engine._queue.limits = QueueLimits(queue_timeout=0.01)
             with pytest.raises(OverloadedError, match="waited"):
                 await newcomer
             device.gate.set()

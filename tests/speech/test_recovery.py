@@ -95,7 +95,7 @@ def test_a_neighbour_that_is_heard_again_is_not_doubled():
     def with_its_last_word(part):
         return [Word("A2,", 0, 0.1, 0.9), *said("b", 0.1, len(part) / RATE - 0.2)]
 
-    words, missed, _ = review(np.r_[SPEECH, np.zeros(RATE, np.float32)], first, with_its_last_word)
+    words, missed, _ = review(SPEECH[: round(END * RATE)], first, with_its_last_word)
     assert (len(words), names(words), missed) == (13, "ab", [])
 
 

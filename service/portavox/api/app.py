@@ -7,10 +7,11 @@ from fastapi import FastAPI, Request
 from starlette.exceptions import HTTPException
 
 from portavox import web
-from portavox.api import realtime, scores, status, transcriptions
+from portavox.api import scores, status, transcriptions
 from portavox.api.access import AccessMiddleware, Keys
 from portavox.api.cors import Cors
 from portavox.api.exchange import ExchangeMiddleware
+from portavox.api.realtime import route as realtime
 from portavox.api.service import Service
 
 _ROUTERS = (transcriptions.router, scores.router, realtime.router, status.router, web.router)

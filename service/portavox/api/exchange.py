@@ -24,16 +24,15 @@ _REPLY_STARTS = {"http.response.start", "websocket.http.response.start", "websoc
 
 
 class Exchange:
-    def __init__(self, scope: Scope, send: Send, service: Service) -> None:
+    def __init__(self, scope: Scope, send: Send) -> None:
         offered = Headers(scope=scope).get("x-request-id", "")
         self.id = offered if _SAFE_ID.fullmatch(offered) else uuid.uuid4().hex
         self.resources = ExitStack()  # closed after the reply's last byte, which a stream sends late
         self.ticket: Ticket | None = None
         self.error_code: str | None = None
         self.status: int | None = None  # None until the reply starts
-        self.patience = asyncio.timeout(None)  # made to run out when the client leaves
+        self.cancel_scope = asyncio.timeout(None)  # made to run out when the client leaves
         self._send = send
-        self._service = service
         self._answered = False
 
     async def send(self, message: Message) -> None:
@@ -51,7 +50,7 @@ class Exchange:
             while (await receive())["type"] != "http.disconnect":
                 pass
             if not self._answered:
-                self.patience.reschedule(0)
+                self.cancel_scope.reschedule(0)
 
         self.resources.callback(asyncio.create_task(watch()).cancel)
 
@@ -65,7 +64,7 @@ class Exchange:
     def _headers(self) -> list[tuple[bytes, bytes]]:
         headers = {"x-request-id": self.id}
         if self.ticket:
-            headers["x-portavox-model"] = quote(self._service.engine.recognizer.name)
+            headers["x-portavox-model"] = quote(self.ticket.model.name)
             headers["server-timing"] = ", ".join(f"{name};dur={ms}" for name, ms in self.times().items())
         return [(name.encode(), value.encode()) for name, value in headers.items()]
 
@@ -83,10 +82,10 @@ class ExchangeMiddleware:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         start = time.monotonic()
-        scope["portavox.exchange"] = exchange = Exchange(scope, send, self._service)
+        scope["portavox.exchange"] = exchange = Exchange(scope, send)
         logs.request_id.set(exchange.id)
         try:
-            async with exchange.patience:
+            async with exchange.cancel_scope:
                 with exchange.resources:
                     await self._app(scope, receive, exchange.send)
         except TimeoutError:

@@ -31,7 +31,7 @@ _PROGRESS = 1024  # bytes that count as progress, so that a trickle cannot hold 
 @contextmanager
 def spool(folder: Path | None) -> Iterator[BinaryIO]:
     """An upload's bytes: in memory while they are few, then in a file with no name, which cannot leak."""
-    file = SpooledTemporaryFile(_IN_MEMORY, prefix="portavox-", dir=folder)  # noqa: SIM115
+    file = SpooledTemporaryFile(_IN_MEMORY, prefix="portavox-", dir=str(folder) if folder else None)  # noqa: SIM115
     try:
         yield cast(BinaryIO, file)
     finally:

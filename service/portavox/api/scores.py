@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
@@ -9,10 +10,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from portavox.api.errors import ERROR_RESPONSES, ApiError
 from portavox.api.service import service_of
 from portavox.api.uploads import Track, accept_upload, form_schema, warnings_header
-from portavox.audio import Limits, Recording
+from portavox.audio import Recording
 from portavox.settings import Settings
+from portavox.speech import scoring
+from portavox.speech.pipeline import audio_limits
 from portavox_models.errors import InputError
-from portavox_models.results import SAMPLE_RATE, Job, LossType
+from portavox_models.results import LossType
 from portavox_models.score_limits import ScoreLimits
 
 router = APIRouter()
@@ -55,29 +58,24 @@ class Scores(BaseModel):
 )
 async def score(request: Request) -> Response:
     """Score candidate transcripts against a recording, and time their words."""
-    upload = await accept_upload(request, ScoreForm)
-    service = service_of(request)
-    recognizer = service.engine.recognizer
-    settings = service.settings
-    seconds = min(settings.max_score_seconds, settings.max_audio_seconds)
-    limits = Limits(seconds, settings.max_sample_rate, settings.max_channels)
+    upload, settings = await accept_upload(request, ScoreForm), service_of(request).settings
+    model, texts = upload.ticket.model, upload.form.text
+    await asyncio.to_thread(_check_texts, texts, settings, model.normalize)
+    longest = min(settings.max_score_seconds, settings.max_audio_seconds)
+    limits = replace(audio_limits(settings), max_seconds=longest)
     recording = Recording(upload.file, limits, track=upload.form.track)
-    job = await asyncio.to_thread(_prepare, recording, upload.form.text, settings, recognizer.normalize)
-    result = await upload.ticket.submit(job)
-    upload.ticket.metrics.audio.inc(len(job.waveform) / SAMPLE_RATE)
+    result, seconds = await scoring.score(recording, upload.ticket, texts)
     scores = Scores(
-        model=recognizer.name,
-        duration=len(job.waveform) / SAMPLE_RATE,
-        loss_type=recognizer.loss_type,
+        model=model.name,
+        duration=seconds,
+        loss_type=model.loss_type,
         candidates=[ScoredCandidate.model_validate(candidate) for candidate in result.candidates],
     )
     headers = warnings_header(recording.warnings)
     return Response(scores.model_dump_json(), media_type="application/json", headers=headers)
 
 
-def _prepare(
-    recording: Recording, texts: list[str], settings: Settings, normalize: Callable[[str], str]
-) -> Job:
+def _check_texts(texts: list[str], settings: Settings, normalize: Callable[[str], str]) -> None:
     """Refuse what can be refused before the device is involved, the cheapest checks first."""
     limits = ScoreLimits(
         candidates=settings.max_candidates,
@@ -89,4 +87,3 @@ def _prepare(
         limits.check([normalize(text) for text in texts])  # one character may be spelled with several
     except InputError as error:
         raise ApiError(400, str(error), code="invalid_value", param="text") from error
-    return Job(recording.read(), transcribe=False, candidates=tuple(texts))

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from starlette.requests import HTTPConnection
 
-from portavox.engine import Engine, Limits, OverloadedError, State, Ticket, UnavailableError
+from portavox.engine import Engine, OverloadedError, QueueLimits, State, Ticket, UnavailableError
 from portavox.metrics import Metrics
 from portavox.settings import Settings
 
@@ -15,7 +15,7 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.metrics = Metrics()
-        limits = Limits(settings.max_queue_seconds, settings.queue_timeout, settings.device_timeout)
+        limits = QueueLimits(settings.max_queue_seconds, settings.queue_timeout, settings.device_timeout)
         self.engine = Engine(settings, limits, self.metrics)
         self.draining = asyncio.Event()  # set once new work is refused: sessions should finish and close
         self._stopping = False

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
+from functools import partial
 from typing import Any, Literal
 
 from fastapi import APIRouter
@@ -14,14 +15,15 @@ from starlette.responses import Response, StreamingResponse
 
 from portavox.api.errors import ERROR_RESPONSES, ApiError, as_api_error
 from portavox.api.exchange import Exchange, exchange_of
-from portavox.api.service import Service, service_of
+from portavox.api.service import service_of
 from portavox.api.uploads import Track, UploadRoute, accept_upload, form_schema, warnings_header
-from portavox.audio import Recording
+from portavox.engine import Ticket
 from portavox.formats import replies
 from portavox.formats.replies import Detail, ResponseFormat, TranscriptionReply
-from portavox.formats.transcription import Segment
-from portavox.hints import check_keywords, choose_language, spell_keywords
-from portavox.speech import pipeline
+from portavox.formats.segments import Segment
+from portavox.settings import Settings
+from portavox.speech.options import Channels, Options, check_keywords
+from portavox.speech.pipeline import Pipeline, audio_limits
 
 router = APIRouter(route_class=UploadRoute)
 
@@ -49,7 +51,7 @@ class TranscriptionForm(BaseModel):
         [], alias="include[]", description="Add token log-probabilities."
     )
     keywords: list[str] = Field([], alias="keywords[]", description="Names and jargon to favour.")
-    channels: pipeline.Channels = Field("mix", description="separate transcribes and labels each channel.")
+    channels: Channels = Field("mix", description="separate transcribes and labels each channel.")
     track: Track = None
     language: str = Field("", description="An ISO 639-1 code that the model knows.")
     languages: list[str] = Field([], alias="languages[]", description="Several such codes.")
@@ -84,21 +86,18 @@ _RESPONSES: dict[int | str, dict[str, Any]] = {
 )
 async def transcribe(request: Request) -> Response:
     """Transcribe a recording of any length."""
-    upload, service = await accept_upload(request, TranscriptionForm), service_of(request)
-    form = upload.form
-    detail = _detail(form, service)
-    keywords = await _keywords(form, service)
-    limits = pipeline.audio_limits(service.settings)
-    recording = Recording(upload.file, limits, separate=form.channels == "separate", track=form.track)
-    work = pipeline.Pipeline(recording, upload.ticket, keywords)
+    upload, settings = await accept_upload(request, TranscriptionForm), service_of(request).settings
+    form, detail = upload.form, _detail(upload.form)
+    options = await _options(form, upload.ticket, settings)
+    pipeline = Pipeline(options.recording(upload.file, audio_limits(settings)), upload.ticket, options)
     if form.stream:
-        parts = work.stream()
+        parts = pipeline.stream()
         first = await anext(parts)  # until now, bad audio and overload can still have their own status
         headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-        events = _events(first, parts, work, detail, exchange_of(request.scope))
+        events = _events(first, parts, pipeline, detail, exchange_of(request.scope))
         return StreamingResponse(events, media_type="text/event-stream", headers=headers)
 
-    transcription = await work.run()
+    transcription = await pipeline.run()
     if transcription.duration > LONG_REPLY_SECONDS:
         body = await asyncio.to_thread(replies.render, transcription, form.response_format, detail)
     else:
@@ -107,51 +106,45 @@ async def transcribe(request: Request) -> Response:
     return Response(body, media_type=MEDIA_TYPES[form.response_format], headers=headers)
 
 
-def _detail(form: TranscriptionForm, service: Service) -> Detail:
+def _detail(form: TranscriptionForm) -> Detail:
     if form.stream and form.response_format not in ("json", "text"):
         message = f"A stream holds text alone: use stream=true with json or text, not {form.response_format}."
         raise ApiError(400, message, code="invalid_value", param="stream")
-    param = "languages" if form.languages else "language"
     return Detail(
-        language=choose_language(
-            [form.language, *form.languages], service.engine.recognizer.languages, param
-        ),
         segments="segment" in form.timestamp_granularities,
         words="word" in form.timestamp_granularities,
         logprobs="logprobs" in form.include,
     )
 
 
-async def _keywords(form: TranscriptionForm, service: Service) -> tuple[str, ...]:
-    if not form.keywords:
-        return ()
-    check_keywords(form.keywords, service.settings.max_keywords, service.settings.max_keyword_length)
-    return await asyncio.to_thread(spell_keywords, form.keywords, service.engine.recognizer.normalize)
+async def _options(form: TranscriptionForm, ticket: Ticket, settings: Settings) -> Options:
+    check_keywords(form.keywords, settings)
+    languages, param = [form.language, *form.languages], "languages" if form.languages else "language"
+    check = partial(Options.checked, ticket.model, languages, form.keywords, form.channels, form.track, param)
+    return await asyncio.to_thread(check) if form.keywords else check()
 
 
 async def _events(
     first: list[Segment],
     parts: AsyncGenerator[list[Segment]],
-    work: pipeline.Pipeline,
+    pipeline: Pipeline,
     detail: Detail,
     exchange: Exchange,
 ) -> AsyncIterator[bytes]:
-    segments: list[Segment] = []
+    previous = None
     part: list[Segment] | None = first
     sent_at = time.monotonic()
     try:
         async with aclosing(parts):
             while part is not None:
                 for segment in part:
-                    yield _event(replies.delta_event(segment, segments[-1] if segments else None, detail))
-                    segments.append(segment)
-                    sent_at = time.monotonic()
+                    yield _event(replies.delta_event(segment, previous, detail))
+                    previous, sent_at = segment, time.monotonic()
                 if time.monotonic() - sent_at > KEEP_ALIVE_SECONDS:  # a long stretch with no words
                     yield b": working\n\n"
                     sent_at = time.monotonic()
                 part = await anext(parts, None)
-        whole = work.transcription
-        yield await asyncio.to_thread(lambda: _event(replies.done_event(whole, detail)))
+        yield await asyncio.to_thread(lambda: _event(replies.done_event(pipeline.transcription, detail)))
     except Exception as error:
         failure = as_api_error(error)
         exchange.error_code = failure.code  # the status is already 200, so only this tells the log

@@ -1,7 +1,7 @@
 """From the bytes of a file to 16 kHz blocks, and from blocks to pieces that a model can take."""
 
-from portavox.audio.limits import AudioError, Limits
+from portavox.audio.limits import AudioError, AudioLimits
 from portavox.audio.recording import Recording
 from portavox.audio.warnings import AudioWarning
 
-__all__ = ["AudioError", "AudioWarning", "Limits", "Recording"]
+__all__ = ["AudioError", "AudioLimits", "AudioWarning", "Recording"]

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from portavox.audio import mp3
 from portavox.audio.containers import Layout
-from portavox.audio.limits import AudioError, Limits, check_track
+from portavox.audio.limits import AudioError, AudioLimits, check_track
 from portavox.audio.source import Block, Source, block_frames, to_float
 from portavox.audio.timeline import SHORTEST_LOSS, Decoded, Timeline
 from portavox.audio.warnings import TRUNCATED, damaged, other_tracks
@@ -37,7 +37,7 @@ Packet: TypeAlias = "av.Packet[Any]"
 Raw = tuple[NDArray[Any], int]  # [channels, frames] in the codec's own type, and the rate
 
 
-def read_blocks(source: Source, layout: Layout, limits: Limits, track: int | None) -> Generator[Block]:
+def read_blocks(source: Source, layout: Layout, limits: AudioLimits, track: int | None) -> Generator[Block]:
     container = _open(source, layout)
     if (container.duration or 0) / av.time_base > limits.max_seconds:
         with container:
@@ -92,14 +92,14 @@ class _Track:
         self._holes, self._holes_passed = list(layout.holes), 0
         self._ends_badly = False
 
-    def measure(self, limits: Limits) -> None:
+    def measure(self, limits: AudioLimits) -> None:
         """Refuse a long file before hours of it are transcribed. Its header may be wrong, so count."""
         seconds = -1.0  # a near thing is left for decoding to settle
         for packet in self._packets():
             seconds += (packet.duration or 0) * self._tick
             limits.check_length(seconds)
 
-    def decode(self, limits: Limits) -> Iterator[Raw]:
+    def decode(self, limits: AudioLimits) -> Iterator[Raw]:
         """The sound, with silence wherever some is missing."""
         packets = self._packets()
         first = list(islice(packets, 1))

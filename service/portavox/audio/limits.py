@@ -39,7 +39,7 @@ def check_track(track: int, count: int) -> None:
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class AudioLimits:
     max_seconds: float = math.inf
     max_sample_rate: int = 768_000
     max_channels: int = 64

@@ -11,7 +11,7 @@ import soxr
 from portavox.audio import compressed, parts, uncompressed
 from portavox.audio.channels import Mixer, fit_channels
 from portavox.audio.containers import Layout
-from portavox.audio.limits import AudioError, Limits, check_track
+from portavox.audio.limits import AudioError, AudioLimits, check_track
 from portavox.audio.source import Block, Samples, Source
 from portavox.audio.warnings import TRUNCATED, AudioWarning, add_warning, damaged
 from portavox_models.results import SAMPLE_RATE, Waveform
@@ -26,7 +26,7 @@ class Recording:
     def __init__(
         self,
         file: IO[bytes],
-        limits: Limits | None = None,
+        limits: AudioLimits | None = None,
         *,
         separate: bool = False,
         track: int | None = None,
@@ -36,7 +36,7 @@ class Recording:
         self.channels = 0  # known once decoding has begun
         self._track = track  # which sound track, from 0; None for the one that a player would take
         self._source = self._part = Source(file)
-        self._limits = limits or Limits()
+        self._limits = limits or AudioLimits()
 
     @property
     def warnings(self) -> tuple[AudioWarning, ...]:

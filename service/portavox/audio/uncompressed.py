@@ -5,7 +5,7 @@ from collections.abc import Generator
 import soundfile
 
 from portavox.audio.containers import Layout
-from portavox.audio.limits import Limits
+from portavox.audio.limits import AudioLimits
 from portavox.audio.source import Block, Source, block_frames, to_float
 from portavox.audio.warnings import damaged
 
@@ -31,7 +31,7 @@ def open_sound(source: Source, layout: Layout) -> soundfile.SoundFile | None:
 
 
 def read_blocks(
-    sound: soundfile.SoundFile, source: Source, layout: Layout, limits: Limits
+    sound: soundfile.SoundFile, source: Source, layout: Layout, limits: AudioLimits
 ) -> Generator[Block]:
     usual_order = "BIG" if sound.format in ("AIFF", "AU") else "LITTLE"
     order = usual_order if sound.endian == "FILE" else sound.endian
@@ -44,7 +44,7 @@ def read_blocks(
         source.warn(damaged())
 
 
-def _read(sound: soundfile.SoundFile, source: Source, limits: Limits) -> Generator[Block]:
+def _read(sound: soundfile.SoundFile, source: Source, limits: AudioLimits) -> Generator[Block]:
     with sound:
         limits.check_format(sound.samplerate, sound.channels)
         limits.check_length(sound.frames / sound.samplerate)  # counted from the file's real size

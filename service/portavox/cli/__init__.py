@@ -6,12 +6,14 @@
 import logging
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import version
 from typing import Annotated, NoReturn
 
 import typer
 
+from portavox.cli.console import note
 from portavox.cli.options import Command, with_setting_flags
 from portavox_models.errors import PortavoxError
 
@@ -27,8 +29,8 @@ def main() -> None:
     os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
     try:
         _application(sys.argv[1:])(prog_name="portavox")
-    except PortavoxError as error:
-        print(f"portavox: {error}", file=sys.stderr)
+    except (PortavoxError, OSError) as error:  # the latter from a full disk behind standard output
+        note(f"portavox: {getattr(error, 'strerror', None) or error}")
         exit_now(1)
     except SystemExit as stop:
         if stop.code == _INTERRUPTED:
@@ -38,8 +40,9 @@ def main() -> None:
 
 def exit_now(status: int) -> NoReturn:
     """Exit without waiting for the device's thread, which may be in a download or a hung driver."""
-    sys.stdout.flush()
-    sys.stderr.flush()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
     os._exit(status)
 
 

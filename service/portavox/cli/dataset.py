@@ -1,6 +1,5 @@
-"""What `evaluate` and `score` share: many rows at a time through one engine, past the ones that fail."""
+"""What `evaluate` and `score` share: many rows at a time through one transcriber, past the ones that fail."""
 
-import asyncio
 import math
 import sys
 import time
@@ -10,22 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Generic, TypeVar
 
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
-
-from portavox.audio import Limits, Recording
+from portavox.audio import AudioLimits, Recording
+from portavox.audio.inputs import opened
 from portavox.audio.source import Samples
-from portavox.engine import Engine, Ticket
+from portavox.cli.console import FILE_ERRORS, note, progress_bar
+from portavox.engine import Ticket
 from portavox.manifests import ManifestError, Problem, Row, read_manifest
 from portavox.settings import PipelineSettings
-from portavox.speech.pipeline import audio_limits
-from portavox_models.errors import InputError, OutOfMemoryError, PortavoxError
+from portavox.transcriber import Transcriber
+from portavox_models.errors import InputError, PortavoxError
 from portavox_models.results import SAMPLE_RATE
 
-MAX_OPEN_FILES = 128
-
 Answer = TypeVar("Answer")
-Work = Callable[[Row, Recording, Engine, Ticket], Awaitable[Answer]]
+Work = Callable[[Row, Recording, Ticket], Awaitable[Answer]]
 
 
 @dataclass(frozen=True)
@@ -42,11 +38,11 @@ class Excerpt(Recording):
     """The part of a file that a row selects, which is usually all of it."""
 
     def __init__(
-        self, file: IO[bytes], row: Row, limits: Limits, track: int | None, max_seconds: float
+        self, file: IO[bytes], row: Row, limits: AudioLimits, track: int | None, max_seconds: float
     ) -> None:
         super().__init__(file, limits, track=track)
         self.seconds = 0.0
-        self._row, self._own_limits = row, Limits(max_seconds)
+        self._row, self._own_limits = row, AudioLimits(max_seconds)
 
     def blocks(self) -> Generator[Samples]:
         start = round(self._row.offset * SAMPLE_RATE)
@@ -79,62 +75,34 @@ def run_manifest(
     except ManifestError as error:
         raise PortavoxError(str(error)) from error
     for problem in manifest.problems:
-        _report(path, problem)
-    total = len(manifest.rows) + len(manifest.problems)
-    run = (
-        asyncio.run(_run(path, manifest.rows, total, settings, work, track, max_seconds))
-        if manifest.rows
-        else None
-    )
-    if run is None or not run.answers:
+        note(f"portavox: {path}, {problem}")
+    if not manifest.rows:
         raise PortavoxError(f"No row of {path} could be used.")
-    if run.bad_rows:
-        print(f"portavox: {run.bad_rows} of {total} rows were left out", file=sys.stderr)
-    return run
 
+    async def hear(row: Row, ticket: Ticket) -> tuple[Answer, float]:
+        async with opened(row.audio) as file:
+            excerpt = Excerpt(file, row, transcriber.limits, track, max_seconds)
+            answer = await work(row, excerpt, ticket)
+        for warning in excerpt.warnings:
+            report(row, f"warning: {warning.message}")
+        return answer, excerpt.seconds
 
-async def _run(
-    path: Path,
-    rows: list[Row],
-    total: int,
-    settings: PipelineSettings,
-    work: Work[Answer],
-    track: int | None,
-    max_seconds: float,
-) -> Run[Answer]:
-    pending, answers, lengths = iter(rows), dict[Row, Answer](), list[float]()
-    console = Console(stderr=True)
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    bar = progress.add_task(path.name, total=len(rows))
+    def report(row: Row, what: object) -> None:
+        note(f"portavox: {path}, {Problem(row.line, f'{row.audio}: {what}')}")
 
-    async def worker(engine: Engine) -> None:
-        for row in pending:
+    heard = {}
+    with Transcriber(**settings.model_dump()) as transcriber, progress_bar() as progress:
+        start, outcomes = time.perf_counter(), transcriber.run_each(hear, manifest.rows)
+        for row, outcome in progress.track(outcomes, len(manifest.rows), description="Rows"):
             try:
-                with row.audio.open("rb") as file, engine.admit() as ticket:
-                    excerpt = Excerpt(file, row, audio_limits(settings), track, max_seconds)
-                    answers[row] = await work(row, excerpt, engine, ticket)
-            except (InputError, OutOfMemoryError, OSError) as error:
-                _report(path, Problem(row.line, f"{row.audio}: {error}"))
-            else:
-                lengths.append(excerpt.seconds)
-                for warning in excerpt.warnings:
-                    _report(path, Problem(row.line, f"{row.audio}: warning: {warning.message}"))
-            progress.advance(bar)
-
-    async with Engine.open(settings) as engine:
-        start = time.perf_counter()
-        with progress:
-            # Two batches' worth in flight lets the engine put clips of similar length together.
-            await asyncio.gather(
-                *(worker(engine) for _ in range(min(2 * settings.max_batch_size, MAX_OPEN_FILES)))
-            )
-        seconds, recognizer = time.perf_counter() - start, engine.recognizer
-    ordered = [(row, answers[row]) for row in rows if row in answers]
-    return Run(
-        ordered, total - len(ordered), sum(lengths), seconds, recognizer.name, recognizer.backend.precision
-    )
-
-
-def _report(path: Path, problem: Problem) -> None:
-    print(f"portavox: {path}, {problem}", file=sys.stderr)  # while the bar shows, rich puts this above it
+                heard[row] = outcome.result()
+            except FILE_ERRORS as error:
+                report(row, error)
+        seconds = time.perf_counter() - start
+    if not (answers := [(row, heard[row][0]) for row in manifest.rows if row in heard]):
+        raise PortavoxError(f"No row of {path} could be used.")
+    total = len(manifest.rows) + len(manifest.problems)
+    if bad_rows := total - len(answers):
+        note(f"portavox: {bad_rows} of {total} rows were left out")
+    audio_seconds = sum(length for _, length in heard.values())
+    return Run(answers, bad_rows, audio_seconds, seconds, transcriber.model, transcriber.precision)

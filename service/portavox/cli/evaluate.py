@@ -14,7 +14,7 @@ from portavox_models.errors import PortavoxError
 
 if TYPE_CHECKING:
     from portavox.audio import Recording
-    from portavox.engine import Engine, Ticket
+    from portavox.engine import Ticket
 
 Normalizer = Literal["basic", "whisper"]
 
@@ -110,7 +110,8 @@ def _write(path: Path, results: list[dict[str, Any]], mode: str) -> None:
         raise PortavoxError(f"--rows: cannot write {path}: {error.strerror}.") from error
 
 
-async def _hear(_row: Row, recording: "Recording", _engine: "Engine", ticket: "Ticket") -> str:
-    from portavox.speech import pipeline
+async def _hear(_row: Row, recording: "Recording", ticket: "Ticket") -> str:
+    from portavox.speech.options import Options
+    from portavox.speech.pipeline import Pipeline
 
-    return (await pipeline.Pipeline(recording, ticket).run()).text
+    return (await Pipeline(recording, ticket, Options()).run()).text

@@ -1,21 +1,13 @@
-"""Which files `portavox transcribe` reads, and which it writes."""
+"""Which files `portavox transcribe` reads."""
 
 import mimetypes
 import os
-import shutil
-import sys
-import tempfile
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
-from functools import cached_property
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
-from uuid import uuid4
 
 from portavox.audio import AudioError, Recording
-from portavox_models.errors import PortavoxError
 
 STANDARD_INPUT = Path("-")
 # Systems differ in which of these they know.
@@ -28,24 +20,6 @@ class Input:
     path: Path
     name: Path  # within the folder that it was found in
     output: Path | None = None  # None for standard output
-
-    @cached_property
-    def size(self) -> int:
-        try:
-            return self.path.stat().st_size
-        except OSError:  # reported when it is opened
-            return 0
-
-    def open(self) -> IO[bytes]:
-        """The decoders need to seek, so a pipe is first copied to a temporary file."""
-        file = sys.stdin.buffer if self.path == STANDARD_INPUT else self.path.open("rb")
-        if file.seekable():
-            return file
-        with file, ExitStack() as on_failure:
-            copy = on_failure.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(file, copy)
-            on_failure.pop_all()
-        return copy
 
 
 def find_inputs(paths: Sequence[Path]) -> list[Input]:
@@ -92,34 +66,3 @@ def _holds_audio(path: Path) -> bool:
     except OSError:
         return False
     return True
-
-
-def name_outputs(inputs: Sequence[Input], suffix: str, folder: Path | None) -> list[Input]:
-    """talk.wav gives talk.txt, or talk.wav.txt where talk.mp3 would give the same."""
-    if folder is None and any(item.path == STANDARD_INPUT for item in inputs):
-        raise PortavoxError("Nothing can be written beside standard input: use --output-dir.")
-    bases = [folder / item.name if folder else item.path for item in inputs]
-    short = [base.parent / f"{base.stem}.{suffix}" for base in bases]
-    sources = [item.path for item in inputs]
-    taken = Counter(map(os.path.realpath, [*short, *sources]))
-    owners = {os.path.realpath(path): str(path) for path in sources}
-    named = []
-    for item, base, output in zip(inputs, bases, short, strict=True):
-        if taken[os.path.realpath(output)] > 1:
-            output = base.parent / f"{base.name}.{suffix}"
-        if other := owners.get(os.path.realpath(output)):
-            raise PortavoxError(f"{output} is the name for both {other} and the text of {item.path}.")
-        owners[os.path.realpath(output)] = f"the text of {item.path}"
-        named.append(replace(item, output=output))
-    return named
-
-
-def write_whole(path: Path, text: str) -> None:
-    """A run that is interrupted leaves no half-written file, which the next run would keep."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".portavox-{uuid4().hex}")
-    try:
-        partial.write_text(text, encoding="utf-8")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -5,13 +5,11 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
-from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_settings import BaseSettings
 from typer.core import TyperCommand, TyperOption
 
-from portavox.settings import flag_of, variable_of
-from portavox_models.errors import PortavoxError
+from portavox.settings import flag_of, validated, variable_of
 
 _PANEL = "Settings"
 
@@ -43,7 +41,7 @@ def with_setting_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     def run(**arguments: Any) -> None:
         flags = {name: value for name in fields if (value := arguments.pop(name)) is not None}
-        command(settings=_validate(settings_type, replaced | flags), **arguments)
+        command(settings=validated(settings_type, replaced | flags), **arguments)
 
     parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own.values()]
     parameters += [_flag(name, field) for name, field in fields.items()]
@@ -72,16 +70,3 @@ def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
     )
     annotation = Annotated[kind | None, option]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-
-
-def _validate(settings_type: type[BaseSettings], flags: dict[str, Any]) -> BaseSettings:
-    try:
-        return settings_type(**flags)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        reason = problem["msg"].removeprefix("Value error, ")
-        if not problem["loc"]:
-            raise PortavoxError(reason) from error
-        flag = flag_of(str(problem["loc"][0]))
-        value = "" if flag == "--api-key" else f" is {problem['input']!r}"
-        raise PortavoxError(f"{flag} ({variable_of(flag)}){value}: {reason}") from error

@@ -1,6 +1,5 @@
 """`portavox score`."""
 
-import asyncio
 import json
 import math
 import sys
@@ -17,7 +16,7 @@ from portavox_models.score_limits import ScoreLimits
 
 if TYPE_CHECKING:
     from portavox.audio import Recording
-    from portavox.engine import Engine, Ticket
+    from portavox.engine import Ticket
 
 WEAKEST_WORDS = 3
 
@@ -45,19 +44,18 @@ def score(
 
 
 async def _score_row(
-    limits: ScoreLimits, row: Row, recording: "Recording", engine: "Engine", ticket: "Ticket"
+    limits: ScoreLimits, row: Row, recording: "Recording", ticket: "Ticket"
 ) -> dict[str, Any]:
-    from portavox_models.results import SAMPLE_RATE, Job
+    from portavox.speech import scoring
 
-    limits.check([engine.recognizer.normalize(row.text)])
-    waveform = await asyncio.to_thread(recording.read)
-    result = await ticket.submit(Job(waveform, candidates=(row.text,)))
+    limits.check([ticket.model.normalize(row.text)])
+    result, seconds = await scoring.score(recording, ticket, [row.text], transcribe=True)
     [candidate] = result.candidates
     return {
         "line": row.line,
         "audio_filepath": str(row.audio),
         **({"offset": row.offset} if row.offset or row.duration else {}),
-        "duration": len(waveform) / SAMPLE_RATE,
+        "duration": seconds,
         "loss": candidate.loss,
         "loss_per_token": candidate.loss_per_token,
         "text": row.text,

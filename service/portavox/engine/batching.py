@@ -8,6 +8,7 @@ from portavox.engine.queue import Entry, Priority
 # seconds that are about what starting another batch costs.
 _PADDING_SHARE = 0.15
 _PADDING_SECONDS = 2.0
+_APART = Priority.LIVE, Priority.PARTIAL  # a partial would slow a live turn's final text
 
 
 def next_batch(
@@ -18,8 +19,8 @@ def next_batch(
 ) -> list[Entry]:
     """The job whose turn it is, with as many of those nearest in length as the budget allows."""
     first = min(waiting, key=lambda entry: (entry.priority, entry.waiting_since))
-    # Partial results take the seats that are left, and never slow a live turn's final text.
-    others = [entry for entry in waiting if entry is not first and entry.priority <= first.priority + 1]
+    others = [entry for entry in waiting if entry is not first and (first.priority, entry.priority) != _APART]
+    # Partials take the seats that are left.
     others.sort(key=lambda entry: (entry.priority is Priority.PARTIAL, abs(entry.samples - first.samples)))
     candidates = [first, *others[: max_size - 1]]
     lengths = [entry.samples for entry in candidates]

@@ -10,9 +10,9 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Self
 
 from portavox.engine.batching import next_batch
-from portavox.engine.device import Device, load_recognizer
 from portavox.engine.errors import UnavailableError
-from portavox.engine.queue import Entry, Limits, Priority, Queue, Ticket
+from portavox.engine.queue import Entry, Priority, Queue, QueueLimits, Ticket
+from portavox.engine.worker import Worker, load_recognizer
 from portavox.metrics import Metrics
 from portavox.settings import PipelineSettings
 from portavox_models.errors import DeviceLostError
@@ -47,14 +47,14 @@ class Engine:
     """Batches the jobs of all clients onto one device. Use it from the event loop only."""
 
     def __init__(
-        self, settings: PipelineSettings, limits: Limits | None = None, metrics: Metrics | None = None
+        self, settings: PipelineSettings, limits: QueueLimits | None = None, metrics: Metrics | None = None
     ) -> None:
         self.settings = settings
-        self._limits = limits or Limits()
+        self._limits = limits or QueueLimits()
         self._metrics = metrics or Metrics()
         # Two batches ahead, so that a long file's next batch is ready when its last one ends.
         self._queue = Queue(self._limits, 2 * settings.max_batch_seconds, self._metrics)
-        self._device = Device()
+        self._worker = Worker()
         self._batch: list[Entry] = []  # off the queue, and not yet answered
         self._hung_at = math.inf
         self._enter(State.LOADING)
@@ -74,8 +74,8 @@ class Engine:
 
     @property
     def recognizer(self) -> "Recognizer":
-        """For its descriptions and `normalize`. Only the device's thread may run it."""
-        return self._device.recognizer
+        """For its descriptions and `normalize`. Only the worker's thread may run it."""
+        return self._worker.recognizer
 
     @property
     def batch_seconds(self) -> float:
@@ -89,13 +89,13 @@ class Engine:
         """A ticket to submit jobs with, or at once the reason why there is none."""
         self._queue.check_open()
         self._queue.check_room()
-        return Ticket(self._queue, self._metrics)
+        return Ticket(self._queue, self.recognizer, self._metrics)
 
     async def load(self, load: Callable[[], "Recognizer"]) -> None:
-        await self._device.load(load)
+        await self._worker.load(load)
         self._metrics.describe(self.recognizer.name, self.recognizer.backend)
         self._metrics.batch_budget.set_function(lambda: self.batch_seconds)
-        self._metrics.memory_used.set_function(lambda: self._device.memory_bytes)
+        self._metrics.memory_used.set_function(lambda: self._worker.memory_bytes)
         self._enter(State.READY)
 
     async def run(self) -> None:
@@ -115,7 +115,7 @@ class Engine:
         finally:
             watching.cancel()
             self._enter(end)
-            self._device.close()
+            self._worker.close()
 
     def _enter(self, state: State) -> None:
         """Any state but READY refuses new work, and fails what is waiting or running."""
@@ -179,7 +179,7 @@ class Engine:
     async def _compute(self, batch: list[Entry]) -> tuple[list[Result], float]:
         self._hung_at = time.monotonic() + self._limits.device_timeout
         try:
-            return await self._device.run([entry.job for entry in batch])
+            return await self._worker.run([entry.job for entry in batch])
         finally:
             self._hung_at = math.inf
             if self.state is State.HUNG:

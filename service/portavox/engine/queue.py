@@ -8,11 +8,14 @@ import math
 import time
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from portavox.engine.errors import DroppedError, OverloadedError, UnavailableError
 from portavox.metrics import Metrics
 from portavox_models.results import SAMPLE_RATE, Job, Result
+
+if TYPE_CHECKING:
+    from portavox_models import Recognizer
 
 PARTIAL_TIMEOUT = 1.0  # seconds; by then the session has newer audio to ask about
 _PACE_MEMORY = 0.9  # the weight that the measured pace keeps at each new batch
@@ -21,11 +24,11 @@ _PACE_MEMORY = 0.9  # the weight that the measured pace keeps at each new batch
 class Priority(IntEnum):
     LIVE = 0  # the final text of a live turn: someone is waiting to answer
     UPLOAD = 1
-    PARTIAL = 2  # a guess at a turn that is still being spoken
+    PARTIAL = 2  # the text so far of a turn that is still being spoken
 
 
 @dataclass(frozen=True)
-class Limits:
+class QueueLimits:
     """The default is no limit, for commands that are their own only client."""
 
     queue_seconds: float = math.inf  # of audio
@@ -57,7 +60,7 @@ class Entry:
 
 
 class Queue:
-    def __init__(self, limits: Limits, read_ahead_seconds: float, metrics: Metrics) -> None:
+    def __init__(self, limits: QueueLimits, read_ahead_seconds: float, metrics: Metrics) -> None:
         self.limits = limits
         self.read_ahead_seconds = read_ahead_seconds
         self.closed: UnavailableError | None = None  # why no work is taken, while that is so
@@ -145,8 +148,8 @@ class Queue:
 class Ticket:
     """The place in the queue of one request, file or session. Closing it cancels its remaining work."""
 
-    def __init__(self, queue: Queue, metrics: Metrics) -> None:
-        self.metrics = metrics
+    def __init__(self, queue: Queue, model: "Recognizer", metrics: Metrics) -> None:
+        self.model, self.metrics = model, metrics  # the one that answers, and where its work is counted
         self.queue_seconds = 0.0  # spent waiting for the device
         self.compute_seconds = 0.0  # spent in batches, which other requests may have shared
         self.started = False  # whether any of its jobs has reached the device

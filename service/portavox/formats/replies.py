@@ -11,12 +11,11 @@ from pydantic_core import to_json
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from portavox.audio.warnings import AudioWarning
-from portavox.formats import subtitles
-from portavox.formats.transcription import Segment, Transcription
+from portavox.formats.segments import Segment
+from portavox.formats.transcription import Transcription
 from portavox_models.results import SAMPLE_RATE, Word
 
 ResponseFormat = Literal["json", "text", "srt", "vtt", "verbose_json"]
-UNDETERMINED = "und"  # ISO 639's code for a language that is not known
 NO_CHARACTER = "\ufffd"  # what bytes decode to that are not UTF-8
 
 
@@ -24,7 +23,6 @@ NO_CHARACTER = "\ufffd"  # what bytes decode to that are not UTF-8
 class Detail:
     """What a JSON reply holds beside the text."""
 
-    language: str = UNDETERMINED
     segments: bool = True
     words: bool = False
     logprobs: bool = False
@@ -87,9 +85,9 @@ def render(transcription: Transcription, form: ResponseFormat, detail: Detail) -
         case "text":
             return _plain_text(transcription)
         case "srt":
-            return subtitles.srt(transcription)
+            return transcription.srt()
         case "vtt":
-            return subtitles.vtt(transcription)
+            return transcription.vtt()
         case "json" | "verbose_json":
             return to_json(reply(transcription, detail, verbose=form == "verbose_json")).decode()
 
@@ -101,16 +99,16 @@ def reply(transcription: Transcription, detail: Detail, *, verbose: bool) -> Tra
         "usage": {"type": "duration", "seconds": duration},
     }
     if verbose:
-        body["language"], body["duration"] = detail.language, duration
+        body["language"], body["duration"] = transcription.language, duration
     # Only segments say who spoke, so a reply about separate channels always has them.
     if (verbose and detail.segments) or any(segment.channel is not None for segment in segments):
         body["segments"] = [_timed_segment(number, segment) for number, segment in enumerate(segments)]
     if verbose and detail.words:
         body["words"] = [word for segment in segments for word in _timed_words(segment)]
     if detail.logprobs:
-        body["logprobs"] = _logprobs(segments)
+        body["logprobs"] = logprobs(transcription.words)
     if transcription.warnings:
-        body["warnings"] = list(map(_warning, transcription.warnings))
+        body["warnings"] = warnings(transcription.warnings)
     return body
 
 
@@ -119,16 +117,16 @@ def delta_event(segment: Segment, previous: Segment | None, detail: Detail) -> d
     if segment.channel is not None:
         event["channel"] = segment.channel
     if detail.logprobs:
-        event["logprobs"] = _logprobs([segment])
+        event["logprobs"] = logprobs(segment.words)
     return event
 
 
 def done_event(transcription: Transcription, detail: Detail) -> dict[str, object]:
     event: dict[str, object] = {"type": "transcript.text.done", "text": transcription.text}
     if detail.logprobs:
-        event["logprobs"] = _logprobs(transcription.segments)
+        event["logprobs"] = logprobs(transcription.words)
     if transcription.warnings:
-        event["warnings"] = list(map(_warning, transcription.warnings))
+        event["warnings"] = warnings(transcription.warnings)
     return event
 
 
@@ -172,13 +170,16 @@ def _timed_words(segment: Segment) -> Iterable[TimedWord]:
         yield timed
 
 
-def _logprobs(segments: Iterable[Segment]) -> list[Logprob]:
+def logprobs(words: Iterable[Word]) -> list[Logprob]:
     return [
         {"token": token.text, "bytes": list(spelling), "logprob": token.logprob}
-        for segment in segments
-        for word in segment.words
+        for word in words
         for token, spelling in zip(word.tokens, _token_bytes(word), strict=True)
     ]
+
+
+def warnings(found: Iterable[AudioWarning]) -> list[ReplyWarning]:
+    return list(map(_warning, found))
 
 
 def _token_bytes(word: Word) -> Iterable[bytes]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from portavox.formats.transcription import Transcription
+from portavox.formats.segments import Segment
 from portavox_models.results import Word
 
 LINE_LENGTH = 42  # characters; a cue has two lines at most
@@ -24,9 +24,9 @@ class Cue:
     channel: int | None
 
 
-def srt(transcription: Transcription) -> str:
+def srt(cues: Sequence[Cue]) -> str:
     blocks = []
-    for number, cue in enumerate(cues(transcription), 1):
+    for number, cue in enumerate(cues, 1):
         label = "" if cue.channel is None else f"[Channel {cue.channel}] "
         # SubRip has no escapes. An invisible character keeps players from seeing a tag or a timing line.
         text = re.sub(r"[<{\\]|--(?=>)", rf"\g<0>{WORD_JOINER}", "\n".join(cue.lines))
@@ -34,24 +34,24 @@ def srt(transcription: Transcription) -> str:
     return "".join(blocks)
 
 
-def vtt(transcription: Transcription) -> str:
+def vtt(cues: Sequence[Cue]) -> str:
     blocks = ["WEBVTT\n\n"]
-    for cue in cues(transcription):
+    for cue in cues:
         voice = "" if cue.channel is None else f"<v Channel {cue.channel}>"
         text = html.escape("\n".join(cue.lines), quote=False)
         blocks.append(f"{_span(cue, '.')}\n{voice}{text}\n\n")
     return "".join(blocks)
 
 
-def cues(transcription: Transcription) -> list[Cue]:
+def cues(segments: Sequence[Segment], duration: float) -> list[Cue]:
     """In order of their starts. A brief one lingers, but never into its channel's next."""
     found = []
     next_start: dict[int | None, float] = {}
-    for segment in reversed(transcription.segments):
+    for segment in reversed(segments):
         for words in reversed(list(_split(segment.words))):
             start = words[0].start
             end = max(words[-1].end, start + SHORTEST_CUE)
-            end = min(end, start + LONGEST_CUE, next_start.get(segment.channel, transcription.duration))
+            end = min(end, start + LONGEST_CUE, next_start.get(segment.channel, duration))
             found.append(Cue(start, max(end, start + 0.001), _lines(words), segment.channel))
             next_start[segment.channel] = start
     found.reverse()  # cues that start together stay in order

@@ -1,44 +1,14 @@
-"""What a whole recording comes to: its words, in segments of about a sentence."""
+"""What a whole recording comes to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 from portavox.audio.warnings import AudioWarning
-from portavox_models.results import Token, Word
+from portavox.formats import subtitles
+from portavox.formats.segments import Segment
+from portavox_models.results import Word
 
-SEGMENT_PAUSE = 0.7  # seconds between words
-SENTENCE_ENDS = (".", "?", "!", "…", "。", "？", "！")
-TITLES = frozenset({"mr.", "mrs.", "ms.", "dr.", "prof.", "st."})
-
-
-@dataclass(frozen=True, slots=True)
-class Segment:
-    words: tuple[Word, ...]  # at least one
-    offset: int = 0  # the first sample of the piece that completed it
-    channel: int | None = None  # None where the channels were mixed
-
-    @property
-    def start(self) -> float:
-        return self.words[0].start
-
-    @property
-    def end(self) -> float:
-        return self.words[-1].end
-
-    @property
-    def text(self) -> str:
-        return " ".join(word.word for word in self.words)
-
-    @property
-    def tokens(self) -> list[Token]:
-        return [token for word in self.words for token in word.tokens]
-
-    def text_after(self, previous: "Segment | None") -> str:
-        """The text as it continues the transcript: each turn of a call has a line of its own."""
-        if previous is None:
-            return self.text
-        return (" " if previous.channel == self.channel else "\n") + self.text
+UNDETERMINED = "und"  # ISO 639's code for a language that is not known
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +16,7 @@ class Transcription:
     segments: Sequence[Segment]  # in order of their starts
     duration: float
     warnings: tuple[AudioWarning, ...] = ()
+    language: str = UNDETERMINED
 
     @property
     def text(self) -> str:
@@ -56,17 +27,8 @@ class Transcription:
     def words(self) -> list[Word]:
         return [word for segment in self.segments for word in segment.words]
 
+    def srt(self) -> str:
+        return subtitles.srt(subtitles.cues(self.segments, self.duration))
 
-def split_sentences(words: Sequence[Word]) -> Iterator[tuple[Word, ...]]:
-    """Break at a pause, and at a full stop if the model writes them."""
-    first = 0
-    for index, (word, following) in enumerate(pairwise(words), 1):
-        if following.start - word.end >= SEGMENT_PAUSE or _ends_sentence(word.word, following.word):
-            yield tuple(words[first:index])
-            first = index
-    if words:
-        yield tuple(words[first:])
-
-
-def _ends_sentence(word: str, following: str) -> bool:
-    return word.endswith(SENTENCE_ENDS) and word.lower() not in TITLES and not following[:1].islower()
+    def vtt(self) -> str:
+        return subtitles.vtt(subtitles.cues(self.segments, self.duration))

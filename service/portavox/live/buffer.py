@@ -1,19 +1,16 @@
-"""The protocol's input audio buffer: it divides a stream of samples into turns."""
+"""Dividing a stream of samples into turns."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
-from portavox.live.detector import MILLISECOND, Detector
-from portavox.live.protocol import EventError, TurnDetection
+from portavox.live.detector import Detector, Endpointing
+from portavox.live.events import Committed, Event, SpeechStarted, SpeechStopped
 from portavox.live.turn import Turn
 from portavox_models.results import SAMPLE_RATE, Waveform
 
 UNCLAIMED = 30 * SAMPLE_RATE  # audio with no speech in it that is kept, in case the client commits it
 _WIDTH = np.dtype(np.float32).itemsize
-
-Event = dict[str, Any]
 
 
 class Buffer:
@@ -26,10 +23,10 @@ class Buffer:
         self._max_seconds = max_seconds
         self._detector: Detector | None = None
         self._held = bytearray()  # the latest samples, which are in no turn yet
-        self._announced = False  # whether the turn began with `speech_started`
-        self._previous_id: str | None = None
+        self._announced = False  # whether the turn began with SpeechStarted
+        self._previous: int | None = None
 
-    def detect(self, options: TurnDetection | None) -> None:
+    def detect(self, options: Endpointing | None) -> None:
         if not options:
             self._detector = None
         elif self._detector:
@@ -37,10 +34,13 @@ class Buffer:
         else:
             self._detector = Detector(options, self.position, speaking=self.turn is not None)
 
-    def check_room(self, seconds: float) -> None:
-        if not self._detector and seconds + (self.turn.seconds if self.turn else 0) > self._max_seconds:
-            message = f"The buffer holds at most {self._max_seconds:g} s of audio. Commit or clear it first."
-            raise EventError(message, "input_audio_buffer_full", "audio")
+    @property
+    def is_empty(self) -> bool:
+        return not self.turn and not self._held
+
+    def has_room(self, seconds: float) -> bool:
+        """With a detector there always is, since a full turn is committed."""
+        return bool(self._detector) or seconds + (self.turn.seconds if self.turn else 0) <= self._max_seconds
 
     def append(self, block: Waveform) -> Iterator[Event]:
         self._held += block.tobytes()
@@ -51,22 +51,17 @@ class Buffer:
             self._claim(self.position)
 
     def commit(self) -> Iterator[Event]:
-        if not self.turn and not self._held:
-            raise EventError(
-                "The buffer is empty: there is no audio to commit.", "input_audio_buffer_commit_empty"
-            )
         if self._detector:
             self._detector.restart()
         yield from self._end(self.position)
 
-    def clear(self) -> Iterator[Event]:
+    def clear(self) -> None:
         if self.turn:
             self.turn.end(discard=True)
         if self._detector:
             self._detector.restart()
         self.turn, self._announced = None, False
         self._held.clear()
-        yield {"type": "input_audio_buffer.cleared"}
 
     def _follow(self, detector: Detector, block: Waveform) -> Iterator[Event]:
         for edge in detector.feed(block):
@@ -79,21 +74,15 @@ class Buffer:
     def _start(self, position: int) -> Iterator[Event]:
         self._take(position)
         self.turn, self._announced = self._open_turn(), True
-        start = self._held_from // MILLISECOND
-        yield {"type": "input_audio_buffer.speech_started", "audio_start_ms": start, "item_id": self.turn.id}
+        yield SpeechStarted(self.turn.number, self._held_from / SAMPLE_RATE)
 
     def _end(self, position: int) -> Iterator[Event]:
         turn = self._claim(position)
         if self._announced:
-            end = self._held_from // MILLISECOND
-            yield {"type": "input_audio_buffer.speech_stopped", "audio_end_ms": end, "item_id": turn.id}
-        yield {
-            "type": "input_audio_buffer.committed",
-            "item_id": turn.id,
-            "previous_item_id": self._previous_id,
-        }
+            yield SpeechStopped(turn.number, self._held_from / SAMPLE_RATE)
+        yield Committed(turn.number, self._previous)
         turn.end()
-        self.turn, self._announced, self._previous_id = None, False, turn.id
+        self.turn, self._announced, self._previous = None, False, turn.number
 
     def _claim(self, position: int, paused: bool = False) -> Turn:
         """Give the turn the audio up to `position`."""

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from portavox.live.protocol import TurnDetection
 from portavox.speech.voice import WINDOW, Voice
 from portavox_models.results import SAMPLE_RATE, Waveform
 
@@ -11,6 +10,13 @@ MILLISECOND = SAMPLE_RATE // 1000  # all lengths and positions here are in sampl
 SHORTEST_SPEECH = 2 * WINDOW  # a click is shorter
 TAIL = 8 * WINDOW  # kept after the speech, since words end more softly than the detector hears
 HYSTERESIS = 0.7  # speech goes on while its probability is above this share of the threshold
+
+
+@dataclass(frozen=True, slots=True)
+class Endpointing:
+    threshold: float  # the probability of speech at which a turn starts
+    prefix_padding_ms: int
+    silence_duration_ms: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +28,7 @@ class Edge:
 
 
 class Detector:
-    def __init__(self, options: TurnDetection, position: int, speaking: bool = False) -> None:
+    def __init__(self, options: Endpointing, position: int, speaking: bool = False) -> None:
         self.options = options
         self._voice = Voice()
         self._position = position  # of the end of the last window that was judged

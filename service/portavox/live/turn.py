@@ -15,7 +15,6 @@ from typing import NamedTuple
 from portavox.engine import DroppedError, Priority, UnavailableError
 from portavox.live.pace import Pace
 from portavox.live.prefix import StablePrefix
-from portavox.live.protocol import new_id
 from portavox.speech.cutting import Cutter, Piece
 from portavox.speech.listener import Listener
 from portavox.speech.spans import Span
@@ -30,8 +29,8 @@ class _Partial(NamedTuple):
 
 
 class Turn:
-    def __init__(self, listener: Listener, pace: Pace, priority: Callable[[], Priority]) -> None:
-        self.id = new_id("item")
+    def __init__(self, number: int, listener: Listener, pace: Pace, priority: Callable[[], Priority]) -> None:
+        self.number = number
         self.samples = 0
         self.missed: list[Span] = []  # voice that got no words
         self.discarded = False

@@ -15,8 +15,12 @@ SLACK = 0.25  # seconds by which a word's times may miss its sound
 SHORTEST_LOSS = 0.4  # seconds of voice; beside words, less is a breath or a drawn-out syllable
 
 
+def confidence(phrase: Sequence[Word]) -> float:
+    return fmean(word.confidence for word in phrase)
+
+
 def is_weak(phrase: Sequence[Word]) -> bool:
-    return len(phrase) <= FEW_WORDS or fmean(word.confidence for word in phrase) < WEAK
+    return len(phrase) <= FEW_WORDS or confidence(phrase) < WEAK
 
 
 def find_doubts(waveform: Waveform, words: Sequence[Word]) -> list[Span]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from portavox.engine import Priority, Ticket
 from portavox.speech.cutting import Piece
+from portavox.speech.options import Options
 from portavox.speech.recovery import review
 from portavox.speech.spans import Span
 from portavox.speech.words import placed
@@ -23,11 +24,11 @@ class Hearing(NamedTuple):
 
 
 class Listener:
-    def __init__(self, ticket: Ticket, keywords: tuple[str, ...]) -> None:
-        self.ticket, self._keywords = ticket, keywords
+    def __init__(self, ticket: Ticket, options: Options) -> None:
+        self.ticket, self._options = ticket, options
 
     def submit(self, waveform: Waveform, priority: Priority) -> asyncio.Future[Result]:
-        return self.ticket.submit(Job(waveform, keywords=self._keywords), priority)
+        return self.ticket.submit(Job(waveform, self._options), priority)
 
     def hear(self, piece: Piece, priority: Priority) -> asyncio.Task[Hearing]:
         """The piece is in the queue, or has been refused, by the time this returns."""

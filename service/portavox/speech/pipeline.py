@@ -7,23 +7,23 @@ import asyncio
 from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Generator
 from contextlib import aclosing, suppress
-from typing import Literal
 
-from portavox.audio import Limits, Recording
+from portavox.audio import AudioLimits, Recording
 from portavox.engine import Priority, Ticket
-from portavox.formats.transcription import Segment, Transcription
+from portavox.formats.segments import Segment
+from portavox.formats.transcription import Transcription
 from portavox.settings import PipelineSettings
 from portavox.speech.cutting import Cutter, Piece
 from portavox.speech.listener import Hearing, Listener
+from portavox.speech.options import Options
 from portavox.speech.spans import Span
 from portavox.speech.stitching import Segmenter, missed_speech
 
-Channels = Literal["mix", "separate"]
 ChannelPiece = tuple[int | None, Piece]  # the channel is None where they are mixed
 
 
-def audio_limits(settings: PipelineSettings) -> Limits:
-    return Limits(
+def audio_limits(settings: PipelineSettings) -> AudioLimits:
+    return AudioLimits(
         settings.max_audio_seconds,
         settings.max_sample_rate,
         settings.max_channels,
@@ -32,8 +32,9 @@ def audio_limits(settings: PipelineSettings) -> Limits:
 
 
 class Pipeline:
-    def __init__(self, recording: Recording, ticket: Ticket, keywords: tuple[str, ...] = ()) -> None:
-        self._recording, self._ticket, self._listener = recording, ticket, Listener(ticket, keywords)
+    def __init__(self, recording: Recording, ticket: Ticket, options: Options) -> None:
+        self._recording, self._ticket, self._listener = recording, ticket, Listener(ticket, options)
+        self._language = options.language
         self._segments: list[Segment] = []
         self._missed: list[Span] = []
 
@@ -41,7 +42,7 @@ class Pipeline:
     def transcription(self) -> Transcription:
         """All that `stream` has given so far."""
         warnings = self._recording.warnings + missed_speech(self._missed)
-        return Transcription(self._segments, self._recording.duration, warnings)
+        return Transcription(self._segments, self._recording.duration, warnings, self._language)
 
     async def run(self) -> Transcription:
         async for _ in self.stream():

@@ -6,26 +6,28 @@ cut. So words without a voice are dropped, and a voice without words is heard ag
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from statistics import fmean
 
 import numpy as np
 
 from portavox.speech import levels
-from portavox.speech.doubts import FEW_WORDS, GAP, find_doubts, voiced_words, wordless
+from portavox.speech.cutting import PAUSE
+from portavox.speech.doubts import FEW_WORDS, GAP, confidence, find_doubts, is_weak, voiced_words, wordless
 from portavox.speech.spans import Span, joined
 from portavox.speech.voice import find_voice
-from portavox.speech.words import is_same, placed, span_of
+from portavox.speech.words import is_same, phrases, placed, span_of
 from portavox_models.results import SAMPLE_RATE, Waveform, Word
 
 MARGIN = 0.3  # seconds around a voice: words begin and end more softly than the detector hears
-ATTEMPTS = ((0.0, False), (0.5, False), (0.5, True))  # seconds of padding on each side, and whether to halve
+PASSAGE_GAP = 1.0  # seconds
+SURE = 0.9  # a mean confidence that a second hearing seldom improves
+PADDING = 0.5  # seconds on each side
 PADDING_HISS = 10 ** (
     -30 / 20
 )  # against the sound; beside digital silence, single words stay lost more often
 SHORTEST_HALF = 1.5  # seconds
 SMALL_PART = 0.8  # of the audio; a stretch that is more, cut out, would only give the same words again
 CREDIBLE = 0.4  # the mean confidence below which a second hearing is a guess
-BETTER = 1.1  # the evidence that a second hearing needs, against that of the words it replaces
+BETTER = 1.05  # the evidence that a second hearing needs, against that of the words it replaces
 
 Recognize = Callable[[Waveform], Awaitable[Sequence[Word]]]
 
@@ -42,38 +44,59 @@ async def review(
     words = voiced_words(words, voice)
     if recognize is None:
         return words, ()
-    for padding, halve in ATTEMPTS:
-        stretches = _stretches(waveform, words, voice, as_cut=not padding)
-        if halve:
-            stretches = [half for stretch in stretches for half in _halves(waveform, stretch)]
+    tried: dict[float, list[Span]] = {0: [], PADDING: []}
+    for choose, padding in ((_passages, 0), (_utterances, 0), (_utterances, PADDING), (_halves, PADDING)):
+        stretches = [
+            span
+            for span in choose(waveform, words, voice)
+            if span not in tried[padding] and (padding or len(span.of(waveform)) < SMALL_PART * len(waveform))
+        ]
+        tried[padding] += stretches
         again = await asyncio.gather(*(_hear(recognize, waveform, span, padding) for span in stretches))
         for stretch, heard in zip(stretches, again, strict=True):
-            words = _merge(words, stretch, voiced_words(heard, voice))
+            words = _merge(words, stretch, voiced_words(heard, [*voice, *map(span_of, words)]))
     return words, wordless(voice, words)
 
 
-def _stretches(waveform: Waveform, words: Sequence[Word], voice: Sequence[Span], as_cut: bool) -> list[Span]:
-    """The utterances to hear again: those that lack words, and at first those whose words are weak."""
-    lost, found = wordless(voice, words), []
-    for doubt in find_doubts(waveform, words):
-        for utterance in joined((span.within(doubt) for span in voice if span.meets(doubt)), GAP):
-            stretch = utterance.widened(MARGIN).within(doubt)
-            is_garbled = as_cut and len(_inside(words, stretch)) > FEW_WORDS
-            is_new = not as_cut or stretch.seconds * SAMPLE_RATE < SMALL_PART * len(waveform)
-            if is_new and (is_garbled or any(map(utterance.meets, lost))):
-                found.append(stretch)
-    return found
+def _passages(waveform: Waveform, words: Sequence[Word], voice: Sequence[Span]) -> list[Span]:
+    """Between pauses the speaker or the language may change, and a model then favours one of them.
 
-
-def _halves(waveform: Waveform, span: Span) -> list[Span]:
-    """Parted where it is quietest, or nothing if it is too short for that."""
-    reach = max(SHORTEST_HALF, span.seconds / 4)
-    power = levels.measure(span.widened(-reach).of(waveform))
-    if len(power) < levels.SYLLABLE:
+    So where a passage is lost or garbled, or beside a long pause, all but the sure ones are heard apart.
+    """
+    lost, whole = wordless(voice, words), Span(0, len(waveform) / SAMPLE_RATE)
+    spoken = sorted([*voice, *(span_of(*phrase) for phrase in phrases(words, GAP))])
+    passages = {span: _inside(words, span) for span in joined(spoken, PASSAGE_GAP)}
+    is_garbled = any(len(heard) > FEW_WORDS and is_weak(heard) for heard in passages.values())
+    if not (lost or is_garbled or any(gap.seconds >= PAUSE for gap in whole.without(passages))):
         return []
-    smooth = np.convolve(power, np.ones(levels.SYLLABLE), "valid")
-    cut = span.start + reach + (int(smooth.argmin()) + levels.SYLLABLE / 2) * levels.STEP
-    return [Span(span.start, cut), Span(cut, span.end)]
+    return [
+        span.widened(MARGIN).within(whole)
+        for span, heard in passages.items()
+        if any(map(span.meets, lost)) or (len(heard) > FEW_WORDS and confidence(heard) < SURE)
+    ]
+
+
+def _utterances(waveform: Waveform, words: Sequence[Word], voice: Sequence[Span]) -> list[Span]:
+    """Those that lack words, with any weak words in them, up to the strong phrases on either side."""
+    lost = wordless(voice, words)
+    return [
+        utterance.widened(MARGIN).within(doubt)
+        for doubt in (find_doubts(waveform, words) if lost else ())
+        for utterance in joined((span.within(doubt) for span in voice if span.meets(doubt)), GAP)
+        if any(map(utterance.meets, lost))
+    ]
+
+
+def _halves(waveform: Waveform, words: Sequence[Word], voice: Sequence[Span]) -> list[Span]:
+    """The long utterances that lack words, each parted where it is quietest."""
+    halves = []
+    for span in _utterances(waveform, words, voice):
+        middle = span.widened(-max(SHORTEST_HALF, span.seconds / 4))
+        if len(power := levels.measure(middle.of(waveform))) >= levels.SYLLABLE:
+            smooth = np.convolve(power, np.ones(levels.SYLLABLE), "valid")
+            cut = middle.start + (int(smooth.argmin()) + levels.SYLLABLE / 2) * levels.STEP
+            halves += [Span(span.start, cut), Span(cut, span.end)]
+    return halves
 
 
 async def _hear(recognize: Recognize, waveform: Waveform, span: Span, padding: float) -> list[Word]:
@@ -94,7 +117,7 @@ def _merge(words: Sequence[Word], stretch: Span, heard: Sequence[Word]) -> Seque
     if heard and after and is_same(heard[-1], after[0], span_of(heard[-1]).seconds + GAP):
         heard = heard[:-1]
     is_better = _evidence(heard) > BETTER * _evidence(_inside(words, stretch))
-    if is_better and fmean(word.confidence for word in heard) >= CREDIBLE:
+    if is_better and confidence(heard) >= CREDIBLE:
         return [*before, *heard, *after]
     return words
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from portavox.audio import AudioWarning
-from portavox.formats.transcription import Segment, split_sentences
+from portavox.formats.segments import Segment, split_sentences
 from portavox.speech.listener import Hearing
 from portavox.speech.spans import Span, joined
 from portavox.speech.words import is_same

@@ -1,6 +1,7 @@
-"""WS /v1/realtime: who may open a session, and how one ends."""
+"""Who may open a session, and how one ends."""
 
 import asyncio
+import uuid
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -12,10 +13,10 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 
 from portavox.api.errors import ApiError, as_api_error
 from portavox.api.exchange import exchange_of
+from portavox.api.realtime import protocol
+from portavox.api.realtime.conversation import Conversation
+from portavox.api.realtime.protocol import Message
 from portavox.api.service import Service, service_of
-from portavox.live import protocol
-from portavox.live.buffer import Event
-from portavox.live.session import Session
 from portavox.speech import voice
 from portavox_models.errors import InputError
 
@@ -36,8 +37,8 @@ async def realtime(socket: WebSocket) -> None:
         # A browser that offers subprotocols hangs up unless one is chosen. The key is the last resort.
         offered = socket.scope["subprotocols"]
         await socket.accept("realtime" if "realtime" in offered else next(iter(offered), None))
-        session = Session(service.engine, exchange.ticket, service.settings, partial(_send, socket))
-        if reason := await _converse(socket, session, service):
+        conversation = Conversation(exchange.ticket, service.settings, partial(_send, socket))
+        if reason := await _converse(socket, conversation, service):
             exchange.error_code = reason.code
             await _send(socket, _error_event(reason))
             with suppress(WebSocketDisconnect, RuntimeError):  # the client may have left by now
@@ -54,14 +55,12 @@ def _check_origin(socket: WebSocket, allowed: list[str]) -> None:
         raise ApiError(403, message, code="origin_not_allowed")
 
 
-async def _converse(socket: WebSocket, session: Session, service: Service) -> ApiError | None:
+async def _converse(socket: WebSocket, conversation: Conversation, service: Service) -> ApiError | None:
     """Run the session. Returns why the server ends it, or None if the client has left."""
-    await session.start()
+    await conversation.describe("session.created")
     draining = asyncio.create_task(service.draining.wait())
-    listening = asyncio.create_task(_listen(socket, session, service.settings.idle_timeout, draining))
-    writing = asyncio.create_task(
-        session.transcribe(service.metrics, lambda e: as_api_error(e).body["error"])
-    )
+    listening = asyncio.create_task(_listen(socket, conversation, service.settings.idle_timeout, draining))
+    writing = asyncio.create_task(conversation.session.run())
     try:
         done, _ = await asyncio.wait([listening, writing], return_when=asyncio.FIRST_COMPLETED)
         return done.pop().result()
@@ -73,7 +72,7 @@ async def _converse(socket: WebSocket, session: Session, service: Service) -> Ap
 
 
 async def _listen(
-    socket: WebSocket, session: Session, idle_timeout: float, draining: asyncio.Task[Any]
+    socket: WebSocket, conversation: Conversation, idle_timeout: float, draining: asyncio.Task[Any]
 ) -> ApiError | None:
     reason = ApiError(503, "The server is shutting down. Open a new session.", code="draining")
     while not draining.done():
@@ -87,33 +86,34 @@ async def _listen(
         if not silent:
             if (message := receiving.result())["type"] == "websocket.disconnect":
                 return None
-            await _handle(socket, session, message.get("bytes") or message.get("text") or "")
+            await _handle(socket, conversation, message.get("bytes") or message.get("text") or "")
         elif not draining.done():
             reason = ApiError(408, f"The session had no event for {idle_timeout:g} s.", code="session_idle")
             break
-    await session.finish()
+    await conversation.flush()
+    await conversation.session.finish()
     return reason
 
 
-async def _handle(socket: WebSocket, session: Session, message: str | bytes) -> None:
-    event: Event = {}
+async def _handle(socket: WebSocket, conversation: Conversation, message: str | bytes) -> None:
+    event: Message = {}
     try:
         event = protocol.parse(message)
-        await session.handle(event)
+        await conversation.handle(event)
     except InputError as error:
         await _send(socket, _error_event(as_api_error(error), event.get("event_id")))
 
 
-def _error_event(error: ApiError, cause: object = None) -> Event:
+def _error_event(error: ApiError, cause: object = None) -> Message:
     event_id = cause[:_MAX_EVENT_ID] if isinstance(cause, str) else None
     return {"type": "error", "error": error.body["error"] | {"event_id": event_id}}
 
 
-async def _send(socket: WebSocket, event: Event) -> None:
+async def _send(socket: WebSocket, event: Message) -> None:
     """Events for a client that has left are dropped. `_listen` learns of that, and ends the session."""
     if socket.application_state is WebSocketState.CONNECTED:
         with suppress(WebSocketDisconnect, RuntimeError):  # the latter after uvicorn has refused a frame
-            await socket.send_text(to_json({"event_id": protocol.new_id("event")} | event).decode())
+            await socket.send_text(to_json({"event_id": f"event_{uuid.uuid4().hex[:24]}"} | event).decode())
 
 
 class SessionConnection(WebSocketsSansIOProtocol):

@@ -1,27 +1,22 @@
 """What clients send in OpenAI's Realtime protocol, checked. Fields that have no use here are ignored."""
 
 import base64
-import uuid
 from typing import Any, Literal, Self, TypeVar
 
 from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import from_json
 
-from portavox_models.errors import InputError
+from portavox.audio.raw import Decoder
+from portavox.errors import RequestError
+from portavox.live.detector import Endpointing
 
 MAX_APPEND_BYTES = 15 * 2**20
 _OLD_FORMATS = {"pcm16": "audio/pcm", "g711_ulaw": "audio/pcmu", "g711_alaw": "audio/pcma"}
+_G711 = {"audio/pcmu": "ULAW", "audio/pcma": "ALAW"}
 _RATES = {"audio/pcm": (24_000, 16_000), "audio/pcmu": (8_000,), "audio/pcma": (8_000,)}  # the default first
 
+Message = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
-
-
-class EventError(InputError):
-    """The event is refused whole, and the session goes on."""
-
-    def __init__(self, message: str, code: str, param: str | None = None) -> None:
-        super().__init__(message)
-        self.code, self.param = code, param
 
 
 class _Part(BaseModel):
@@ -54,6 +49,9 @@ class AudioFormat(_Part):
         if self.rate not in _RATES[self.type]:
             raise ValueError(f"the rate of {self.type} is {' or '.join(map(str, _RATES[self.type]))}")
         return self
+
+    def decoder(self) -> Decoder:
+        return Decoder(self.rate, _G711.get(self.type))
 
 
 class Hints(_Options):
@@ -96,7 +94,12 @@ class Config(_Part):
         default=None, max_length=16
     )
 
-    def updated(self, event: dict[str, Any]) -> Self:
+    @property
+    def endpointing(self) -> Endpointing | None:
+        detection = self.turn_detection
+        return None if detection is None else Endpointing(**detection.model_dump(exclude={"type"}))
+
+    def updated(self, event: Message) -> Self:
         """With the options that the event names. The others stay as they are."""
         change = _validate(_Update, event).session
         names = change.model_fields_set - {"audio"}
@@ -126,35 +129,31 @@ class _Append(_Part):
     audio: str
 
 
-def parse(message: str | bytes) -> dict[str, Any]:
+def parse(message: str | bytes) -> Message:
     if isinstance(message, bytes):
-        raise EventError("Events are JSON text, not binary frames. Send audio as base64.", "invalid_event")
+        raise RequestError("Events are JSON text, not binary frames. Send audio as base64.", "invalid_event")
     try:
         event = from_json(message, allow_inf_nan=False, cache_strings=False)
     except ValueError as error:
-        raise EventError(f"The event is not JSON: {error}.", "invalid_json") from error
+        raise RequestError(f"The event is not JSON: {error}.", "invalid_json") from error
     if not isinstance(event, dict):
-        raise EventError("An event is a JSON object.", "invalid_event")
+        raise RequestError("An event is a JSON object.", "invalid_event")
     return event
 
 
-def audio_of(event: dict[str, Any], most_bytes: int) -> bytes:
+def audio_of(event: Message, most_bytes: int) -> bytes:
     text = _validate(_Append, event).audio
     try:
         audio = base64.b64decode(text, validate=True)
     except ValueError as error:
-        raise EventError("Invalid 'audio': it is not base64.", "invalid_value", "audio") from error
+        raise RequestError("Invalid 'audio': it is not base64.", "invalid_value", "audio") from error
     if len(audio) > most_bytes:
         message = f"The event has {len(audio)} bytes of audio; the limit is {most_bytes}."
-        raise EventError(message, "audio_too_large", "audio")
+        raise RequestError(message, "audio_too_large", "audio")
     return audio
 
 
-def new_id(kind: str) -> str:
-    return f"{kind}_{uuid.uuid4().hex[:24]}"
-
-
-def _validate(shape: type[Model], event: dict[str, Any]) -> Model:
+def _validate(shape: type[Model], event: Message) -> Model:
     try:
         return shape.model_validate(event)
     except ValidationError as error:
@@ -162,4 +161,4 @@ def _validate(shape: type[Model], event: dict[str, Any]) -> Model:
         param = ".".join(map(str, problem["loc"]))
         reason = problem["msg"].removeprefix("Value error, ").partition(" or instance of")[0]
         code = "missing_required_parameter" if problem["type"] == "missing" else "invalid_value"
-        raise EventError(f"Invalid '{param}': {reason}.", code, param) from error
+        raise RequestError(f"Invalid '{param}': {reason}.", code, param) from error

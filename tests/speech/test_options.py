@@ -1,6 +1,7 @@
 import pytest
 
-from portavox.hints import HintError, choose_language
+from portavox.errors import RequestError
+from portavox.speech.options import choose_language
 
 
 @pytest.mark.parametrize(
@@ -20,5 +21,5 @@ def test_the_language_is_the_only_one_left_possible(asked, known, reported):
 
 
 def test_a_language_that_the_model_does_not_know_is_refused():
-    with pytest.raises(HintError, match="'fr'; it knows en, de"):
+    with pytest.raises(RequestError, match="'fr'; it knows en, de"):
         choose_language(["en", "fr"], ["en", "de"])

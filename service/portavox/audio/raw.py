@@ -7,17 +7,15 @@ import numpy as np
 import soundfile
 import soxr
 
-from portavox.live.protocol import AudioFormat
 from portavox_models.results import SAMPLE_RATE, Waveform
-
-_G711 = {"audio/pcmu": "ULAW", "audio/pcma": "ALAW"}
 
 
 class Decoder:
-    def __init__(self, form: AudioFormat) -> None:
-        self._law = _G711.get(form.type)
-        self.bytes_per_second = form.rate * (1 if self._law else 2)
-        self._resampler = soxr.ResampleStream(form.rate, SAMPLE_RATE, 1) if form.rate != SAMPLE_RATE else None
+    def __init__(self, rate: int, law: str | None = None) -> None:
+        """`law` is G.711's ULAW or ALAW. Without one the samples have 16 bits."""
+        self._law = law
+        self.bytes_per_second = rate * (1 if self._law else 2)
+        self._resampler = soxr.ResampleStream(rate, SAMPLE_RATE, 1) if rate != SAMPLE_RATE else None
         self._half_sample = b""
 
     def feed(self, data: bytes) -> Waveform:

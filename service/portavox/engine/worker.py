@@ -22,7 +22,7 @@ def load_recognizer(settings: ModelSettings) -> "Recognizer":
     return Recognizer.load(**{name: getattr(settings, name) for name in ModelSettings.model_fields})
 
 
-class Device:
+class Worker:
     """The thread never changes: vendor libraries keep their tuned plans per thread."""
 
     recognizer: "Recognizer"

@@ -1,0 +1,84 @@
+"""Whatever a caller has, as a file that the decoders can seek in."""
+
+import io
+import os
+import shutil
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import soundfile
+from anyio import to_thread
+from numpy.typing import ArrayLike
+
+from portavox_models.errors import InputError
+
+Audio = str | os.PathLike[str] | bytes | IO[bytes] | ArrayLike
+
+IN_MEMORY_BYTES = 16 << 20
+MOST_CHANNELS = 256  # an array that is wider is [channels, frames]
+_SUBTYPES = {"float32": "FLOAT", "int16": "PCM_16", "int32": "PCM_32"}
+
+
+@asynccontextmanager
+async def opened(audio: Audio, sample_rate: int | None = None) -> AsyncIterator[IO[bytes]]:
+    """A file that the caller opened stays open."""
+    with ExitStack() as owned:
+        # A pipe may never end, and Ctrl-C must not wait for it.
+        yield await to_thread.run_sync(_open, audio, sample_rate, owned, abandon_on_cancel=True)
+
+
+def size_of(audio: Audio) -> int:
+    """In bytes, or 0 where that cannot be told without reading."""
+    if isinstance(audio, str | os.PathLike):
+        with suppress(OSError, ValueError):  # reported when it is opened
+            return Path(audio).stat().st_size
+    return len(audio) if isinstance(audio, bytes) else getattr(audio, "nbytes", 0)
+
+
+def _open(audio: Any, sample_rate: int | None, owned: ExitStack) -> IO[bytes]:
+    if isinstance(audio, str | os.PathLike):
+        # A buffer's lock would keep a pipe from being closed while it is read.
+        audio = owned.enter_context(Path(audio).open("rb", buffering=0))  # noqa: SIM115
+    elif isinstance(audio, bytes | bytearray | memoryview):
+        audio = io.BytesIO(audio)
+    elif isinstance(audio, io.TextIOBase):
+        raise InputError("The file is open as text. Open it with mode 'rb'.")
+    is_file = hasattr(audio, "read")
+    if is_file and sample_rate is not None:
+        raise InputError("`sample_rate` is for arrays: a file states its own. Pass raw samples as an array.")
+    if is_file and getattr(audio, "seekable", bool)():
+        return audio  # type: ignore[no-any-return]
+    copy = owned.enter_context(tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES))  # noqa: SIM115
+    if is_file:
+        shutil.copyfileobj(audio, copy)
+    else:
+        _write_samples(np.asarray(audio), sample_rate, copy)
+    return copy
+
+
+def _write_samples(samples: np.ndarray[Any], sample_rate: Any, file: IO[bytes]) -> None:
+    """As a WAV file, so that an array is mixed, resampled and checked exactly as a file is."""
+    dtype = "float32" if samples.dtype.kind == "f" else samples.dtype.name
+    if (
+        dtype not in _SUBTYPES
+        or samples.ndim not in (1, 2)
+        or not all(0 < n <= MOST_CHANNELS for n in samples.shape[1:])
+    ):
+        raise InputError(
+            "Audio is a path, bytes, a file, or an array of floats, int16 or int32 as [frames] or "
+            f"[frames, channels], not {samples.dtype} of shape {samples.shape}."
+        )
+    if (
+        not isinstance(sample_rate, int | float | np.integer)
+        or not 0 < sample_rate < 2**31
+        or sample_rate % 1
+    ):
+        raise InputError(f"An array needs its `sample_rate`, a whole number of Hz, not {sample_rate!r}.")
+    channels = samples.shape[1] if samples.ndim == 2 else 1
+    with soundfile.SoundFile(file, "w", int(sample_rate), channels, _SUBTYPES[dtype], format="RF64") as sound:
+        for start in range(0, len(samples), step := IN_MEMORY_BYTES // 4 // channels):
+            sound.write(samples[start : start + step].astype(dtype, copy=False))

@@ -1,0 +1,75 @@
+"""The files that `portavox transcribe` writes, and which recording each one is the text of.
+
+That record is kept in the cache, so that users' folders hold nothing but their own files.
+"""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from uuid import uuid4
+
+from portavox.cli.files import STANDARD_INPUT, Input
+from portavox_models.cache import cache_folder
+from portavox_models.errors import PortavoxError
+
+SAMPLED_BYTES = 1 << 16
+
+
+def name_outputs(inputs: Sequence[Input], suffix: str, folder: Path | None) -> list[Input]:
+    """talk.wav gives talk.txt, or talk.wav.txt where talk.mp3 would give the same."""
+    if folder is None and any(item.path == STANDARD_INPUT for item in inputs):
+        raise PortavoxError("Nothing can be written beside standard input: use --output-dir.")
+    bases = [folder / item.name if folder else item.path for item in inputs]
+    short = [base.parent / f"{base.stem}.{suffix}" for base in bases]
+    sources = [item.path for item in inputs]
+    taken = Counter(map(os.path.realpath, [*short, *sources]))
+    owners = {os.path.realpath(path): str(path) for path in sources}
+    named = []
+    for item, base, output in zip(inputs, bases, short, strict=True):
+        if taken[os.path.realpath(output)] > 1:
+            output = base.parent / f"{base.name}.{suffix}"
+        if other := owners.get(os.path.realpath(output)):
+            raise PortavoxError(f"{output} is the name for both {other} and the text of {item.path}.")
+        owners[os.path.realpath(output)] = f"the text of {item.path}"
+        named.append(replace(item, output=output))
+    return named
+
+
+def is_text_of(output: Path, recording: Path) -> bool | None:
+    """None if nothing says where `output` came from."""
+    try:
+        return _record(output).read_text() == _identity(recording)
+    except OSError:
+        return None
+
+
+def write_whole(output: Path, text: str, recording: Path) -> None:
+    """A run that is interrupted leaves no half-written file, which the next run would keep."""
+    output.parent.mkdir(parents=True, exist_ok=True)
+    partial = output.with_name(f".portavox-{uuid4().hex}")
+    try:
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(output)
+    finally:
+        partial.unlink(missing_ok=True)
+    with suppress(OSError):  # the next run then says that it cannot tell
+        _record(output).parent.mkdir(parents=True, exist_ok=True)
+        _record(output).write_text(_identity(recording))
+
+
+def _record(output: Path) -> Path:
+    return cache_folder() / "outputs-v1" / hashlib.sha256(os.fsencode(output.resolve())).hexdigest()[:32]
+
+
+def _identity(recording: Path) -> str:
+    """By its size and its middle, so that it survives a copy. No two pipes are the same."""
+    if recording == STANDARD_INPUT or not recording.is_file():
+        return uuid4().hex
+    with recording.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - SAMPLED_BYTES) // 2)
+        return f"{size} {hashlib.sha256(file.read(SAMPLED_BYTES)).hexdigest()}"

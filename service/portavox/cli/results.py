@@ -1,0 +1,116 @@
+"""What `portavox transcribe` does with each result, as soon as it is ready."""
+
+import errno
+import json
+import sys
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Literal
+
+from portavox.audio.inputs import opened, size_of
+from portavox.cli.console import FILE_ERRORS, note, progress_bar, shown
+from portavox.cli.files import STANDARD_INPUT, Input
+from portavox.cli.outputs import write_whole
+from portavox.engine import Ticket
+from portavox.formats import replies
+from portavox.formats.transcription import Transcription
+from portavox.speech.options import Options
+from portavox.speech.pipeline import Pipeline
+from portavox.transcriber import Transcriber
+from portavox_models.errors import PortavoxError
+
+Format = Literal["text", "json", "srt", "vtt"]
+
+_DETAIL = replies.Detail(words=True)
+
+
+class Results:
+    """Files are written at once. Standard output keeps the inputs' order, unless the run is cut short."""
+
+    def __init__(self, inputs: Sequence[Input], form: Format, labelled: bool) -> None:
+        """`labelled` says on standard output which file each result is of."""
+        self.failed = 0
+        self._inputs, self._form, self._labelled = inputs, form, labelled
+        self._unprinted = deque(inputs)
+        self._held: dict[Input, str] = {}
+        self._progress = progress_bar()
+        self._bar = self._progress.add_task(f"0/{len(inputs)}", total=len(inputs))
+
+    def gather(self, transcriber: Transcriber, options: Options) -> None:
+        async def work(item: Input, ticket: Ticket) -> Transcription:
+            async with opened(sys.stdin.buffer if item.path == STANDARD_INPUT else item.path) as file:
+                recording, counted = options.recording(file, transcriber.limits), 0.0
+                pipeline = Pipeline(recording, ticket, options)
+                try:
+                    async for segments in pipeline.stream():
+                        heard = (
+                            segments[-1].end / recording.duration * recording.progress
+                            if segments
+                            else counted
+                        )
+                        self._progress.advance(self._bar, heard - counted)
+                        counted = heard
+                finally:
+                    self._progress.advance(self._bar, 1 - counted)
+                return pipeline.transcription
+
+        outcomes = transcriber.run_each(work, self._inputs, lambda item: size_of(item.path))
+        with self._progress:
+            try:
+                for count, (item, outcome) in enumerate(outcomes, 1):
+                    self._take(item, outcome, f"{count}/{len(self._inputs)}")
+                    while self._unprinted and self._unprinted[0] in self._held:
+                        self._print(self._held.pop(self._unprinted.popleft()))
+            except (KeyboardInterrupt, PortavoxError):
+                self._print("".join(self._held.get(item, "") for item in self._unprinted))
+                raise
+
+    def _take(self, item: Input, outcome: Future[Transcription], count: str) -> None:
+        self._progress.update(self._bar, description=count)
+        try:
+            transcription = outcome.result()
+            text = self._render(item, transcription)
+            if item.output:
+                write_whole(item.output, text, item.path)
+        except FILE_ERRORS as error:
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):  # every other file would follow
+                raise PortavoxError(f"{item.output or item.path}: {_cause(item, error)}") from error
+            self.failed += 1
+            note(f"portavox: {item.path}: {_cause(item, error)}")
+            self._held[item] = ""
+            return
+        self._held[item] = "" if item.output else text
+        for warning in transcription.warnings:
+            note(f"portavox: {item.path}: warning: {warning.message}")
+        if self._progress.disable:
+            note(f"[{count}] {item.path} ({transcription.duration:.1f} s)")
+
+    def _render(self, item: Input, transcription: Transcription) -> str:
+        if self._form == "json":
+            body = {"file": str(item.path), **replies.reply(transcription, _DETAIL, verbose=True)}
+            # A file's name may not be UTF-8. Its odd bytes become JSON escapes.
+            text = json.dumps(
+                body, ensure_ascii=not item.output and shown(item.path, sys.stdout) != str(item.path)
+            )
+            return text.encode(errors="backslashreplace").decode() + "\n"
+        text, name = replies.render(transcription, self._form, _DETAIL), shown(item.path, sys.stdout)
+        if item.output or not self._labelled:
+            return text
+        if self._form == "text":
+            return "".join(f"{name}: {line}\n" for line in text.splitlines())
+        return f"==> {name} <==\n{text}"
+
+    def _print(self, text: str) -> None:
+        if sys.stdout.isatty() and not self._progress.disable:
+            self._progress.console.out(text, end="", highlight=False)
+        else:
+            sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
+            sys.stdout.buffer.flush()
+
+
+def _cause(item: Input, error: Exception) -> str:
+    if not isinstance(error, OSError) or not error.strerror:
+        return str(error)
+    elsewhere = error.filename and str(error.filename) != str(item.path)
+    return f"{error.strerror}: {error.filename}" if elsewhere else error.strerror

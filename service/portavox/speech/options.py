@@ -1,0 +1,87 @@
+"""What a caller asks of a recording or a session, checked against what the model can do."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING, Literal, Self, get_args
+
+from portavox.audio import AudioLimits, Recording
+from portavox.errors import RequestError
+from portavox.formats.transcription import UNDETERMINED
+from portavox.settings import Settings
+from portavox_models.errors import InputError
+from portavox_models.results import SearchOptions
+
+if TYPE_CHECKING:
+    from portavox_models import Recognizer
+
+Channels = Literal["mix", "separate"]
+
+_LANGUAGE_TAG = re.compile(r"([a-z]{2,3})(?:[-_][a-z0-9]{1,8}){0,4}")
+
+
+@dataclass(frozen=True, slots=True)
+class Options(SearchOptions):
+    """Made once at the entry point, and carried by each of its jobs."""
+
+    language: str = UNDETERMINED
+    channels: Channels = "mix"
+    track: int | None = None
+
+    @classmethod
+    def checked(
+        cls,
+        model: "Recognizer",
+        languages: Sequence[str] = (),
+        keywords: Sequence[str] = (),
+        channels: Channels = "mix",
+        track: int | None = None,
+        language_param: str = "language",
+    ) -> Self:
+        """Many keywords take a while to spell, so a server calls this off its event loop."""
+        if channels not in get_args(Channels):
+            raise RequestError(f"`channels` is 'mix' or 'separate', not {channels!r}.", param="channels")
+        if track is not None and not (isinstance(track, int) and track >= 0):
+            raise RequestError(f"`track` is a number from 0, not {track!r}.", param="track")
+        language = choose_language(languages, model.languages, language_param)
+        return cls(_spelled(keywords, model), language, channels, track)
+
+    def recording(self, file: IO[bytes], limits: AudioLimits) -> Recording:
+        return Recording(file, limits, separate=self.channels == "separate", track=self.track)
+
+
+def choose_language(asked: Sequence[str], known: Sequence[str], param: str = "language") -> str:
+    """The language to report. The models neither take nor detect one, so: the only one left possible."""
+    codes = set()
+    for tag in {str(tag).strip().lower() for tag in asked} - {"", "auto"}:
+        if not (match := _LANGUAGE_TAG.fullmatch(tag)):
+            raise RequestError(f"{tag[:40]!r} is not an ISO 639-1 language code, like 'en'.", param=param)
+        if known and match[1] not in known:
+            message = f"The model does not know the language {match[1]!r}; it knows {', '.join(known)}."
+            raise RequestError(message, "unsupported_language", param)
+        codes.add(match[1])
+    possible = codes or set(known)
+    return possible.pop() if len(possible) == 1 else UNDETERMINED
+
+
+def check_keywords(keywords: Sequence[str], settings: Settings) -> None:
+    """A server's limits."""
+    if len(keywords) > settings.max_keywords:
+        message = f"There are {len(keywords)} keywords; the limit is {settings.max_keywords}."
+        raise RequestError(message, "too_many_keywords", "keywords")
+    if (length := max(map(len, keywords), default=0)) > settings.max_keyword_length:
+        message = f"A keyword has {length} characters; the limit is {settings.max_keyword_length}."
+        raise RequestError(message, "keyword_too_long", "keywords")
+
+
+def _spelled(keywords: Sequence[str], model: "Recognizer") -> tuple[str, ...]:
+    """Each keyword once, as the model would spell it."""
+    spelled = []
+    for keyword in [None] if isinstance(keywords, str) else keywords:
+        if not isinstance(keyword, str):
+            raise RequestError("`keywords` is a list of strings.", param="keywords")
+        try:
+            spelled.append(model.normalize(keyword))
+        except InputError as error:
+            raise RequestError(f"Keyword {keyword!r}: {error}", "unspellable_keyword", "keywords") from error
+    return tuple(dict.fromkeys(filter(None, spelled)))

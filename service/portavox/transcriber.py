@@ -1,0 +1,159 @@
+"""The Python library: recordings in, transcriptions out."""
+
+import math
+import weakref
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from anyio.from_thread import start_blocking_portal
+
+from portavox.audio.inputs import Audio, opened, size_of
+from portavox.engine import Engine, Ticket
+from portavox.formats.transcription import Transcription
+from portavox.settings import PipelineSettings, validated
+from portavox.speech.options import Channels, Options
+from portavox.speech.pipeline import Pipeline, audio_limits
+from portavox_models.errors import InputError, PortavoxError
+
+MAX_OPEN_FILES = 128
+OPEN_BYTES = (
+    32 << 20
+)  # beside the largest: long files fill batches by themselves, and only cost memory together
+_CLOSED = "The transcriber is closed."
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+
+class Transcriber:
+    """One model, for any number of threads. Calls that overlap share batches."""
+
+    def __init__(self, model: str | Path | None = None, **settings: Any) -> None:
+        """`settings` are the flags of `portavox transcribe` that docs/settings.md lists, such as `device`."""
+        if unknown := settings.keys() - PipelineSettings.model_fields.keys():
+            raise TypeError(f"Transcriber got an unexpected keyword argument {min(unknown)!r}")
+        chosen = validated(PipelineSettings, settings | ({} if model is None else {"model": str(model)}))
+        if "max_audio_seconds" not in chosen.model_fields_set:  # that default protects a server
+            chosen = chosen.model_copy(update={"max_audio_seconds": math.inf})
+        self.limits = audio_limits(chosen)
+        with ExitStack() as stack:
+            self._portal = stack.enter_context(start_blocking_portal())
+            stack.callback(self._portal.call, self._portal.stop, True)  # cancels what still runs
+            self._engine = stack.enter_context(self._portal.wrap_async_context_manager(Engine.open(chosen)))
+            self._close = weakref.finalize(self, stack.pop_all().close)
+        self.model, self.precision = self._engine.recognizer.name, self._engine.recognizer.report.precision
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Let go of the model. Calls that are still running fail."""
+        self._close()
+        vars(self).pop("_engine", None)
+
+    def transcribe(
+        self,
+        audio: Audio,
+        *,
+        sample_rate: int | None = None,
+        language: str | None = None,
+        keywords: Sequence[str] = (),
+        channels: Channels = "mix",
+        track: int | None = None,
+    ) -> Transcription:
+        """`audio` is a path, bytes, a file, or [frames] or [frames, channels] with its `sample_rate`."""
+        [transcription] = self.transcribe_many(
+            [audio],
+            sample_rate=sample_rate,
+            language=language,
+            keywords=keywords,
+            channels=channels,
+            track=track,
+        )
+        return transcription
+
+    def transcribe_many(
+        self,
+        recordings: Iterable[Audio],
+        *,
+        sample_rate: int | None = None,
+        language: str | None = None,
+        keywords: Sequence[str] = (),
+        channels: Channels = "mix",
+        track: int | None = None,
+    ) -> Iterator[Transcription]:
+        """In order, several at a time. A recording that fails raises when its turn comes."""
+        if isinstance(recordings, str | bytes | Path) or hasattr(recordings, "read"):
+            raise InputError("transcribe_many takes a list of recordings. For one, call transcribe.")
+        options, limits = self.options([language or ""], keywords, channels, track), self.limits
+
+        async def work(numbered: tuple[int, Audio], ticket: Ticket) -> Transcription:
+            async with opened(numbered[1], sample_rate) as file:
+                return await Pipeline(options.recording(file, limits), ticket, options).run()
+
+        return _in_order(self.run_each(work, enumerate(recordings), lambda numbered: size_of(numbered[1])))
+
+    def options(
+        self, languages: Sequence[str], keywords: Sequence[str], channels: Channels, track: int | None
+    ) -> Options:
+        """For Portavox's own commands, like `run_each`."""
+        return Options.checked(self._open_engine().recognizer, languages, keywords, channels, track)
+
+    def run_each(
+        self,
+        work: Callable[[Item, Ticket], Awaitable[Answer]],
+        items: Iterable[Item],
+        size: Callable[[Item], int] = lambda _: 0,
+    ) -> Generator[tuple[Item, Future[Answer]]]:
+        """Each item with its outcome, as soon as that is ready. `size` gives an item's bytes of audio."""
+        # Two batches' worth in flight lets the engine put clips of similar length together.
+        most = min(2 * self._open_engine().settings.max_batch_size, MAX_OPEN_FILES)
+        running: dict[Future[Answer], Item] = {}
+        sizes: dict[Future[Answer], int] = {}
+
+        def finished(timeout: float | None) -> Iterator[tuple[Item, Future[Answer]]]:
+            wait(running, timeout, FIRST_COMPLETED)
+            for future in [future for future in running if future.done()]:
+                del sizes[future]
+                yield running.pop(future), future
+
+        try:
+            for item in items:
+                future = self._portal.start_task_soon(_admitted, self._open_engine(), work, item)
+                running[future], sizes[future] = item, size(item)
+                yield from finished(0)
+                while len(running) >= most or sum(sorted(sizes.values())[:-1]) > OPEN_BYTES:
+                    yield from finished(None)
+            while running:
+                yield from finished(None)
+        finally:
+            for future in running if self._close.alive else ():
+                future.cancel()
+
+    def _open_engine(self) -> Engine:
+        if not self._close.alive:
+            raise PortavoxError(_CLOSED)
+        return self._engine
+
+
+async def _admitted(engine: Engine, work: Callable[[Item, Ticket], Awaitable[Answer]], item: Item) -> Answer:
+    with engine.admit() as ticket:
+        return await work(item, ticket)
+
+
+def _in_order(outcomes: Generator[tuple[tuple[int, Item], Future[Answer]]]) -> Iterator[Answer]:
+    ready, turn = {}, 0
+    with closing(outcomes):
+        for (number, _), future in outcomes:
+            ready[number] = future
+            while turn in ready:
+                if ready[turn].cancelled():
+                    raise PortavoxError(_CLOSED)
+                yield ready.pop(turn).result()
+                turn += 1

@@ -1,0 +1,159 @@
+"""Stable prefixes and partials, through a real session and engine, with a model whose words are known."""
+
+import asyncio
+import math
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from portavox.engine import Engine
+from portavox.live.events import Final, Stable
+from portavox.live.pace import Pace
+from portavox.live.prefix import StablePrefix
+from portavox.live.session import Session
+from portavox.settings import PipelineSettings
+from portavox_models.results import Result, Transcript, Word
+
+RATE = 16_000
+
+
+def hearing(text, shift=0.0, confidence=1.0):
+    """Words of 0.4 s, one every 0.5 s."""
+    return [Word(w, shift + i / 2, shift + i / 2 + 0.4, confidence) for i, w in enumerate(text.split())]
+
+
+def spelled(words):
+    return " ".join(word.word for word in words)
+
+
+def test_a_word_is_stable_when_two_partials_agree_and_speech_has_moved_on():
+    prefix = StablePrefix()
+    assert spelled(prefix.agree(hearing("the son is"), 1.5)) == ""
+    assert spelled(prefix.agree(hearing("the sun is up"), 2.0)) == "the"
+    assert spelled(prefix.agree(hearing("the sun is up now"), 2.4)) == "sun is"
+    assert spelled(prefix.agree(hearing("the sun is up now"), 9.0)) == "up"
+    assert spelled(prefix.conclude(hearing("a sun is up now."))) == "now."
+
+
+def test_an_unsure_word_waits_longer():
+    prefix, words = StablePrefix(), hearing("one two", confidence=0.5)
+    assert [spelled(prefix.agree(words, end)) for end in (1.0, 2.0, 2.5)] == ["", "", "one"]
+
+
+@pytest.mark.parametrize("shift", [-0.2, 0, 0.2])
+@pytest.mark.parametrize("again", ["no no no more", "No, no, no more"])
+def test_a_repeated_word_is_neither_lost_nor_doubled_when_times_move(shift, again):
+    prefix = StablePrefix()
+    prefix.conclude(hearing("no no", 1))
+    assert spelled(prefix.conclude(hearing(again, 1 + shift))) == "no more"
+
+
+def test_a_stable_word_that_is_heard_otherwise_is_not_sent_again():
+    prefix = StablePrefix()
+    prefix.conclude(hearing("their"))
+    assert spelled(prefix.conclude(hearing("there it is"))) == "it is"
+
+
+def test_a_wait_in_the_queue_slows_partials_more_than_a_slow_device_and_they_recover():
+    alone, crowded = Pace(), Pace()
+    alone.record(0.6, waited=0)
+    crowded.record(0.6, waited=0.5)
+    assert not alone.is_due(1.1, paused=False) and alone.is_due(1.3, paused=False)
+    assert not crowded.is_due(1.6, paused=False) and crowded.is_due(1.8, paused=False)
+    alone.begin_turn()
+    crowded.record(0.1, waited=0)
+    assert alone.is_due(0.5, paused=False) and crowded.is_due(0.5, paused=False)
+
+
+def test_after_a_dropped_partial_the_next_turn_does_not_crowd_the_device():
+    pace = Pace()
+    pace.record(2, waited=2)
+    pace.begin_turn()
+    assert not pace.is_due(4, paused=True)
+
+
+class Counter:
+    """A model for audio that counts its own samples, in which word N is said at N/2 s."""
+
+    name, max_batch_seconds = "counter", math.inf
+    backend = SimpleNamespace(backend="cpu", device="cpu", precision="fp32", memory_bytes=1, fallbacks=[])
+
+    def __init__(self):
+        self.heard = []  # the seconds of each job
+        self.reached = 0  # the sample at which the last one ended
+
+    def run(self, jobs):
+        return [self._result(job.waveform) for job in jobs]
+
+    def _result(self, waveform):
+        start, end = float(waveform[0]) / RATE, float(waveform[-1] + 1) / RATE
+        whole = [n for n in range(int(2 * end) + 1) if start <= n / 2 and n / 2 + 0.4 <= end]
+        words = tuple(Word(str(n), n / 2 - start, n / 2 + 0.4 - start, 1.0) for n in whole)
+        self.heard.append(end - start)
+        self.reached = round(end * RATE)
+        return Result(Transcript(spelled(words), words))
+
+    def padded_seconds(self, samples):
+        return sum(samples) / RATE
+
+    def memory_bytes(self):
+        return 1
+
+
+@asynccontextmanager
+async def counting():
+    """A session, a function that speaks into it, its events, and the seconds that the model has heard."""
+    engine, model, events, spoken = Engine(PipelineSettings()), Counter(), [], 0
+    await engine.load(lambda: model)
+
+    async def send(event):
+        events.append(event)
+
+    async def speak(seconds, wait=True):
+        """With `wait`, until a partial has heard all of it."""
+        nonlocal spoken
+        await session.append(spoken + np.arange(seconds * RATE, dtype=np.float32))
+        spoken += seconds * RATE
+        while wait and model.reached < spoken:
+            await asyncio.sleep(0.001)
+
+    session = Session(engine.admit(), math.inf, send)
+    tasks = asyncio.create_task(engine.run()), asyncio.create_task(session.run())
+    async with asyncio.timeout(60):
+        yield session, speak, events, model.heard
+    for task in tasks:
+        task.cancel()
+
+
+def words_of(events, kind):
+    return [word.word for event in events if isinstance(event, kind) for word in event.words]
+
+
+@pytest.mark.parametrize("at_once", [5, 45, 80])
+def test_a_long_turn_loses_and_doubles_no_word_whichever_partials_are_made(at_once):
+    async def run():
+        async with counting() as (session, speak, events, heard):
+            await speak(at_once)
+            for spoken in range(at_once, 100, 5):
+                await speak(5)
+                # Two partials have now agreed on what came before, so it is sent before the turn ends.
+                while len(words_of(events, Stable)) < 2 * spoken - 4:
+                    await asyncio.sleep(0.001)
+            await session.finish()
+        assert words_of(events, Stable) == words_of(events, Final) == [str(n) for n in range(200)]
+        assert max(heard) <= (15 if at_once == 5 else 30)
+
+    asyncio.run(run())
+
+
+@pytest.mark.parametrize("answered", [True, False])
+def test_a_partial_that_covers_the_turn_becomes_its_final_text(answered):
+    async def run():
+        async with counting() as (session, speak, events, heard):
+            await speak(2, wait=answered)
+            await session.finish()
+        assert (words_of(events, Final), heard) == (["0", "1", "2", "3"], [2])
+
+    asyncio.run(run())
