@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 import soxr
 
-from portavox.audio import compressed, parts, uncompressed
+from portavox.audio import parts, uncompressed
 from portavox.audio.channels import Mixer, fit_channels
 from portavox.audio.containers import Layout
 from portavox.audio.limits import AudioError, AudioLimits, check_track
@@ -89,7 +89,7 @@ class Recording:
                 check_track(self._track or 0, 1)
                 yield from uncompressed.read_blocks(sound, part, layout, self._limits)
         else:
-            yield from compressed.read_blocks(part, layout, self._limits, self._track)
+            yield from _read_compressed(part, layout, self._limits, self._track)
         if layout.end > part.size:
             part.warn(TRUNCATED)
 
@@ -105,6 +105,16 @@ class Recording:
                 yield Block(fit_channels(block.samples, self.channels), block.rate)
             else:
                 yield Block(mixers.setdefault(channels, Mixer(channels)).mix(block.samples), block.rate)
+
+
+def _read_compressed(part: Source, layout: Layout, limits: AudioLimits, track: int | None) -> Iterator[Block]:
+    """The device kit has no room for PyAV, so all else must work without it."""
+    try:
+        from portavox.audio.compressed import read_blocks
+    except ModuleNotFoundError as error:
+        message = f"This file is not plain WAV, and other formats need PyAV (pip install av): {error}."
+        raise AudioError("unsupported_audio", message) from error
+    return read_blocks(part, layout, limits, track)
 
 
 def _resample(blocks: Iterator[Samples], rate: int) -> Iterator[Samples]:
