@@ -36,7 +36,6 @@ def intel(name, version, gigabytes, bf16):
         total_memory=gigabytes * GB,
         driver_version="1.6.33578",
         has_bfloat16_conversions=bf16,
-        is_integrated_gpu=False,
     )
 
 
@@ -82,7 +81,7 @@ def machine(monkeypatch, files):
         monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: build != "mps")
         monkeypatch.setattr(platform, "system", lambda: "Darwin" if build == "mps" else "Linux")
         features = {"architecture": "x86_64", "cpu_name": "A CPU", **dict.fromkeys(cpu, True)}
-        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features, raising=False)
 
     return become
 
@@ -243,3 +242,20 @@ def test_wrong_name(machine, name, message):
     machine("rocm", MI300X)
     with pytest.raises(DeviceError, match=message):
         detection.choose(name)
+
+
+@pytest.mark.parametrize(
+    ("info", "name", "has_bf16"),
+    [
+        ("model name\t: A Xeon\nflags\t\t: avx512f amx_bf16\nvmx flags\t: ept\n", "A Xeon", True),
+        ("model name\t: A Xeon\nflags\t\t: avx512f avx512_vnni\n", "A Xeon", False),
+        ("processor\t: 0\nFeatures\t: fp asimd bf16\n", platform.machine(), True),
+        ("", platform.machine(), False),
+    ],
+)
+def test_the_cpu_under_pytorch_2_10(monkeypatch, info, name, has_bf16):
+    monkeypatch.delattr(torch.cpu, "get_capabilities", raising=False)
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    monkeypatch.setattr(detection.host, "read", lambda path: info * (path.name == "cpuinfo"))
+    cpu = detection.cpu()
+    assert (cpu.name, cpu.native_bf16) == (name, has_bf16)

@@ -2,6 +2,7 @@
 
 import platform
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,7 +73,7 @@ def choose(name: str) -> Choice:
 
 
 def cpu() -> Device:
-    features = torch.cpu.get_capabilities()
+    features = _cpu_features()
     has_bf16 = any(features.get(feature) for feature in ("avx512_bf16", "amx_bf16", "bf16"))
     return Device(
         "cpu",
@@ -97,6 +98,17 @@ def gpus() -> list[Device]:
     except RuntimeError:  # a driver that counts its cards but cannot open them; the diagnosis takes over
         return []
     return [_apple()] if build == "mps" and torch.backends.mps.is_available() else []
+
+
+def _cpu_features() -> Mapping[str, Any]:
+    if hasattr(torch.cpu, "get_capabilities"):
+        return torch.cpu.get_capabilities()
+    # PyTorch 2.10 has no such call. Linux lists the same features by the same names.
+    info = host.read(host.ROOT / "proc/cpuinfo")
+    fields = dict(re.findall(r"^(model name|flags|Features)\s*: (.*)", info, re.MULTILINE))
+    flags = fields.get("flags", fields.get("Features", "")).split()
+    named = {"architecture": platform.machine(), "cpu_name": fields.get("model name")}
+    return dict.fromkeys(flags, True) | named
 
 
 def _nvidia(index: int) -> Device:
@@ -140,7 +152,7 @@ def _intel(index: int) -> Device:
         memory_bytes=card.total_memory,
         runtime=_runtime(f"oneAPI {torch.version.xpu}", card.driver_version),
         native_bf16=card.has_bfloat16_conversions,
-        integrated=card.is_integrated_gpu,
+        integrated=getattr(card, "is_integrated_gpu", False),  # PyTorch 2.11 does not tell
     )
 
 
