@@ -22,6 +22,11 @@ def noisy(operation, snr_db, when=lambda args: True, dtypes=(torch.bfloat16,)):
     return fault
 
 
+def between_kernels():
+    """Garbage from the subsampling's masks. No probe sees those, so only the whole encoder shows it."""
+    return noisy("where", -20, lambda args: args[0].shape[2:] == (1, 1))
+
+
 def not_finite(operation):
     return noisy(operation, float("nan"))
 

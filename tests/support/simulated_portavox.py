@@ -9,14 +9,14 @@ from support import device_faults, simulated_device
 
 FAULTS = {
     "no layer norm": device_faults.missing("native_layer_norm"),
-    "garbage": device_faults.noisy("glu", -20),
+    "garbage": device_faults.between_kernels(),
     "out of memory": device_faults.out_of_memory(above_rows=2),
     "dead": device_faults.dead(),
 }
 
 
 def fault(name, args, result):
-    if name not in ("convolution", "native_layer_norm", "glu"):
+    if name not in ("convolution", "native_layer_norm", "where"):
         return result
     while (wanted := Path(os.environ["FAULT_FILE"]).read_text()) == "busy":
         time.sleep(0.01)

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from portavox_models.encoders.conformer_config import ConformerConfig
 from portavox_models.encoders.packing import Packing, pack
 from portavox_models.kernels.attention import Attention, RelativeAttention
-from portavox_models.kernels.convolution import Conv1d
+from portavox_models.kernels.convolution import GatedConv
 from portavox_models.kernels.linear import Linear
-from portavox_models.kernels.norm import LayerNorm, fold_batch_norm
+from portavox_models.kernels.norm import LayerNorm, ResidualNorm, fold_batch_norm
 from portavox_models.weights import Weights
 
 BATCH_NORM_EPS = 1e-5
@@ -42,7 +42,7 @@ class _SelfAttention(nn.Module):
         parts = [weights / f"linear_{name}" for name in "qkv"]
         bias = torch.cat([part.take("bias", dim) for part in parts]) if config.bias else None
         weight = torch.cat([part.take("weight", dim, dim) for part in parts])
-        self.norm, self.qkv = norm, Linear(weight, bias, magnitudes=norm.magnitudes())
+        self.qkv = Linear(weight, bias, magnitudes=norm.magnitudes())
         self.distance = Linear(weights.take("linear_pos.weight", dim, dim), sensitive=True)
         u, v = (weights.take(f"pos_bias_{name}", heads, dim // heads)[:, None] for name in "uv")
         self.attend = RelativeAttention(u, v)
@@ -81,7 +81,7 @@ class _SelfAttention(nn.Module):
         return out.transpose(1, 2).flatten(2)
 
     def forward(self, x: Tensor, packing: Packing, masks: Sequence[Tensor | None]) -> Tensor:
-        batches = zip(packing.batches(self.qkv(self.norm(x))), masks, strict=True)
+        batches = zip(packing.batches(self.qkv(x)), masks, strict=True)
         out: Tensor = self.out(pack([self._attend(qkv, mask, packing.valid) for qkv, mask in batches]))
         return out
 
@@ -91,53 +91,51 @@ class _Convolution(nn.Module):
         super().__init__()
         dim, width = config.dim, config.conv_kernel
         left = width // 2 if config.conv_left is None else config.conv_left
-        padding = left, width - 1 - left
         expand = affine(weights / "pointwise_conv1", config.bias, 2 * dim, dim, 1)
-        self.expand = nn.Sequential(norm, Linear(*expand, magnitudes=norm.magnitudes()), nn.GLU())
+        self.expand = Linear(*expand, magnitudes=norm.magnitudes())
         weight = weights.take("depthwise_conv.weight", dim, 1, width)
         bias = weights.take("depthwise_conv.bias", dim) if config.bias else None
         self.rest = nn.Sequential()
         if config.conv_norm == "batch_norm":
             weight, bias = fold_batch_norm(weight, bias, weights / "batch_norm", BATCH_NORM_EPS)
-            self.depthwise = Conv1d(weight, bias, padding=padding, groups=dim, activation="silu")
         else:
-            self.depthwise = Conv1d(weight, bias, padding=padding, groups=dim)
             self.rest.extend([_norm(weights / "batch_norm", dim), nn.SiLU()])
+        self.depthwise = GatedConv(weight, bias, left, silu=not self.rest)
         self.rest.append(Linear(*affine(weights / "pointwise_conv2", config.bias, dim, dim, 1)))
 
     def forward(self, x: Tensor, packing: Packing) -> Tensor:
-        out: Tensor = self.rest(self.depthwise(packing.masked(self.expand(x)), packing.spans))
+        out: Tensor = self.rest(self.depthwise(self.expand(x), packing.spans, packing.valid))
         return out
 
 
-def _feed_forward(config: ConformerConfig, weights: Weights, name: str) -> nn.Module:
+def _feed_forward(config: ConformerConfig, weights: Weights, norm: LayerNorm) -> nn.Module:
     dim, inner = config.dim, config.feed_forward
-    norm = _norm(weights / f"norm_{name}", dim)
     return nn.Sequential(
-        norm,
-        Linear(
-            *affine(weights / name / "linear1", config.bias, inner, dim),
-            "silu",
-            magnitudes=norm.magnitudes(),
-        ),
-        Linear(*affine(weights / name / "linear2", config.bias, dim, inner)),
+        Linear(*affine(weights / "linear1", config.bias, inner, dim), "silu", magnitudes=norm.magnitudes()),
+        Linear(*affine(weights / "linear2", config.bias, dim, inner)),
     )
 
 
 class ConformerLayer(nn.Module):
+    """Each module is told of the norm before it, which is fused with the residual sum before that."""
+
     def __init__(self, config: ConformerConfig, weights: Weights):
         super().__init__()
-        self.first = _feed_forward(config, weights, "feed_forward1")
-        self.attention = _SelfAttention(
-            config, weights / "self_attn", _norm(weights / "norm_self_att", config.dim)
-        )
-        self.convolution = _Convolution(config, weights / "conv", _norm(weights / "norm_conv", config.dim))
-        self.last = _feed_forward(config, weights, "feed_forward2")
-        self.out_norm = _norm(weights / "norm_out", config.dim)
+        names = "feed_forward1", "self_att", "conv", "feed_forward2", "out"
+        first, attention, convolution, last, out = (_norm(weights / f"norm_{n}", config.dim) for n in names)
+        self.before_first = first
+        self.first = _feed_forward(config, weights / "feed_forward1", first)
+        self.after_first = ResidualNorm(attention, 0.5)
+        self.attention = _SelfAttention(config, weights / "self_attn", attention)
+        self.after_attention = ResidualNorm(convolution, 1.0)
+        self.convolution = _Convolution(config, weights / "conv", convolution)
+        self.after_convolution = ResidualNorm(last, 1.0)
+        self.last = _feed_forward(config, weights / "feed_forward2", last)
+        self.after_last = ResidualNorm(out, 0.5)
 
     def forward(self, x: Tensor, packing: Packing, masks: Sequence[Tensor | None]) -> Tensor:
-        x = x.add(self.first(x), alpha=0.5)
-        x += self.attention(x, packing, masks)
-        x += self.convolution(x, packing)
-        out: Tensor = self.out_norm(x.add_(self.last(x), alpha=0.5))
+        x, normal = self.after_first(x, self.first(self.before_first(x)))
+        x, normal = self.after_attention(x, self.attention(normal, packing, masks))
+        x, normal = self.after_convolution(x, self.convolution(normal, packing))
+        out: Tensor = self.after_last(x, self.last(normal))[1]
         return out

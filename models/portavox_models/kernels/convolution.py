@@ -44,10 +44,33 @@ class Conv2d(Kernel):
         if self.fused:
             geometry = self.padding, self.stride, self.dilation, self.groups
             x = onednn.convolve(x, self.weight, self.bias, geometry, self.activation)
+        elif self.kind == "depthwise_convolution" and x.device.type != "cpu":
+            x = activate(self._by_pytorch_itself(x), self.activation)
         else:
             x = F.conv2d(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
             x = activate(x, self.activation)
         return x.permute(0, 2, 3, 1)
+
+    def _by_pytorch_itself(self, x: Tensor) -> Tensor:
+        """For a depthwise convolution MIOpen has only a naive kernel, and it and cuDNN plan for each shape.
+
+        This is what `F.conv2d` calls. The public switch for those libraries holds for the whole process.
+        """
+        return torch._convolution(
+            x,
+            self.weight,
+            self.bias,
+            self.stride,
+            self.padding,
+            self.dilation,
+            transposed=False,
+            output_padding=(0, 0),
+            groups=self.groups,
+            benchmark=False,
+            deterministic=False,
+            cudnn_enabled=False,
+            allow_tf32=False,
+        )
 
     def placed(self, placement: Placement) -> Kernel:
         device, dtype = placement.device, placement.dtype_of(self.kind)
@@ -98,3 +121,23 @@ class Conv1d(Conv2d):
         if any(self.explicit_padding):
             x = F.pad(x, (0, 0, *self.explicit_padding))
         return super().forward(x.unsqueeze(1)).squeeze(1)
+
+
+class GatedConv(Conv1d):
+    """The middle of a Conformer's convolution module: GLU, a depthwise convolution, and perhaps SiLU.
+
+    `weight` is [channels, 1, width], of which `left` taps fall on earlier frames.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, left: int, silu: bool):
+        channels, _, width = weight.shape
+        padding = left, width - 1 - left
+        super().__init__(weight, bias, padding=padding, groups=channels, activation="silu" if silu else None)
+        self.left = left
+
+    def forward(self, x: Tensor, spans: Sequence[int] | None = None, valid: Tensor | None = None) -> Tensor:
+        """As `Conv1d`, from twice the channels. Frames that are not `valid`, [batch, frames], count as 0."""
+        x = F.glu(x.to(self.dtype))
+        if valid is not None:
+            x = torch.where(valid.reshape(*x.shape[:-1], 1), x, 0)
+        return super().forward(x, spans)

@@ -25,10 +25,28 @@ class LayerNorm(Kernel):
     def forward(self, x: Tensor) -> Tensor:
         return F.layer_norm(x.to(self.dtype), self.weight.shape, self.weight, self.bias, self.eps)
 
-    def placed(self, placement: Placement) -> Kernel:
+    def placed(self, placement: Placement) -> "LayerNorm":
         device, dtype = placement.device, placement.dtype_of(self.kind)
         weight, bias = (tensor.to(device, dtype, copy=True) for tensor in (self.weight, self.bias))
         return LayerNorm(weight, bias, self.eps)
+
+
+class ResidualNorm(Kernel):
+    """Adds `step` times a module's output to the residual stream, and normalises the sum for the next."""
+
+    kind = "normalization"
+
+    def __init__(self, norm: LayerNorm, step: float):
+        super().__init__()
+        self.norm, self.step, self.dtype = norm, step, norm.dtype
+
+    def forward(self, x: Tensor, update: Tensor) -> tuple[Tensor, Tensor]:
+        """[rows, dim] each -> the sum, and the sum normalised."""
+        x = x.add(update, alpha=self.step)
+        return x, self.norm.forward(x)
+
+    def placed(self, placement: Placement) -> Kernel:
+        return ResidualNorm(self.norm.placed(placement), self.step)
 
 
 def fold_batch_norm(weight: Tensor, bias: Tensor | None, norm: Weights, eps: float) -> tuple[Tensor, Tensor]:

@@ -83,3 +83,17 @@ def test_requests_meet_only_shapes_that_were_warmed_up(monkeypatch, model):
                 recognizer.run(batch(*random.uniform(longest - 1.7, longest, rows)))
     assert served.shapes <= warm.shapes
     assert len({operands[0] for name, *operands in served.shapes if name == "_fft_r2c"}) == 3 * 2
+
+
+@pytest.mark.parametrize("model", ["quartznet", "fastconformer_tdt"])
+def test_no_depthwise_convolution_may_go_to_the_vendors_library(model):
+    allowed = set()
+
+    def note(name, args, result):
+        if name in ("convolution", "_convolution") and args[8] > 1:  # groups
+            allowed.add(name == "convolution" or args[11])  # cudnn_enabled, which also stands for MIOpen
+        return result
+
+    with watch(note):
+        load(model).run(batch(1))
+    assert allowed == {False}

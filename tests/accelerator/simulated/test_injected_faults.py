@@ -19,7 +19,7 @@ from portavox_models.selftest import startup, verdict
 from portavox_models.starter import sample
 from support import NEMO, ROOT, clips, simulated_device
 from support.archives import edited, members, state_of
-from support.device_faults import dead, missing, noisy, not_finite, out_of_memory
+from support.device_faults import between_kernels, dead, missing, noisy, not_finite, out_of_memory
 from support.parity import assert_parity, load, reference
 from support.simulated_device import GPU, Graph, watch
 
@@ -45,7 +45,7 @@ def fallbacks(recognizer):
     [
         (TDT, missing("native_layer_norm"), ["normalization"], "invalid device function"),
         ("jasper", noisy("convolution", 35), ["convolution"], "where 44 dB is the floor"),
-        ("quartznet", noisy("convolution", 35, lambda args: args[-1] > 1), ["depthwise_convolution"], "dB"),
+        ("quartznet", noisy("_convolution", 35), ["depthwise_convolution"], "dB"),
         (TDT, not_finite("bmm"), ["attention"], "not finite"),
         (TDT, noisy("index_select", 20), ["prediction"], "dB"),
     ],
@@ -122,7 +122,7 @@ def test_damaged_weights_are_not_blamed_on_the_device(tmp_path):
         Recognizer.load(damaged)
 
 
-BETWEEN_KERNELS = noisy("glu", -20)  # no probe sees this operation, so only the whole encoder shows it
+BETWEEN_KERNELS = between_kernels()
 
 
 def test_gross_fault_steps_auto_down():
