@@ -27,7 +27,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Fallback:
-    """`operation` is a kind of kernel, "spectral_convolution", "int8", "precision" or "graph"."""
+    """`operation` is a kind of kernel, a choice's, "spectral_convolution", "int8", "precision" or "graph"."""
 
     operation: str
     instead: str
@@ -35,6 +35,18 @@ class Fallback:
 
     def __str__(self) -> str:
         return f"Fallback for {self.operation}: using {self.instead}. {self.reason}"
+
+
+@dataclass
+class KernelChoice:
+    """Which version of an operation runs, and why. What its trial did not get to measure is None."""
+
+    operation: str
+    running: str  # "triton" or "plain"; for a wide convolution, "spectral" or "direct"
+    reason: str
+    snr_db: float | None = None
+    plain_ms: float | None = None
+    fast_ms: float | None = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +69,7 @@ class DeviceReport:
     warnings: tuple[str, ...]
     other_devices: tuple[str, ...]
     fallbacks: list[Fallback] = field(default_factory=list)  # a failed capture adds one during warm-up
+    kernels: tuple[KernelChoice, ...] = ()
 
     def fall_back(self, fallback: Fallback) -> None:
         self.fallbacks.append(fallback)

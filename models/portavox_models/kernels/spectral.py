@@ -18,7 +18,7 @@ from portavox_models.kernels.activations import Activation, activate
 from portavox_models.kernels.base import Kernel
 from portavox_models.kernels.convolution import Conv1d
 
-# `auto` is spectral from these sizes on, and on a CPU only: that is where it has been measured to win.
+# From these sizes on, `auto` is spectral on a CPU, and is settled by a trial on an accelerator.
 MIN_WIDTH, MIN_CHANNELS = 11, 128
 
 
@@ -38,9 +38,22 @@ class WideConv(Conv1d):
         )
         return centred and width % 2 == 1 and width > 1 and self.stride[1] == self.groups == 1
 
-    def placed(self, placement: Placement) -> Kernel:
+    @property
+    def is_large(self) -> bool:
+        return self.weight.shape[3] >= MIN_WIDTH and min(self.weight.shape[:2]) >= MIN_CHANNELS
+
+    @property
+    def size(self) -> str:
+        """All that its speed depends on."""
         outputs, inputs, _, width = self.weight.shape
-        wins = placement.device.type == "cpu" and width >= MIN_WIDTH and min(inputs, outputs) >= MIN_CHANNELS
+        return f"{inputs}x{outputs}x{width}" + (f"/{self.dilation[1]}" if self.dilation[1] > 1 else "")
+
+    @property
+    def spectral_weights(self) -> int:
+        return self.weight.shape[:2].numel() * tile_size(self.weight.shape[3]) * 3 // 2
+
+    def placed(self, placement: Placement) -> Kernel:
+        wins = placement.device.type == "cpu" and self.is_large
         wanted = wins if placement.convolution == "auto" else placement.convolution == "spectral"
         return SpectralConv(self, placement) if wanted and self.may_be_spectral else super().placed(placement)
 

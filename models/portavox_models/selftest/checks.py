@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -116,11 +116,47 @@ def snr_db(found: Tensor, expected: Tensor) -> float:
     return min(10 * math.log10(signal / noise), _EXACT_DB)
 
 
+def judged(operation: str, precision: str, floor: float, ratios: Sequence[float]) -> Check:
+    if any(map(math.isnan, ratios)):
+        return Check(operation, precision, floor, error="values that are not finite")
+    worst = math.floor(min(ratios) * 10) / 10
+    return Check(operation, precision, floor, snr_db=worst, passed=worst >= floor)
+
+
+def worst_of(checks: Iterable[Check]) -> Check:
+    return min(checks, key=lambda check: (check.passed, check.snr_db or 0))
+
+
+def with_rounded_weights(kernel: Kernel, placement: Placement) -> Kernel:
+    """Still plain and in FP32, but with the weights that its twin for `placement` has."""
+    dtype = placement.dtype_of(kernel.kind)
+    return copy.deepcopy(kernel, memo={id(tensor): _rounded(dtype, tensor) for tensor in _weights(kernel)})
+
+
+def compare(
+    plain: Kernel, twin: Callable[..., Any], args: tuple[Any, ...], device: torch.device
+) -> list[float]:
+    """The signal to noise of each output. The plain kernel gets the same numbers, in FP32."""
+    found = twin(*moved(args, device))
+    return _ratios(found, plain(*_map(partial(_rounded, torch.float32), args)))
+
+
+def moved(value: Any, device: torch.device) -> Any:
+    return _map(lambda tensor: tensor.to(device, copy=True), value)
+
+
+def _ratios(found: Any, expected: Any) -> list[float]:
+    """An index that is off by one is as wrong as any other."""
+    return [
+        snr_db(one, other) if other.is_floating_point() else _EXACT_DB * torch.equal(one.cpu(), other)
+        for one, other in zip(_tensors(found), _tensors(expected), strict=True)
+    ]
+
+
 def _judge(
     operation: str, precision: str, floor: float, placement: Placement, ratios: Iterable[float]
 ) -> Check:
     """`ratios` is lazy, so that what the device raises is caught here."""
-    check = partial(Check, operation, precision, floor)
     try:
         found = list(ratios)
     except (RuntimeError, TypeError) as error:  # MPS refuses a number format with a TypeError
@@ -129,32 +165,26 @@ def _judge(
         # A missing kernel and a dead device raise the same type, so ask the device which it is.
         if why_dead(placement.device):
             raise DeviceLostError(f"The device failed at start-up: {describe(error)}.") from error
-        return check(error=describe(error))
-    if any(map(math.isnan, found)):
-        return check(error="values that are not finite")
-    worst = math.floor(min(found) * 10) / 10
-    return check(snr_db=worst, passed=worst >= floor)
+        return Check(operation, precision, floor, error=describe(error))
+    return judged(operation, precision, floor, found)
 
 
 def _compare(call: Call, placement: Placement) -> Iterable[float]:
     """Both sides get the same rounded weights and inputs, so what differs is the device's arithmetic."""
-    dtype = placement.dtype_of(call.kernel.kind)
-    weights = {id(tensor): _rounded(dtype, tensor) for tensor in _weights(call.kernel)}
-    plain = copy.deepcopy(call.kernel, memo=weights)
+    plain = with_rounded_weights(call.kernel, placement)
     return _against(call, plain, plain.placed(placement), placement)
 
 
 def _against(call: Call, plain: Kernel, twin: Kernel, placement: Placement) -> Iterable[float]:
     inputs = _map(partial(_rounded, placement.dtype_of(plain.kind)), (call.args, call.kwargs))
-    args, kwargs = _map(lambda tensor: tensor.to(placement.device, copy=True), inputs)
+    args, kwargs = moved(inputs, placement.device)
     with placement.autocast():
         found = twin(*args, **kwargs)
-    expected = plain(*inputs[0], **inputs[1])
-    yield from (snr_db(*pair) for pair in zip(_tensors(found), _tensors(expected), strict=True))
+    yield from _ratios(found, plain(*inputs[0], **inputs[1]))
 
 
 def _rounded(dtype: torch.dtype, tensor: Tensor) -> Tensor:
-    return tensor.to(dtype).to(tensor.dtype, copy=True) if tensor.is_floating_point() else tensor
+    return tensor.to(dtype).to(torch.float32, copy=True) if tensor.is_floating_point() else tensor
 
 
 def _signature(kernel: Kernel) -> object:
@@ -176,7 +206,9 @@ def _run_head(model: Model, encoded: Tensor) -> Tensor:
     if isinstance(head := model.head, CtcHead):
         return head.log_probs(encoded)
     tokens = torch.arange(32).view(8, 4) % head.prediction.start_token
-    return head.join(head.project(encoded)[0, :8, None], head.predict_all(tokens)[:1])
+    logits = head.join(head.project(encoded)[0, :8, None], head.predict_all(tokens)[:1])
+    head.best(logits, torch.rand(len(logits), head.labels, generator=torch.Generator().manual_seed(0)))
+    return logits
 
 
 def _weights(kernel: nn.Module) -> list[Tensor]:

@@ -1,19 +1,26 @@
 """Choose a precision, prove it on the device, and retreat from whatever fails."""
 
+import logging
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 from torch import Tensor
 
 from portavox_models.accelerator.detection import Device
+from portavox_models.accelerator.faults import describe
 from portavox_models.accelerator.placement import Convolution, Kind, Placement
-from portavox_models.accelerator.report import Check, Fallback
+from portavox_models.accelerator.report import Check, Fallback, KernelChoice
 from portavox_models.kernels.base import Kernel, place
+from portavox_models.kernels.fused import OPERATIONS, Guarded
 from portavox_models.kernels.spectral import SpectralConv
 from portavox_models.model import Model
 from portavox_models.selftest import checks
 from portavox_models.selftest.checks import Call
+from portavox_models.selftest.trials import Trials
 from portavox_models.selftest.verdict import Verdict
+
+logger = logging.getLogger(__name__)
 
 
 def wanted_placement(device: Device, precision: str, convolution: Convolution) -> Placement:
@@ -34,25 +41,34 @@ def precision_of(placement: Placement) -> str:
     return "int8" if placement.int8 else placement.precision
 
 
-def prove(model: Model, sample: Tensor, verdict: Verdict) -> Check | None:
+def prove(model: Model, sample: Tensor, verdict: Verdict, trials: Trials | None = None) -> Check | None:
     """Check the plain `model` and place it, as `verdict` ends up saying. Returns a failure with no cure."""
     trace = checks.trace(model, sample, verdict.placement.fixed_shapes)
     results = [_settle(kind, calls, verdict) for kind, calls in trace.by_kind.items()]
     if verdict.placement.int8:
         _settle_int8(trace.by_kind["linear"], verdict)
+    if trials:
+        trials.of_triton([call for calls in trace.by_kind.values() for call in calls], verdict)
     trace.by_kind.clear()  # its calls would keep their FP32 weights alive
-    _settle_spectral(model, trace.wide, verdict)
+    if trials and verdict.placement.convolution == "auto":
+        trials.of_spectral(trace.wide, verdict)
+        trace.wide.clear()
+    else:
+        _settle_spectral(model, trace.wide, verdict)
     apply(model, verdict)
-    placement = verdict.placement
-    whole = checks.compare_encoder(model, sample, trace.encoded, placement, precision_of(placement))
+    whole = _settle_encoder(model, sample, trace.encoded, verdict)
     return next((check for check in (*results, verdict.record(whole)) if not check.passed), None)
 
 
 def apply(model: Model, verdict: Verdict) -> None:
-    direct = replace(verdict.placement, convolution="direct")
-    for name in verdict.direct_layers:
-        model.set_submodule(name, _Placed(cast(Kernel, model.get_submodule(name)).placed(direct)))
+    for name, convolution in verdict.convolutions.items():
+        placement = replace(verdict.placement, convolution=convolution)
+        model.set_submodule(name, _Placed(cast(Kernel, model.get_submodule(name)).placed(placement)))
     place(model, verdict.placement)
+    chosen = {choice.operation: choice for choice in verdict.kernels if choice.running == "triton"}
+    for name, kernel in list(model.named_modules()):
+        if isinstance(kernel, Kernel) and (choice := chosen.get(OPERATIONS.get(type(kernel), ""))):
+            model.set_submodule(name, Guarded(kernel, choice, partial(_give_up, verdict, choice)))
 
 
 def explain(check: Check) -> str:
@@ -68,6 +84,11 @@ class _Placed(Kernel):
 
     def placed(self, placement: Placement) -> Kernel:
         return self.twin
+
+
+def _give_up(verdict: Verdict, choice: KernelChoice, error: Exception) -> None:
+    verdict.lasting = False
+    logger.warning("%s", verdict.give_up(choice, f"The Triton kernel raised {describe(error)}."))
 
 
 def _settle(kind: Kind, calls: list[Call], verdict: Verdict) -> Check:
@@ -91,6 +112,20 @@ def _settle_int8(calls: list[Call], verdict: Verdict) -> None:
         verdict.fallbacks.append(Fallback("int8", verdict.placement.precision.upper(), explain(check)))
 
 
+def _settle_encoder(model: Model, sample: Tensor, expected: Tensor, verdict: Verdict) -> Check:
+    """If it fails, the Triton kernels go before the precision does."""
+    placement = verdict.placement
+    compare = partial(checks.compare_encoder, model, sample, expected, placement, precision_of(placement))
+    check = compare()
+    suspects = [choice for choice in verdict.kernels if choice.running == "triton"]
+    if check.passed or not suspects:
+        return check
+    verdict.record(check)
+    for choice in suspects:
+        verdict.give_up(choice, explain(check))
+    return compare()
+
+
 def _settle_spectral(model: Model, wide: dict[str, Call], verdict: Verdict) -> None:
     """Layer by layer, because the transform's rounding error depends on the weights and is near the floor."""
     results = []
@@ -100,12 +135,12 @@ def _settle_spectral(model: Model, wide: dict[str, Call], verdict: Verdict) -> N
         if isinstance(twin, SpectralConv):
             results.append(checks.probe_spectral(call, twin, verdict.placement))
             if not results[-1].passed:
-                verdict.direct_layers.append(name)
+                verdict.convolutions[name] = "direct"
                 continue
         model.set_submodule(name, _Placed(twin))
     if not results:
         return
-    worst = verdict.record(min(results, key=lambda check: (check.passed, check.snr_db or 0)))
+    worst = verdict.record(checks.worst_of(results))
     if not worst.passed:
-        instead = f"direct convolution in {len(verdict.direct_layers)} of {len(results)} layers"
+        instead = f"direct convolution in {len(verdict.convolutions)} of {len(results)} layers"
         verdict.fallbacks.append(Fallback("spectral_convolution", instead, explain(worst)))

@@ -9,7 +9,7 @@ from typing import get_args
 import torch
 from torch import Tensor
 
-from portavox_models.accelerator import faults, host, memory, runtime
+from portavox_models.accelerator import faults, host, memory, runtime, triton
 from portavox_models.accelerator.detection import Device
 from portavox_models.accelerator.placement import Convolution, Placement, Precision
 from portavox_models.accelerator.report import CheckFailedError, DeviceReport, Fallback
@@ -17,6 +17,7 @@ from portavox_models.errors import DeviceError, DeviceLostError, OutOfMemoryErro
 from portavox_models.model import Model
 from portavox_models.results import Waveform
 from portavox_models.selftest import policy, verdict
+from portavox_models.selftest.trials import Trials
 from portavox_models.selftest.verdict import Verdict
 
 logger = logging.getLogger(__name__)
@@ -43,9 +44,13 @@ def start(
     if _emulated(chosen, precision):
         logger.warning("%s only emulates BF16, which is slow. Prefer --precision auto.", chosen.name)
     wanted = policy.wanted_placement(chosen, precision, convolution)
-    key = (fingerprint, chosen, precision, convolution, tf32)
+    graphs = graphs and chosen.has_graphs
+    trials = _trials(chosen, graphs, fingerprint, precision)
+    key = (fingerprint, chosen, precision, convolution, tf32, trials)
     with _explained_faults():
-        model, found, cached = _place(build, torch.as_tensor(sample), wanted, key, precision, force_precision)
+        model, found, cached = _place(
+            build, torch.as_tensor(sample), wanted, key, precision, force_precision, trials
+        )
     report = DeviceReport(
         **chosen.summary(),
         precision=policy.precision_of(found.placement),
@@ -53,15 +58,25 @@ def start(
         convolution=found.placement.convolution,
         tf32=tf32,
         threads=threads,
-        graphs=graphs and chosen.has_graphs,
+        graphs=graphs,
         checks=tuple(found.checks),
         checks_cached=cached,
         warnings=(*choice.warnings, *found.warnings),
         other_devices=tuple(other.label for other in choice.others),
+        fallbacks=found.fallbacks,  # the very list, to which a kernel that fails later adds itself
+        kernels=tuple(found.kernels),
     )
     for fallback in found.fallbacks:
-        report.fall_back(fallback)
+        logger.warning("%s", fallback)
     return model, found.placement, report
+
+
+def _trials(device: Device, graphs: bool, *key: object) -> Trials | None:
+    """On a CPU the kernels follow fixed rules."""
+    if device.backend == "cpu":
+        return None
+    notes = verdict.cache_path(device, triton.installation(), *key)
+    return Trials(notes, device.memory_bytes, graphs, triton.why_not(device))
 
 
 @contextmanager
@@ -80,7 +95,13 @@ def _explained_faults() -> Iterator[None]:
 
 
 def _place(
-    build: Callable[[], Model], sample: Tensor, wanted: Placement, key: object, precision: str, force: bool
+    build: Callable[[], Model],
+    sample: Tensor,
+    wanted: Placement,
+    key: object,
+    precision: str,
+    force: bool,
+    trials: Trials | None,
 ) -> tuple[Model, Verdict, bool]:
     """The placed model, the verdict, and whether that came from the cache."""
     model = build()
@@ -89,13 +110,13 @@ def _place(
         policy.apply(model, found)
         return model, found, True
     found = Verdict(wanted)
-    failure = policy.prove(model, sample, found)
+    failure = policy.prove(model, sample, found, trials)
     if failure and precision == "auto" and wanted.precision != "fp32":
         del model
         memory.release(wanted.device)
         step_down = Fallback("precision", "FP32", policy.explain(failure))
         model, found = build(), Verdict(replace(wanted, precision="fp32"), found.checks, [step_down])
-        failure = policy.prove(model, sample, found)
+        failure = policy.prove(model, sample, found, trials)
     if not failure:
         verdict.save(path, found)
     elif force:

@@ -8,13 +8,13 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from uuid import uuid4
 
-from portavox_models.accelerator.placement import Kind, Placement
-from portavox_models.accelerator.report import Check, Fallback
+from portavox_models.accelerator.placement import Convolution, Kind, Placement
+from portavox_models.accelerator.report import Check, Fallback, KernelChoice
 from portavox_models.cache import cache_folder
 
 logger = logging.getLogger(__name__)
 
-_FORMAT = 2
+_FORMAT = 3
 _PACKAGE = Path(__file__).parents[1]
 _DECIDED = ("precision", "int8")  # with in_fp32, what the checks may change in a placement
 
@@ -24,12 +24,20 @@ class Verdict:
     placement: Placement
     checks: list[Check] = field(default_factory=list)
     fallbacks: list[Fallback] = field(default_factory=list)
-    direct_layers: list[str] = field(default_factory=list)  # that failed as spectral convolutions
+    kernels: list[KernelChoice] = field(default_factory=list)
+    convolutions: dict[str, Convolution] = field(default_factory=dict)  # by layer, overriding `placement`
     warnings: list[str] = field(default_factory=list)  # failures that were overridden, and so never cached
+    lasting: bool = True  # false if the next start should try again
 
     def record(self, check: Check) -> Check:
         self.checks.append(check)
         return check
+
+    def give_up(self, choice: KernelChoice, reason: str) -> Fallback:
+        """From now on the plain kernel runs in place of this Triton one."""
+        choice.running, choice.reason = "plain", reason
+        self.fallbacks.append(Fallback(choice.operation, "the plain kernel", reason))
+        return self.fallbacks[-1]
 
 
 def cache_path(*key: object) -> Path:
@@ -48,20 +56,24 @@ def load(path: Path, wanted: Placement) -> Verdict | None:
             replace(wanted, in_fp32=in_fp32, **{name: saved[name] for name in _DECIDED}),
             [Check(**check) for check in saved["checks"]],
             [Fallback(**fallback) for fallback in saved["fallbacks"]],
-            saved["direct_layers"],
+            [KernelChoice(**choice) for choice in saved["kernels"]],
+            dict(saved["convolutions"]),
         )
     except (OSError, ValueError, KeyError, TypeError):
         return None
 
 
 def save(path: Path, verdict: Verdict) -> None:
+    if not verdict.lasting:
+        return
     saved = {
         "format": _FORMAT,
         **{name: getattr(verdict.placement, name) for name in _DECIDED},
         "in_fp32": sorted(verdict.placement.in_fp32),
         "checks": [asdict(check) for check in verdict.checks],
         "fallbacks": [asdict(fallback) for fallback in verdict.fallbacks],
-        "direct_layers": verdict.direct_layers,
+        "kernels": [asdict(choice) for choice in verdict.kernels],
+        "convolutions": verdict.convolutions,
     }
     partial = path.with_suffix(f".{uuid4().hex}.partial")  # containers share folders, and process ids
     try:
@@ -73,7 +85,7 @@ def save(path: Path, verdict: Verdict) -> None:
 
 
 def forget_all() -> None:
-    for path in _folder().glob("*.json"):
+    for path in (*_folder().glob("*.json"), *_folder().glob("*.trial")):
         with contextlib.suppress(OSError):
             path.unlink()
 

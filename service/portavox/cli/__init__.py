@@ -25,7 +25,7 @@ _INTERRUPTED = 130  # the shell's status for Ctrl-C
 
 def main() -> None:
     logging.basicConfig(format="%(message)s")
-    # Or some of torch's GPU operations build a Triton kernel, which needs a compiler. Read as torch loads.
+    # torch's own Triton kernels could compile during a request, and have no fallback. Read as torch loads.
     os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
     try:
         _application(sys.argv[1:])(prog_name="portavox")

@@ -58,6 +58,9 @@ def _sections(report: Report) -> Iterator[str]:
     if report["checks"]:
         header = ("Check", "Precision", "Signal to noise", "Floor", "Result")
         yield _table(header, [_check_row(check) for check in report["checks"]])
+    if kernels := report.get("kernels"):
+        header = ("Operation", "Runs as", "Plain", "Fast", "Reason")
+        yield _table(header, [_kernel_row(choice) for choice in kernels])
     yield "\n".join(f"Problem: {problem}" for problem in report["problems"]) or "No problems found."
 
 
@@ -86,6 +89,11 @@ def _check_row(check: Report) -> tuple[str, ...]:
     ratio = "none" if check["snr_db"] is None else f"{check['snr_db']:.1f} dB"
     result = "passed" if check["passed"] else "FAILED"
     return check["operation"], check["precision"], ratio, f"{check['floor_db']:g} dB", result
+
+
+def _kernel_row(choice: Report) -> tuple[str, ...]:
+    times = ("" if choice[name] is None else f"{choice[name]:.3f} ms" for name in ("plain_ms", "fast_ms"))
+    return choice["operation"], choice["running"], *times, choice["reason"]
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

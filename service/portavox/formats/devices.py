@@ -18,6 +18,15 @@ class Fallback(BaseModel, from_attributes=True):
     reason: str
 
 
+class KernelChoice(BaseModel, from_attributes=True):
+    operation: str
+    running: str
+    reason: str
+    snr_db: float | None
+    plain_ms: float | None
+    fast_ms: float | None
+
+
 class Hardware(BaseModel, from_attributes=True):
     """What is known before a model has loaded."""
 
@@ -42,6 +51,7 @@ class Backend(Hardware):
     warnings: list[str]
     other_devices: list[str]
     fallbacks: list[Fallback]
+    kernels: list[KernelChoice]
     model: str
 
     @classmethod

@@ -1,0 +1,52 @@
+"""A residual sum and its LayerNorm, from one reading of each row."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from portavox_models.kernels.fused import Twin
+from portavox_models.kernels.norm import ResidualNorm
+
+
+@triton.jit
+def _add_and_normalize(
+    x: tl.tensor,
+    update: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    summed: tl.tensor,
+    normal: tl.tensor,
+    step: tl.tensor,
+    eps: tl.tensor,
+    DIM: tl.constexpr,
+) -> None:
+    columns = tl.arange(0, triton.next_power_of_2(DIM))
+    places, inside = tl.program_id(0).to(tl.int64) * DIM + columns, columns < DIM
+    row = tl.load(x + places, inside, 0).to(tl.float32)
+    row += step * tl.load(update + places, inside, 0).to(tl.float32)
+    tl.store(summed + places, row, inside)
+    row = tl.where(inside, row - tl.sum(row) / DIM, 0)
+    row *= tl.rsqrt(tl.sum(row * row) / DIM + eps)
+    gain, shift = tl.load(weight + columns, inside), tl.load(bias + columns, inside)
+    tl.store(normal + places, row * gain.to(tl.float32) + shift.to(tl.float32), inside)
+
+
+class Fused(Twin[ResidualNorm]):
+    def __call__(self, x: Tensor, update: Tensor) -> tuple[Tensor, Tensor]:
+        norm, (rows, dim) = self.plain.norm, x.shape
+        summed = x.new_empty(rows, dim, dtype=torch.promote_types(x.dtype, update.dtype))
+        normal = norm.weight.new_empty(rows, dim)
+        _add_and_normalize[(rows,)](
+            x.contiguous(),
+            update.contiguous(),
+            norm.weight,
+            norm.bias,
+            summed,
+            normal,
+            self.plain.step,
+            norm.eps,
+            DIM=dim,
+            num_warps=2,
+        )
+        return summed, normal
