@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install serve test lint test-real test-peers test-device test-deploy test-images test-browser soak
+.PHONY: install serve test lint test-kernels test-real test-peers test-device test-deploy test-images test-browser soak
 
 # BACKEND=cpu|cuda|rocm|xpu overrides the choice of torch build.
 install:
@@ -23,6 +23,15 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+# Triton stays off the ordinary path, where PyTorch would find it. It reads TRITON_INTERPRET at import.
+TRITON ?= 3.6.0
+.venv/triton-$(TRITON): | .venv/installed
+	$(BIN)/python -m pip install --quiet --no-deps --no-compile --target $@ triton==$(TRITON)
+
+test-kernels: .venv/installed .venv/triton-$(TRITON)
+	PYTHONPATH=.venv/triton-$(TRITON) TRITON_INTERPRET=1 $(BIN)/pytest tests/fused/test_interpreted.py $(ARGS)
+	PYTHONPATH=.venv/triton-$(TRITON) $(BIN)/pytest tests/fused/test_compiled.py $(ARGS)
 
 test-real: .venv/installed
 	$(BIN)/pytest tests/real $(ARGS)

@@ -1,0 +1,103 @@
+"""Each Triton kernel, launched by a Conformer layer and a joint of Parakeet's size, compiled for real cards.
+
+Triton is told that the card is there. It specialises and compiles as it would, but launches nothing.
+"""
+
+from functools import cache
+from types import SimpleNamespace
+
+import pytest
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from portavox_models.accelerator.placement import Placement
+from portavox_models.encoders.conformer_config import ConformerConfig
+from portavox_models.encoders.conformer_layers import ConformerLayer
+from portavox_models.encoders.features import MelConfig
+from portavox_models.kernels.base import place
+from portavox_models.kernels.fused import OPERATIONS, twin_of
+from portavox_models.kernels.joint import BestLabel
+from portavox_models.weights import Weights
+
+# The target, the KiB of shared memory that a block may have, the assembly's name, and a matrix instruction.
+CARDS = {
+    "sm_80": (GPUTarget("cuda", 80, 32), 163, "ptx", "mma.sync"),
+    "sm_90": (GPUTarget("cuda", 90, 32), 227, "ptx", "wgmma"),
+    "gfx942": (GPUTarget("hip", "gfx942", 64), 64, "amdgcn", "v_mfma"),
+}
+# The feed-forward size reaches no Triton kernel.
+PARAKEET = ConformerConfig(MelConfig(128), 1, 1024, 8, 16, "dw_striding", 8, 256, conv_kernel=9)
+
+
+class Zeros(Weights):
+    def __truediv__(self, name):
+        return self
+
+    def take(self, name, *shape):
+        return torch.zeros(shape)
+
+
+@cache
+def calls(precision, batch, frames, limited_context=False):
+    """Each placed kernel that has a twin, with its arguments."""
+    placement, found = Placement(precision=precision, fixed_shapes=True), []
+    layer = ConformerLayer(PARAKEET, Zeros({}))
+    place(layer, placement)
+    for kernel in layer.modules():
+        if type(kernel) in OPERATIONS:
+            kernel.register_forward_pre_hook(lambda *call: found.append(call))
+    valid = torch.ones(batch, frames, dtype=torch.bool)
+    packing = SimpleNamespace(
+        valid=valid, spans=(frames,) * batch, batches=lambda x: [x.unflatten(0, (batch, frames))]
+    )
+    mask = valid[:, None, None].repeat(1, 1, frames if limited_context else 1, 1)
+    layer(torch.zeros(batch * frames, 1024, dtype=placement.dtype), packing, [mask])
+    logits = torch.zeros(batch, frames, 8198, dtype=placement.dtype)
+    return found + [(BestLabel(8193), (logits, bonus)) for bonus in (None, torch.zeros(batch, 8193))]
+
+
+@pytest.fixture(params=CARDS)
+def card(request, monkeypatch, tmp_path):
+    target, kib, assembly, matrix = CARDS[request.param]
+    driver = SimpleNamespace(
+        get_current_device=lambda: request.param,
+        get_current_stream=lambda device: 0,
+        get_current_target=lambda: target,
+    )
+    run, compiled = triton.JITFunction.run, set()
+
+    def without_launch(function, *args, warmup, **options):
+        compiled.add(run(function, *args, warmup=True, **options))
+
+    def compile_all(*shape, **options):
+        compiled.clear()
+        for kernel, args in calls(*shape, **options):
+            twin = twin_of(kernel)
+            assert twin.covers(*args)
+            twin(*args)
+        return set(compiled)
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(triton.runtime.driver, "_active", driver)
+    monkeypatch.setattr(triton.JITFunction, "run", without_launch)
+    return SimpleNamespace(compile=compile_all, shared=kib << 10, assembly=assembly, matrix=matrix)
+
+
+@pytest.mark.parametrize(
+    ("precision", "limited_context"), [("bf16", False), ("bf16", True), ("fp16", False), ("fp32", False)]
+)
+def test_every_kernel_compiles_and_fits(card, precision, limited_context):
+    kernels = card.compile(precision, 2, 13, limited_context=limited_context)
+    assert len({kernel.name for kernel in kernels}) == len(OPERATIONS)
+    for kernel in kernels:
+        assert kernel.metadata.shared <= card.shared, kernel.name
+        assert kernel.metadata.num_warps * kernel.metadata.warp_size <= 1024
+        if kernel.name == "_attend" and precision != "fp32":
+            assert card.matrix in kernel.asm[card.assembly]
+
+
+def test_no_shape_of_batch_compiles_anything_new(card):
+    first = card.compile("bf16", 2, 13)
+    for batch, frames in (1, 1), (3, 16), (1, 131):
+        assert card.compile("bf16", batch, frames) == first

@@ -1,0 +1,197 @@
+"""Each Triton kernel, in Triton's interpreter, against its plain version in FP32 on the same numbers."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+import triton
+import triton.language as tl
+from triton.runtime import interpreter
+
+from portavox_models.accelerator.placement import Placement
+from portavox_models.kernels.attention import RelativeAttention
+from portavox_models.kernels.convolution import GatedConv
+from portavox_models.kernels.fused import OPERATIONS, twin_of
+from portavox_models.kernels.joint import BestLabel
+from portavox_models.kernels.norm import LayerNorm, ResidualNorm
+from portavox_models.selftest import timing, workloads
+from portavox_models.selftest.checks import snr_db
+from support import clips
+from support.parity import load, reference
+from support.trials import running, stand_in
+
+FLOOR_DB = {"fp32": 100, "bf16": 52, "fp16": 70}  # one rounding of the result gives 55.6 and 73.7
+BLOCK = {"fp32": 16, "bf16": 64, "fp16": 64}  # of attention
+precisions = pytest.mark.parametrize("precision", FLOOR_DB)
+
+
+@pytest.fixture(autouse=True)
+def faithful_interpreter(monkeypatch):
+    """It multiplies BF16's bits as integers, truncates to BF16, and cannot loop under NumPy 2.4."""
+    assert triton.knobs.runtime.interpret, "Triton reads TRITON_INTERPRET=1 as it is imported"
+    builder = interpreter.InterpreterBuilder
+    dot, cast, patch = builder.create_dot, builder.cast_impl, interpreter._patch_lang_tensor
+
+    def widened_dot(self, a, b, *rest):
+        return dot(self, self.cast_impl(a, tl.float32), self.cast_impl(b, tl.float32), *rest)
+
+    def rounding_cast(self, source, wanted):
+        if source.dtype.scalar == tl.bfloat16:
+            wide = (source.data.astype(np.uint32) << 16).view(np.float32)
+            source = interpreter.TensorHandle(wide, tl.float32)
+        if wanted.scalar != tl.bfloat16:
+            return cast(self, source, wanted)
+        rounded = torch.tensor(source.data.astype(np.float32)).bfloat16()
+        return interpreter.TensorHandle(rounded.view(torch.uint16).numpy(), tl.bfloat16)
+
+    def patch_with_index(tensor, scope):
+        patch(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item())
+
+    monkeypatch.setattr(builder, "create_dot", widened_dot)
+    monkeypatch.setattr(builder, "cast_impl", rounding_cast)
+    monkeypatch.setattr(interpreter, "_patch_lang_tensor", patch_with_index)
+    torch.manual_seed(0)
+
+
+def noise(*shape, scale=1.0):
+    """Exact in both 16-bit formats, so that only the arithmetic is judged."""
+    return (torch.randn(shape) * scale).half().bfloat16().float()
+
+
+def fenced(tensor, dtype):
+    """With the same strides, and NaN in every gap and on both sides, to show up a stray read."""
+    if not isinstance(tensor, torch.Tensor) or not tensor.is_floating_point():
+        return tensor
+    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    memory = torch.full((3 * span,), torch.nan, dtype=dtype)
+    return memory.as_strided(tensor.shape, tensor.stride(), span).copy_(tensor)
+
+
+def fused(plain, precision, *args):
+    placement = Placement(precision=precision)
+    placed, args = plain.placed(placement), [fenced(arg, placement.dtype) for arg in args]
+    twin = twin_of(placed)
+    assert twin.covers(*args)
+    before = [arg.clone() if isinstance(arg, torch.Tensor) else arg for arg in args]
+    found = twin(*args)
+    torch.testing.assert_close(args, before, rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(found, placed(*args), rtol=1e30, atol=1e30)  # the same shapes and types
+    return found
+
+
+def attention(batch, heads, frames, size, scale=1.0):
+    """The kernel, and its inputs as a Conformer has them: views of a projection and of a longer table."""
+    qkv = noise(batch, frames, 3, heads, size, scale=scale).permute(2, 0, 3, 1, 4)
+    distances = noise(heads, 2 * frames + 9, size, scale=scale)[:, 5:-5]
+    return RelativeAttention(*noise(2, heads, 1, size, scale=scale)), qkv, distances
+
+
+@precisions
+@pytest.mark.parametrize(("blocks", "more", "size"), [(0, 1, 8), (1, -1, 44), (1, 0, 64), (2, 1, 9)])
+def test_attention(precision, blocks, more, size):
+    plain, *args = attention(2, 2, blocks * BLOCK[precision] + more, size)
+    assert snr_db(fused(plain, precision, *args, None), plain(*args, None)) > FLOOR_DB[precision]
+
+
+@pytest.mark.parametrize(
+    ("precision", "masked"), [("bf16", "padding"), ("fp16", "context"), ("fp32", "both")]
+)
+def test_attention_under_masks_that_hide_whole_blocks(precision, masked):
+    frames = 2 * BLOCK[precision] + 12
+    plain, qkv, distances = attention(3, 1, frames, 16)
+    place = torch.arange(frames)
+    valid = place < torch.tensor([[frames], [1], [frames // 2]])
+    near = ((place[:, None] - place <= 9) & (place - place[:, None] <= 2))[None]
+    masks = {"padding": valid[:, None], "context": near, "both": near & (valid[:, None] | ~valid[..., None])}
+    args = qkv.contiguous(), distances, masks[masked][:, None]
+    assert snr_db(fused(plain, precision, *args), plain(*args)) > FLOOR_DB[precision]
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_attention_keeps_its_precision_under_scores_of_real_size(precision):
+    plain, qkv, distances = attention(1, 2, 100, 128, scale=6)
+    assert ((qkv[0] + plain.key_bias) @ qkv[1].mT).max() / 128**0.5 > 145
+    found = fused(plain, precision, qkv, distances, None)
+    assert snr_db(found, plain(qkv, distances, None)) > FLOOR_DB[precision]
+
+
+def test_attention_leaves_the_rest_to_the_plain_kernel():
+    plain, qkv, distances = attention(1, 1, 4, 8)
+    twin = twin_of(plain)
+    assert twin.covers(qkv, distances, None, range(0))
+    assert not twin.covers(qkv, distances, None, range(1))
+    assert not twin.covers(qkv.mT.contiguous().mT, distances, None)
+    assert not twin.covers(*attention(1, 1, 4, 130)[1:], None)
+
+
+@precisions
+@pytest.mark.parametrize(
+    ("channels", "width", "left", "frames", "extras"),
+    [(130, 9, 4, 7, True), (5, 31, 15, 3, False), (16, 9, 8, 13, True), (8, 4, 0, 1, False)],
+)
+def test_gated_convolution(precision, channels, width, left, frames, extras):
+    plain = GatedConv(noise(channels, 1, width), noise(channels) if extras else None, left, silu=extras)
+    x, valid = noise(3 * frames, 2 * channels + 3, scale=3)[:, 3:], None
+    if extras:
+        valid = torch.arange(frames) < torch.tensor([[frames], [1], [frames - 2]])
+        x[~valid.flatten()] = torch.inf
+    args = x, (frames,) * 3, valid
+    assert snr_db(fused(plain, precision, *args), plain(*args)) > FLOOR_DB[precision]
+    assert not twin_of(plain).covers(x, (frames - 1, frames, frames + 1), None)
+
+
+@precisions
+@pytest.mark.parametrize(("rows", "dim", "step"), [(1, 3, 1.0), (7, 176, 0.5), (3, 1024, 1.0)])
+def test_residual_norm(precision, rows, dim, step):
+    plain = ResidualNorm(LayerNorm(noise(dim), noise(dim), eps=0.01), step)
+    x, update = (noise(rows, dim) + 30).bfloat16().float(), noise(dim, rows).T
+    for found, expected in zip(fused(plain, precision, x, update), plain(x, update), strict=True):
+        assert snr_db(found, expected) > FLOOR_DB[precision] - 1
+
+
+def test_residual_norm_keeps_a_stream_in_fp32():
+    placed = ResidualNorm(LayerNorm(noise(8), noise(8)), 0.5).placed(Placement(precision="bf16"))
+    x, update = torch.randn(2, 8), noise(2, 8).bfloat16()
+    torch.testing.assert_close(twin_of(placed)(x, update)[0], placed(x, update)[0])
+
+
+@precisions
+@pytest.mark.parametrize(("labels", "durations"), [(1, 1), (29, 0), (2048, 2), (8193, 5)])
+@pytest.mark.parametrize("boosted", [False, True])
+def test_best_label(precision, labels, durations, boosted):
+    logits = noise(2, 3, labels + durations, scale=40)[:, ::2]
+    logits[0, 0] = logits[0, 0].clamp(max=20)  # many equals
+    logits[1, 0, : labels // 2], logits[1, 0, labels - 1] = -torch.inf, 256
+    args = logits, noise(2, labels, scale=20) if boosted else None
+    found = fused(BestLabel(labels), precision, *args)
+    torch.testing.assert_close(found, BestLabel(labels)(*args), rtol=1e-6, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_best_label_stays_in_range_when_the_logits_are_not_numbers():
+    label, logprob, duration = twin_of(BestLabel(29))(torch.full((1, 1, 32), torch.nan))
+    assert (label.item() in range(29), logprob.isnan().item(), duration.item() in range(3)) == (True,) * 3
+
+
+def test_offsets_past_32_bits(tmp_path):
+    """The file is sparse, so only the pages that hold these few rows exist."""
+    plain, qkv, distances = attention(3, 1, 3, 8)
+    expected, far = plain(qkv, distances, None), 2**30 + 64
+    memory = torch.from_file(str(tmp_path / "memory"), shared=True, size=3 * far, dtype=torch.float16)
+    twin = twin_of(plain.placed(Placement(precision="fp16")))
+    for strides in (8, far, 8, 24, 1), (8, 24, 8, far, 1):
+        spread = memory.as_strided(qkv.shape, strides).copy_(qkv)
+        assert snr_db(twin(spread, distances, None), expected) > FLOOR_DB["fp16"]
+
+
+def test_a_model_keeps_them_all_at_start_up_and_hears_the_same(monkeypatch, tmp_path):
+    family, times = "fastconformer_tdt", itertools.cycle([2, 1])
+    expected = reference(family)[0][0].text
+    stand_in(monkeypatch, tmp_path)
+    monkeypatch.setattr(timing, "milliseconds", lambda *_: next(times))
+    monkeypatch.setattr(workloads, "REPEATS", 1)
+    recognizer = load(family, precision="bf16")
+    assert recognizer.transcribe([clips()[0]["audio"]])[0].text == expected
+    assert running(recognizer) == dict.fromkeys(OPERATIONS.values(), "triton")
