@@ -14,6 +14,7 @@ else
     pip_install "${TORCH_WHEELS:-$WHEELS}" "torch==$TORCH_VERSION"
 fi
 /opt/portavox/bin/python docker/check_torch.py "$1"
+case $1 in cuda | rocm) /opt/portavox/bin/python docker/check_triton.py ;; esac
 
 useradd --uid 10001 --user-group --home-dir /models --shell /usr/sbin/nologin portavox
 # Group 0 lets the volumes work on platforms that pick the user id themselves.

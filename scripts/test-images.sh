@@ -25,7 +25,7 @@ buildah() {
 make_base() {
     container=$(buildah from scratch)
     root=$(buildah mount "$container")
-    debootstrap --variant=minbase --include=python3,python3-venv,ca-certificates bookworm "$root" >/dev/null
+    debootstrap --variant=minbase --include=python3,python3-dev,python3-venv,ca-certificates bookworm "$root" >/dev/null
     bundle=/etc/ssl/certs/ca-certificates.crt
     cp $bundle "$root$bundle"
     for variable in PATH=/usr/sbin:/usr/bin PIP_CERT=$bundle SSL_CERT_FILE=$bundle \

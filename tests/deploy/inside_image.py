@@ -32,6 +32,15 @@ writable = subprocess.run(
 assert not writable, f"writable outside the volumes:\n{writable}"
 assert not healthy()
 
+if backend in ("cuda", "rocm"):
+    from triton.runtime.build import compile_module_from_src
+
+    # As Triton builds a launcher: as this user, into the image's cache, with nothing else writable.
+    source = """#include <Python.h>
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "probe"};
+    PyMODINIT_FUNC PyInit_probe(void) { return PyModule_Create(&definition); }"""
+    assert compile_module_from_src(source, "probe").__file__.startswith("/models/")
+
 if backend != "cpu":
     refused = subprocess.run(serve, capture_output=True, text=True, timeout=600)
     print(f"With no GPU it exits {refused.returncode}: {refused.stderr.splitlines()[-1]}")
