@@ -24,6 +24,7 @@ from portavox.api.realtime.route import MAX_MESSAGE_BYTES, SessionConnection
 from portavox.api.service import Service
 from portavox.engine import State, load_recognizer
 from portavox.settings import Settings, misspelt_variables
+from portavox.sizing import sizing_for
 from portavox_models.errors import DeviceLostError, PortavoxError
 
 if TYPE_CHECKING:
@@ -64,7 +65,6 @@ class Server:
 
     async def _serve(self, on_ready: Callable[[], None]) -> None:
         settings, engine = self.service.settings, self.service.engine
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(settings.max_decodes, "decode"))
         stop = asyncio.create_task(_stop_signal().wait())
         http = asyncio.create_task(self._http.serve([self._socket]))
         log.info("Listening, and loading the model", extra={"fields": {"url": self.url}})
@@ -87,7 +87,9 @@ class Server:
 
     async def _work(self, on_ready: Callable[[], None]) -> None:
         engine = self.service.engine
-        await engine.load(partial(_load_and_warm_up, self.service.settings))
+        await self.service.load(partial(_load_and_warm_up, self.service.settings))
+        decoders = ThreadPoolExecutor(self.service.settings.max_decodes, "decode")
+        asyncio.get_running_loop().set_default_executor(decoders)
         # Full collections would otherwise walk torch's million objects while requests wait.
         gc.freeze()
         log.info("Ready", extra={"fields": {"model": engine.recognizer.name}})
@@ -129,6 +131,7 @@ def _stop_signal() -> asyncio.Event:
 
 def _load_and_warm_up(settings: Settings) -> "Recognizer":
     recognizer = load_recognizer(settings)
+    settings = settings.sized(sizing_for(recognizer.backend))
     recognizer.warm_up(settings.max_batch_size, settings.max_batch_seconds)
     return recognizer
 

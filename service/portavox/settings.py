@@ -1,6 +1,7 @@
 """Every setting, once. A field `max_upload_mb` is `--max-upload-mb` and `PORTAVOX_MAX_UPLOAD_MB`."""
 
 import os
+from dataclasses import asdict
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -15,12 +16,14 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from portavox.sizing import CPU, Sizing
 from portavox_models.errors import PortavoxError
 from portavox_models.score_limits import ScoreLimits
 
 PREFIX = "PORTAVOX_"
 DEFAULT_PORT = 8000
 _SCORE = ScoreLimits()
+_SIZED = " More on a GPU unless given."
 _Settings = TypeVar("_Settings", bound=BaseSettings)
 
 
@@ -52,12 +55,25 @@ class ModelSettings(BaseSettings):
 class PipelineSettings(ModelSettings):
     """What every command that turns files into batches needs."""
 
-    max_batch_size: int = Field(32, ge=1, description="Most clips in a batch.")
-    max_batch_seconds: float = Field(120, gt=0, description="Most padded audio in a batch, in seconds.")
+    max_batch_size: int = Field(CPU.max_batch_size, ge=1, description="Most clips in a batch." + _SIZED)
+    max_batch_seconds: float = Field(
+        CPU.max_batch_seconds, gt=0, description="Most padded audio in a batch, in seconds." + _SIZED
+    )
     max_audio_seconds: float = Field(4 * 3600, gt=0, description="Longest recording, in seconds.")
     max_sample_rate: int = Field(768_000, ge=1, description="Highest sample rate, in Hz.")
     max_channels: int = Field(64, ge=1, description="Most channels in a recording.")
     max_separate_channels: int = Field(8, ge=1, description="Most channels to transcribe separately.")
+
+    def sized(self, sizing: Sizing) -> Self:
+        """With a device's defaults wherever no flag, variable or keyword was given."""
+        return self.model_copy(update={name: getattr(sizing, name) for name in self._left_to_the_device()})
+
+    def as_keywords(self) -> dict[str, Any]:
+        """For `Transcriber`, which would take a default that was passed to it for a choice."""
+        return self.model_dump(include=PipelineSettings.model_fields.keys() - self._left_to_the_device())
+
+    def _left_to_the_device(self) -> set[str]:
+        return (asdict(CPU).keys() & type(self).model_fields.keys()) - self.model_fields_set
 
 
 class ScoreSettings(PipelineSettings):
@@ -100,9 +116,15 @@ class Settings(ScoreSettings):
     max_buffer_seconds: float = Field(900, gt=0, description="Most uncommitted audio in a live session.")
     idle_timeout: float = Field(300, gt=0, description="Seconds a live session may send nothing.")
 
-    max_requests: int = Field(256, ge=1, description="Most uploads being received or answered at once.")
-    max_decodes: int = Field(4, ge=1, description="Most recordings being decoded at once.")
-    max_queue_seconds: float = Field(1800, gt=0, description="Most audio waiting for the device, in seconds.")
+    max_requests: int = Field(
+        CPU.max_requests, ge=1, description="Most uploads being received or answered at once." + _SIZED
+    )
+    max_decodes: int = Field(
+        CPU.max_decodes, ge=1, description="Most recordings being decoded at once." + _SIZED
+    )
+    max_queue_seconds: float = Field(
+        CPU.max_queue_seconds, gt=0, description="Most audio waiting for the device, in seconds." + _SIZED
+    )
     queue_timeout: float = Field(60, gt=0, description="Seconds a request may wait for its first batch.")
     stall_timeout: float = Field(30, gt=0, description="Seconds a client may stall in sending or reading.")
     device_timeout: float = Field(300, gt=0, description="Seconds after which a batch counts as hung.")

@@ -22,6 +22,7 @@ MAX_OPEN_FILES = 128
 OPEN_BYTES = (
     32 << 20
 )  # beside the largest: long files fill batches by themselves, and only cost memory together
+_WAV_BYTES_A_SECOND = 32_000
 _CLOSED = "The transcriber is closed."
 
 Item = TypeVar("Item")
@@ -113,7 +114,9 @@ class Transcriber:
     ) -> Generator[tuple[Item, Future[Answer]]]:
         """Each item with its outcome, as soon as that is ready. `size` gives an item's bytes of audio."""
         # Two batches' worth in flight lets the engine put clips of similar length together.
-        most = min(2 * self._open_engine().settings.max_batch_size, MAX_OPEN_FILES)
+        settings, sizing = self._open_engine().settings, self._open_engine().sizing
+        most = min(2 * settings.max_batch_size, max(MAX_OPEN_FILES, 2 * sizing.max_batch_size))
+        most_bytes = max(OPEN_BYTES, 3 * sizing.max_batch_seconds * _WAV_BYTES_A_SECOND)
         running: dict[Future[Answer], Item] = {}
         sizes: dict[Future[Answer], int] = {}
 
@@ -128,7 +131,7 @@ class Transcriber:
                 future = self._portal.start_task_soon(_admitted, self._open_engine(), work, item)
                 running[future], sizes[future] = item, size(item)
                 yield from finished(0)
-                while len(running) >= most or sum(sorted(sizes.values())[:-1]) > OPEN_BYTES:
+                while len(running) >= most or sum(sorted(sizes.values())[:-1]) > most_bytes:
                     yield from finished(None)
             while running:
                 yield from finished(None)

@@ -101,8 +101,8 @@ def test_bad_input_names_its_cause(transcriber, audio, options, message):
 
 
 def test_many_come_in_order_share_batches_and_fail_in_turn(transcriber, monkeypatch):
-    sizes, run = [], Recognizer.run
-    monkeypatch.setattr(Recognizer, "run", lambda self, jobs: sizes.append(len(jobs)) or run(self, jobs))
+    sizes, real = [], Recognizer.prepare
+    monkeypatch.setattr(Recognizer, "prepare", lambda self, jobs: sizes.append(len(jobs)) or real(self, jobs))
     results = transcriber.transcribe_many([*(clip["path"] for clip in CLIPS * 4), "absent.wav"])
     assert [next(results).text for _ in CLIPS * 4] == [clip["written"] for clip in CLIPS * 4]
     assert max(sizes) > 1

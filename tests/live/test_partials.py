@@ -84,7 +84,9 @@ class Counter:
         self.heard = []  # the seconds of each job
         self.reached = 0  # the sample at which the last one ended
 
-    def run(self, jobs):
+    prepare = finish = staticmethod(list)
+
+    def compute(self, jobs):
         return [self._result(job.waveform) for job in jobs]
 
     def _result(self, waveform):

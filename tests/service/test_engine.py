@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from portavox.api.service import Service
 from portavox.engine import (
     DroppedError,
     Engine,
@@ -18,9 +19,12 @@ from portavox.engine import (
     State,
     UnavailableError,
 )
+from portavox.engine import engine as engine_module
 from portavox.engine import queue as queue_module
-from portavox.settings import PipelineSettings
+from portavox.settings import PipelineSettings, Settings
+from portavox.sizing import sizing_for
 from portavox_models.accelerator.shapes import padded_shape
+from portavox_models.errors import DeviceLostError
 from portavox_models.results import Job, Result, Transcript
 
 RATE = 16_000
@@ -28,16 +32,25 @@ RATE = 16_000
 
 class Gated:
     name = "gated"
-    backend = SimpleNamespace(backend="cpu", device="cpu", precision="fp32", memory_bytes=1, fallbacks=[])
     max_batch_seconds = math.inf
 
-    def __init__(self):
-        self.batches = []
+    def __init__(self, backend="cpu", gib=1):
+        self.backend = SimpleNamespace(
+            backend=backend, device=backend, precision="fp32", memory_bytes=gib * 2**30, fallbacks=[]
+        )
+        self.prepared, self.batches = [], []
         self.gate = threading.Event()
 
-    def run(self, jobs):
-        self.batches.append(lengths := [len(job.waveform) / RATE for job in jobs])
+    def prepare(self, jobs):
+        self.prepared.append(lengths := [len(job.waveform) / RATE for job in jobs])
+        return lengths
+
+    def compute(self, lengths):
+        self.batches.append(lengths)
         self.gate.wait()
+        return lengths
+
+    def finish(self, lengths):
         return [Result(Transcript(f"{seconds:g}", ())) for seconds in lengths]
 
     def padded_seconds(self, samples):
@@ -52,21 +65,27 @@ def job(seconds):
 
 
 @asynccontextmanager
-async def busy_engine(limits=None, **settings):
+async def busy_engine(limits=None, device=None, **settings):
     """An engine whose device is held by a first, lone clip. `batches` leaves that one out."""
-    engine, device = Engine(PipelineSettings(**settings), limits), Gated()
+    engine, device = Engine(PipelineSettings(**settings), limits), device or Gated()
     await engine.load(lambda: device)
     running = asyncio.create_task(engine.run())
     engine.admit().submit(job(0.5))
     while not device.batches:
         await asyncio.sleep(0.001)
-    assert device.batches.pop() == [0.5]
+    assert device.batches.pop() == device.prepared.pop() == [0.5]
     try:
         yield engine, device
     finally:
         device.gate.set()
         running.cancel()
         await asyncio.gather(running, return_exceptions=True)
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.001)
 
 
 def batches_of(lengths, priorities=None, prepare=lambda device: None, **settings):
@@ -86,8 +105,9 @@ def batches_of(lengths, priorities=None, prepare=lambda device: None, **settings
 
 
 @pytest.fixture(autouse=True)
-def patient_partials(monkeypatch):
+def patient(monkeypatch):
     monkeypatch.setattr(queue_module, "PARTIAL_TIMEOUT", math.inf)
+    monkeypatch.setattr(engine_module, "_SLOW_BATCH", math.inf)  # a held gate looks like a slow device
 
 
 def test_the_oldest_goes_first_with_those_nearest_in_length():
@@ -250,3 +270,175 @@ def test_nobody_is_left_waiting_when_the_engine_stops():
         assert engine.state is State.STOPPED
 
     asyncio.run(scenario())
+
+
+@asynccontextmanager
+async def formed_ahead():
+    """A busy GPU, and a long file of which two pieces are already uploaded as the next batch."""
+    async with busy_engine(device=Gated("cuda"), max_batch_size=2) as (engine, device):
+        long = engine.admit()
+        futures = [long.submit(job(seconds)) for seconds in (20, 21)]
+        await until(lambda: device.prepared)
+        yield engine, device, futures
+
+
+def test_a_gpu_is_sent_a_full_batch_while_it_computes_the_last():
+    async def scenario():
+        async with formed_ahead() as (_, device, futures):
+            assert not device.batches
+            device.gate.set()
+            await asyncio.gather(*futures)
+            assert device.prepared == device.batches == [[20, 21]]
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(("backend", "first"), [("cpu", [5, 5, 5]), ("cuda", [5, 5])])
+def test_no_batch_is_formed_ahead_on_a_cpu_or_before_it_is_full(backend, first):
+    async def scenario():
+        async with busy_engine(device=Gated(backend), max_batch_size=3) as (engine, device):
+            futures = [engine.admit().submit(job(seconds)) for seconds in first]
+            await asyncio.sleep(0.02)
+            assert not device.prepared
+            device.gate.set()
+            await asyncio.gather(*futures)
+
+    asyncio.run(scenario())
+
+
+def test_final_text_overtakes_a_batch_that_was_formed_ahead():
+    async def scenario():
+        async with formed_ahead() as (engine, device, futures):
+            futures.append(engine.admit().submit(job(1), Priority.LIVE))
+            device.gate.set()
+            await asyncio.gather(*futures)
+            assert device.batches == [[1], [20, 21]]
+            assert device.prepared == [[20, 21], [1]]
+
+    asyncio.run(scenario())
+
+
+def test_a_short_upload_overtakes_the_next_batch_of_the_file_that_is_running():
+    async def scenario():
+        async with busy_engine(device=Gated("cuda"), max_batch_size=2) as (engine, device):
+            device.gate.set()
+            await engine.admit().submit(job(1))
+            device.gate.clear()
+            long = engine.admit()
+            futures = [long.submit(job(30)) for _ in range(4)]
+            await until(lambda: len(device.prepared) == 3)
+            futures.append(engine.admit().submit(job(2)))
+            device.gate.set()
+            await asyncio.gather(*futures)
+            assert device.batches == [[1], [30, 30], [2], [30, 30]]
+
+    asyncio.run(scenario())
+
+
+def test_a_batch_that_was_formed_ahead_loses_its_cancelled_clips():
+    async def scenario():
+        async with formed_ahead() as (_, device, futures):
+            futures[1].cancel()
+            device.gate.set()
+            await futures[0]
+            assert device.batches == [[20]]
+
+    asyncio.run(scenario())
+
+
+def test_a_batch_that_was_formed_ahead_follows_the_budget_down():
+    async def scenario():
+        async with formed_ahead() as (_, device, futures):
+            device.max_batch_seconds = 30
+            device.gate.set()
+            await asyncio.gather(*futures)
+            assert device.batches == [[20], [21]]
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"])
+@pytest.mark.parametrize("stage", ["prepare", "compute", "finish"])
+def test_a_fault_in_any_stage_fails_its_own_clip_alone(stage, backend):
+    async def scenario():
+        async with busy_engine(device=Gated(backend), max_batch_size=3) as (engine, device):
+            real = getattr(device, stage)
+
+            def poisoned(batch):
+                if 5.5 in (len(each.waveform) / RATE if stage == "prepare" else each for each in batch):
+                    raise ValueError
+                return real(batch)
+
+            setattr(device, stage, poisoned)
+            futures = [engine.admit().submit(job(seconds)) for seconds in (5, 5.5, 6, 20)]
+            await asyncio.sleep(0.005)
+            device.gate.set()
+            outcomes = await asyncio.gather(*futures, return_exceptions=True)
+            assert [type(outcome) for outcome in outcomes] == [Result, ValueError, Result, Result]
+
+    asyncio.run(scenario())
+
+
+def test_the_device_goes_on_while_words_are_built_and_its_death_does_not_lose_them():
+    async def scenario():
+        async with busy_engine(max_batch_size=1) as (engine, device):
+            died, compute, finish = threading.Event(), device.compute, device.finish
+
+            def dying(lengths):
+                if lengths == [2]:
+                    died.set()
+                    raise DeviceLostError("gone")
+                return compute(lengths)
+
+            device.compute = dying
+            device.finish = lambda lengths: (lengths != [1] or died.wait(60)) and finish(lengths)
+            before, during = (engine.admit().submit(job(seconds)) for seconds in (1, 2))
+            device.gate.set()
+            assert (await before).transcript.text == "1"
+            with pytest.raises(UnavailableError, match="failed"):
+                await during
+
+    asyncio.run(scenario())
+
+
+def sizes(device, lengths=(12,) * 130, **settings):
+    return [len(batch) for batch in batches_of(lengths, device=device, **settings)]
+
+
+def test_batches_follow_the_device_and_its_memory():
+    assert sizes(Gated("rocm", 192)) == [128, 2]
+    assert sizes(Gated("cuda", 79), [1] * 260) == [256, 4]
+    assert sizes(Gated("cuda", 15)) == [42, 42, 42, 4]
+    assert sizes(Gated("cuda", 4)) == sizes(Gated("cpu", 512)) == sizes(Gated("mps", 64)) == [10] * 13
+
+
+def test_a_gpu_pads_more_rather_than_start_another_batch():
+    assert (sizes(Gated("cuda", 79), [20, 2]), sizes(Gated(), [20, 2])) == ([2], [1, 1])
+
+
+def test_a_slow_gpu_keeps_its_batches_short_unless_told_otherwise(monkeypatch):
+    monkeypatch.undo()
+
+    async def first_batch(**settings):
+        async with busy_engine(device=Gated("xpu", 64), **settings) as (engine, device):
+            engine._queue.record_pace(compute_seconds=100, audio_seconds=1000)
+            futures = [engine.admit().submit(job(12)) for _ in range(30)]
+            device.gate.set()
+            await asyncio.gather(*futures)
+            return len(device.batches[0])
+
+    assert (asyncio.run(first_batch()), asyncio.run(first_batch(max_batch_seconds=240))) == (10, 20)
+
+
+def test_a_flag_or_variable_wins_over_the_device_even_at_the_usual_default(monkeypatch):
+    monkeypatch.setenv("PORTAVOX_MAX_REQUESTS", "256")
+    service = Service(Settings(max_batch_size=32))
+    asyncio.run(service.load(lambda: Gated("cuda", 79)))
+    assert (service.engine.settings.max_batch_size, service.settings.max_requests) == (32, 256)
+    assert (service.engine.batch_seconds, service.engine._queue.limits.queue_seconds) == (1536, 12_288)
+
+
+def test_a_command_leaves_the_defaults_to_the_device():
+    passed = Settings(max_batch_size=32).as_keywords()
+    settings = PipelineSettings(**passed).sized(sizing_for(Gated("cuda", 79).backend))
+    assert (settings.max_batch_size, settings.max_batch_seconds) == (32, 1536)

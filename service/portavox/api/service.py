@@ -1,14 +1,18 @@
 """What all requests to one server share."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from starlette.requests import HTTPConnection
 
 from portavox.engine import Engine, OverloadedError, QueueLimits, State, Ticket, UnavailableError
 from portavox.metrics import Metrics
 from portavox.settings import Settings
+
+if TYPE_CHECKING:
+    from portavox_models import Recognizer
 
 
 class Service:
@@ -29,6 +33,12 @@ class Service:
     @property
     def status(self) -> str:
         return "draining" if self._stopping and self.engine.state is State.READY else self.engine.state.value
+
+    async def load(self, load: Callable[[], "Recognizer"]) -> None:
+        """Only now is the device known, and with it the limits that were left to it."""
+        await self.engine.load(load)
+        self.settings = self.settings.sized(self.engine.sizing)
+        self.engine.limit_queue(self.settings.max_queue_seconds)
 
     @contextmanager
     def admit(self) -> Iterator[Ticket]:

@@ -91,7 +91,7 @@ def run_manifest(
         note(f"portavox: {path}, {Problem(row.line, f'{row.audio}: {what}')}")
 
     heard = {}
-    with Transcriber(**settings.model_dump()) as transcriber, progress_bar() as progress:
+    with Transcriber(**settings.as_keywords()) as transcriber, progress_bar() as progress:
         start, outcomes = time.perf_counter(), transcriber.run_each(hear, manifest.rows)
         for row, outcome in progress.track(outcomes, len(manifest.rows), description="Rows"):
             try:

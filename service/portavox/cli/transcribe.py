@@ -64,7 +64,7 @@ def transcribe(
     if not (inputs := inputs if overwrite else list(_unwritten(inputs))):
         return
     results = Results(inputs, format, labelled=several)
-    with Transcriber(**settings.model_dump()) as transcriber:
+    with Transcriber(**settings.as_keywords()) as transcriber:
         results.gather(transcriber, transcriber.options([language], keyword or (), channels, track))
     if results.failed and len(inputs) > 1:
         note(f"portavox: {results.failed} of {len(inputs)} files failed")

@@ -7,18 +7,22 @@ from portavox.engine.queue import Entry, Priority
 # A batch may compute this much more audio than its clips would one by one: a share, plus the
 # seconds that are about what starting another batch costs.
 _PADDING_SHARE = 0.15
-_PADDING_SECONDS = 2.0
 _APART = Priority.LIVE, Priority.PARTIAL  # a partial would slow a live turn's final text
+
+
+def first_in_line(waiting: Sequence[Entry]) -> Entry:
+    return min(waiting, key=lambda entry: (entry.priority, entry.waiting_since))
 
 
 def next_batch(
     waiting: Sequence[Entry],
     max_size: int,
     max_seconds: float,
+    start_seconds: float,
     padded_seconds: Callable[[Sequence[int]], float],
 ) -> list[Entry]:
     """The job whose turn it is, with as many of those nearest in length as the budget allows."""
-    first = min(waiting, key=lambda entry: (entry.priority, entry.waiting_since))
+    first = first_in_line(waiting)
     others = [entry for entry in waiting if entry is not first and (first.priority, entry.priority) != _APART]
     # Partials take the seats that are left.
     others.sort(key=lambda entry: (entry.priority is Priority.PARTIAL, abs(entry.samples - first.samples)))
@@ -32,6 +36,6 @@ def next_batch(
         if together > max_seconds:
             break
         # No early stop on waste: where batch sizes are bucketed, five clips can waste more than eight.
-        if together <= (1 + _PADDING_SHARE) * one_by_one + _PADDING_SECONDS:
+        if together <= (1 + _PADDING_SHARE) * one_by_one + start_seconds:
             size = count
     return candidates[:size]

@@ -4,27 +4,33 @@ import asyncio
 import logging
 import math
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from enum import StrEnum
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
-from portavox.engine.batching import next_batch
+from portavox.engine.batching import first_in_line, next_batch
 from portavox.engine.errors import UnavailableError
 from portavox.engine.queue import Entry, Priority, Queue, QueueLimits, Ticket
 from portavox.engine.worker import Worker, load_recognizer
 from portavox.metrics import Metrics
 from portavox.settings import PipelineSettings
+from portavox.sizing import CPU, sizing_for
 from portavox_models.errors import DeviceLostError
-from portavox_models.results import SAMPLE_RATE, Result
+from portavox_models.results import SAMPLE_RATE
 
 if TYPE_CHECKING:
     from portavox_models import Recognizer
+    from portavox_models.batch import Batch, Outputs
 
 log = logging.getLogger(__name__)
 
 _TICK = 0.25  # seconds between looks at the deadlines
 _PARTIAL_BATCH = 0.3  # seconds that partial results may hold the device, while a final text could arrive
+_SLOW_BATCH = 1.0  # seconds that a batch may take, where a GPU's memory alone has raised its budget
 
 
 class State(StrEnum):
@@ -43,19 +49,32 @@ _REFUSALS = {
 }
 
 
+class _Formed(NamedTuple):
+    """A batch that is being padded and uploaded."""
+
+    entries: list[Entry]
+    prepared: "Future[Batch]"
+
+
 class Engine:
-    """Batches the jobs of all clients onto one device. Use it from the event loop only."""
+    """Batches the jobs of all clients onto one device. Use it from the event loop only.
+
+    While the device computes a batch, the one before gets its words and the next may be uploaded.
+    """
 
     def __init__(
         self, settings: PipelineSettings, limits: QueueLimits | None = None, metrics: Metrics | None = None
     ) -> None:
-        self.settings = settings
-        self._limits = limits or QueueLimits()
+        self.settings = settings  # `load` fills in the device's defaults
+        self.sizing = CPU
+        self._has_given_budget = "max_batch_seconds" in settings.model_fields_set
         self._metrics = metrics or Metrics()
-        # Two batches ahead, so that a long file's next batch is ready when its last one ends.
-        self._queue = Queue(self._limits, 2 * settings.max_batch_seconds, self._metrics)
+        self._queue = Queue(limits or QueueLimits(), self._metrics)
         self._worker = Worker()
-        self._batch: list[Entry] = []  # off the queue, and not yet answered
+        self._taken: set[Entry] = set()  # off the queue, and not yet answered
+        self._suspects: deque[Entry] = deque()  # from a batch that failed
+        self._ahead: _Formed | None = None  # its jobs are still in the queue
+        self._finishing: asyncio.Task[None] | None = None
         self._hung_at = math.inf
         self._enter(State.LOADING)
 
@@ -82,6 +101,9 @@ class Engine:
         """The budget of padded audio. The recognizer lowers its own when it runs out of memory."""
         return min(self.settings.max_batch_seconds, self.recognizer.max_batch_seconds)
 
+    def limit_queue(self, seconds: float) -> None:
+        self._queue.limits = replace(self._queue.limits, queue_seconds=seconds)
+
     def check_ready(self) -> None:
         self._queue.check_open()
 
@@ -93,6 +115,12 @@ class Engine:
 
     async def load(self, load: Callable[[], "Recognizer"]) -> None:
         await self._worker.load(load)
+        self.sizing = sizing_for(self.recognizer.backend)
+        self.settings = self.settings.sized(self.sizing)
+        # A CPU has no copy to hide, and a batch that is chosen later is chosen from more clips.
+        self._looks_ahead = self.recognizer.backend.backend != "cpu"
+        # So that a long file's next batch is ready when its last one ends, or in time to be uploaded.
+        self._queue.read_ahead_seconds = (4 if self._looks_ahead else 2) * self.settings.max_batch_seconds
         self._metrics.describe(self.recognizer.name, self.recognizer.backend)
         self._metrics.batch_budget.set_function(lambda: self.batch_seconds)
         self._metrics.memory_used.set_function(lambda: self._worker.memory_bytes)
@@ -104,16 +132,18 @@ class Engine:
         try:
             while True:
                 await self._queue.filled.wait()
-                if self._take_batch():
-                    await self._serve(self._batch)
-                else:
-                    self._queue.filled.clear()
+                self._queue.filled.clear()
+                while await self._serve_next():
+                    pass
         except DeviceLostError as error:
             log.error("The device is lost: %s", error)
             end = State.LOST
+            await self._finished()  # what the device had already found is good
             raise
         finally:
             watching.cancel()
+            if self._finishing:
+                self._finishing.cancel()
             self._enter(end)
             self._worker.close()
 
@@ -125,21 +155,65 @@ class Engine:
             return
         refusal = UnavailableError(_REFUSALS[state], state.value)
         self._queue.close(refusal)
-        for entry in self._batch:
+        for entry in self._taken:
             entry.fail(refusal)
 
-    def _take_batch(self) -> bool:
-        size, padded = self.settings.max_batch_size, self.recognizer.padded_seconds
-        waiting, seconds, pace = self._queue.waiting(), self.batch_seconds, self._queue.pace
+    async def _serve_next(self) -> bool:
+        """Whether there was anything to run."""
+        if (batch := self._next_suspect() or self._take_batch()) is None:
+            return False
+        try:
+            outputs = await self._compute(batch)
+        except DeviceLostError:
+            raise
+        except Exception as error:
+            self._isolate(batch.entries, error)
+        else:
+            await self._finished()  # or a device that outruns the host would pile up its outputs
+            self._finishing = asyncio.create_task(self._finish(batch.entries, outputs))
+        return True
+
+    def _next_suspect(self) -> _Formed | None:
+        while self._suspects:
+            if not (entry := self._suspects.popleft()).future.done():
+                return self._prepare([entry])
+            self._taken.remove(entry)
+        return None
+
+    def _take_batch(self) -> _Formed | None:
+        """A batch that was formed ahead has no claim: it runs only if it is whole and its turn has come."""
+        waiting, ahead = self._queue.waiting(), self._ahead
+        if ahead and not self._can_run(ahead.entries):
+            ahead = self._ahead = None
+        if not waiting:
+            return None
+        if ahead and first_in_line(waiting) in ahead.entries:
+            batch, self._ahead = ahead, None
+        else:
+            batch = self._prepare(self._choose(waiting))
+        for entry in batch.entries:
+            self._queue.remove(entry)
+        self._taken.update(batch.entries)
+        self._charge_waits(batch.entries)
+        return batch
+
+    def _can_run(self, entries: list[Entry]) -> bool:
+        fits = self.recognizer.padded_seconds([entry.samples for entry in entries]) <= self.batch_seconds
+        return fits and all(entry in self._queue for entry in entries)
+
+    def _choose(self, waiting: list[Entry]) -> list[Entry]:
+        seconds, pace = self.batch_seconds, self._queue.pace
         if pace and all(entry.priority is Priority.PARTIAL for entry in waiting):
             seconds = min(seconds, _PARTIAL_BATCH / pace)
-        self._batch = next_batch(waiting, size, seconds, padded) if waiting else []
-        for entry in self._batch:
-            self._queue.remove(entry)
-        return bool(self._batch)
+        if pace and not self._has_given_budget:
+            seconds = min(seconds, max(_SLOW_BATCH / pace, CPU.max_batch_seconds))
+        size, padded = self.settings.max_batch_size, self.recognizer.padded_seconds
+        return next_batch(waiting, size, seconds, self.sizing.start_seconds, padded)
 
-    async def _serve(self, batch: list[Entry]) -> None:
-        """Answer a batch, and charge the wait to its tickets."""
+    def _prepare(self, entries: list[Entry]) -> _Formed:
+        return _Formed(entries, self._worker.prepare([entry.job for entry in entries]))
+
+    def _charge_waits(self, batch: list[Entry]) -> None:
         start = time.monotonic()
         waits: dict[Ticket, float] = {}
         for entry in batch:
@@ -148,42 +222,59 @@ class Engine:
         for ticket, wait in waits.items():
             ticket.started = True
             ticket.queue_seconds += wait
-        await self._answer(batch)
-        for ticket in waits:
-            ticket.served_at = time.monotonic()
 
-    async def _answer(self, batch: list[Entry]) -> None:
+    async def _compute(self, batch: _Formed) -> "Outputs":
+        self._hung_at = time.monotonic() + self._queue.limits.device_timeout
+        for entry in batch.entries:
+            entry.ticket.served_at = math.inf
+        looking = asyncio.create_task(self._look_ahead()) if self._looks_ahead else None
         try:
-            results, seconds = await self._compute(batch)
-        except DeviceLostError:
-            raise
-        except Exception as error:
-            await self._isolate(batch, error)
-        else:
-            self._record(batch, seconds)
-            for entry, result in zip(batch, results, strict=True):
-                if not entry.future.done():
-                    entry.future.set_result(result)
+            outputs, seconds = await self._worker.compute(batch.prepared)
+        finally:
+            if looking:
+                looking.cancel()
+            self._hung_at, now = math.inf, time.monotonic()
+            for entry in batch.entries:
+                entry.ticket.served_at = now
+            if self.state is State.HUNG:
+                self._enter(State.READY)
+        self._record(batch.entries, seconds)
+        return outputs
 
-    async def _isolate(self, batch: list[Entry], error: Exception) -> None:
-        """Run a failed batch again clip by clip, so that only the clip at fault gets the error."""
+    async def _look_ahead(self) -> None:
+        """Form the next batch once there is enough to fill it. Sooner, it would miss those who come later."""
+        queue = self._queue
+        while len(queue) < self.settings.max_batch_size and queue.seconds < self.batch_seconds:
+            queue.filled.clear()
+            await queue.filled.wait()
+        if (waiting := queue.waiting()) and not (self._ahead and self._can_run(self._ahead.entries)):
+            self._ahead = self._prepare(self._choose(waiting))
+
+    async def _finish(self, batch: list[Entry], outputs: "Outputs") -> None:
+        try:
+            answers = list(zip(batch, await self._worker.finish(outputs), strict=True))
+        except Exception as error:
+            self._isolate(batch, error)
+            return
+        self._taken.difference_update(batch)
+        for entry, result in answers:
+            if not entry.future.done():
+                entry.future.set_result(result)
+
+    async def _finished(self) -> None:
+        if self._finishing:
+            await self._finishing
+
+    def _isolate(self, batch: list[Entry], error: Exception) -> None:
+        """Have a failed batch run again clip by clip, so that only the clip at fault gets the error."""
         if len(batch) == 1:
+            self._taken.remove(batch[0])
             batch[0].fail(error)
             return
         log.warning("A batch of %d failed, and is run again clip by clip", len(batch), exc_info=error)
         error.__traceback__ = None  # its frames hold the failed batch's tensors
-        for entry in batch:
-            if not entry.future.done():
-                await self._answer([entry])
-
-    async def _compute(self, batch: list[Entry]) -> tuple[list[Result], float]:
-        self._hung_at = time.monotonic() + self._limits.device_timeout
-        try:
-            return await self._worker.run([entry.job for entry in batch])
-        finally:
-            self._hung_at = math.inf
-            if self.state is State.HUNG:
-                self._enter(State.READY)
+        self._suspects += batch
+        self._queue.filled.set()
 
     async def _watch(self) -> None:
         """Keep the deadlines while the feeding loop waits for a batch."""
@@ -191,7 +282,7 @@ class Engine:
             await asyncio.sleep(_TICK)
             self._queue.prune()
             if self.state is State.READY and time.monotonic() > self._hung_at:
-                log.error("The device has not finished a batch in %g s", self._limits.device_timeout)
+                log.error("The device has not finished a batch in %g s", self._queue.limits.device_timeout)
                 self._enter(State.HUNG)
 
     def _record(self, batch: list[Entry], seconds: float) -> None:

@@ -60,17 +60,23 @@ class Entry:
 
 
 class Queue:
-    def __init__(self, limits: QueueLimits, read_ahead_seconds: float, metrics: Metrics) -> None:
+    def __init__(self, limits: QueueLimits, metrics: Metrics) -> None:
         self.limits = limits
-        self.read_ahead_seconds = read_ahead_seconds
+        self.read_ahead_seconds = 0.0  # of one long file; known once the device is
         self.closed: UnavailableError | None = None  # why no work is taken, while that is so
         self.filled = asyncio.Event()
         self._metrics = metrics
         self._entries: dict[Entry, None] = {}  # a set that keeps the order of arrival
         self._samples = 0
         self._recent_compute = self._recent_audio = 0.0
-        metrics.queue_depth.set_function(lambda: len(self._entries))
+        metrics.queue_depth.set_function(lambda: len(self))
         metrics.queue_audio.set_function(lambda: self.seconds)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __contains__(self, entry: Entry) -> bool:
+        return entry in self._entries
 
     @property
     def seconds(self) -> float:
@@ -153,7 +159,7 @@ class Ticket:
         self.queue_seconds = 0.0  # spent waiting for the device
         self.compute_seconds = 0.0  # spent in batches, which other requests may have shared
         self.started = False  # whether any of its jobs has reached the device
-        self.served_at = -math.inf
+        self.served_at = -math.inf  # when its last batch ended; infinite while one runs
         self._queue = queue
         self._accepted = False
         self._pending: dict[asyncio.Future[Result], Entry] = {}

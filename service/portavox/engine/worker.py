@@ -1,10 +1,10 @@
-"""The one long-lived thread that loads the model and runs every batch."""
+"""The one long-lived thread that loads the model and computes every batch, and those that work beside it."""
 
 import asyncio
 import math
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from portavox.settings import ModelSettings
@@ -12,6 +12,7 @@ from portavox_models.results import Job, Result
 
 if TYPE_CHECKING:
     from portavox_models import Recognizer
+    from portavox_models.batch import Batch, Outputs
 
 _MEMORY_INTERVAL = 1.0  # seconds between readings
 
@@ -23,33 +24,43 @@ def load_recognizer(settings: ModelSettings) -> "Recognizer":
 
 
 class Worker:
-    """The thread never changes: vendor libraries keep their tuned plans per thread."""
+    """The device's thread never changes: vendor libraries keep their tuned plans per thread."""
 
     recognizer: "Recognizer"
 
     def __init__(self) -> None:
         self.memory_bytes = 0  # read on the thread, so that a scrape never waits for a hung driver
         self._memory_read_at = -math.inf
-        self._thread = ThreadPoolExecutor(1, "device")
+        self._device = ThreadPoolExecutor(1, "device")
+        # For the batch before, the next one, and one that overtakes that.
+        self._host = ThreadPoolExecutor(3, "batch")
 
     async def load(self, load: Callable[[], "Recognizer"]) -> None:
-        self.recognizer = await asyncio.wrap_future(self._thread.submit(load))
-        await asyncio.wrap_future(self._thread.submit(self._read_memory))
+        self.recognizer = await asyncio.wrap_future(self._device.submit(load))
+        await asyncio.wrap_future(self._device.submit(self._read_memory))
 
-    def run(self, jobs: Sequence[Job]) -> asyncio.Future[tuple[list[Result], float]]:
-        """The results of one batch, and the seconds it took."""
-        return asyncio.wrap_future(self._thread.submit(self._run, jobs))
+    def prepare(self, jobs: Sequence[Job]) -> "Future[Batch]":
+        return self._host.submit(self.recognizer.prepare, jobs)
+
+    async def compute(self, prepared: "Future[Batch]") -> tuple["Outputs", float]:
+        """What the device found, and the seconds it took."""
+        return await asyncio.wrap_future(self._device.submit(self._compute, prepared))
+
+    async def finish(self, outputs: "Outputs") -> list[Result]:
+        return await asyncio.wrap_future(self._host.submit(self.recognizer.finish, outputs))
 
     def close(self) -> None:
-        self._thread.shutdown(wait=False)
+        self._device.shutdown(wait=False)
+        self._host.shutdown(wait=False)
 
-    def _run(self, jobs: Sequence[Job]) -> tuple[list[Result], float]:
+    def _compute(self, prepared: "Future[Batch]") -> tuple["Outputs", float]:
+        batch = prepared.result()  # waited for here, to spare a trip through a busy event loop
         start = time.monotonic()
-        results = self.recognizer.run(jobs)
+        outputs = self.recognizer.compute(batch)
         end = time.monotonic()
         if end - self._memory_read_at > _MEMORY_INTERVAL:
             self._read_memory()
-        return results, end - start
+        return outputs, end - start
 
     def _read_memory(self) -> None:
         self.memory_bytes = self.recognizer.memory_bytes()
