@@ -17,7 +17,8 @@ services:
     restart: unless-stopped
     command: [haproxy, -f, /config/haproxy.cfg, -f, /config/pools.cfg]
     environment:
-      CONNECTIONS: ${CONNECTIONS:-64}
+      # For each GPU: enough to fill its batches. Under 14 GiB a replica takes only 256.
+      CONNECTIONS: ${CONNECTIONS:-512}
     depends_on: [portavox]
     ports:
       - ${PUBLISH_ADDRESS:-127.0.0.1}:${PUBLISH_PORT:-8000}:8000

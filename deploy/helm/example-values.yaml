@@ -12,7 +12,6 @@ pools:
     precision: bf16
     replicas: 8
     capacity: 2500
-    connections: 96
     nodeSelector: {accelerator: mi300x}
     # What `stat -c %g /dev/kfd /dev/dri/renderD128` prints on these nodes. Without it the GPU cannot be opened.
     supplementalGroups: [110]
@@ -22,7 +21,6 @@ pools:
     precision: bf16
     replicas: 4
     capacity: 2000
-    connections: 96
     nodeSelector: {accelerator: h100}
   - name: cpu
     image: registry.example.com/portavox:cpu

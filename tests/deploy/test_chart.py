@@ -97,6 +97,13 @@ def test_the_api_server_accepts_it(kubectl, values, release):
     assert applied.count("deployment.apps/") == len(values.get("pools", ["cpu"])) + 1
 
 
+def test_a_pool_on_devices_is_given_more_uploads_at_once():
+    gpu = {"image": "any", "deviceResource": "amd.com/gpu"}
+    pools = [gpu | {"name": "gpu"}, gpu | {"name": "own", "connections": 7}, {"name": "cpu", "image": "any"}]
+    backends = render({"pools": pools})["ConfigMap", "portavox-gateway"]["data"]["pools.cfg"]
+    assert [line.split()[-1] for line in backends.splitlines() if "maxconn" in line] == ["256", "7", "64"]
+
+
 def test_custom_resources(kubectl):
     """No package has their definitions, so the API server sees them only if DEPLOY_CRDS names a folder."""
     objects = render(CUSTOM)
@@ -105,7 +112,7 @@ def test_custom_resources(kubectl):
         target = objects["Deployment", scaler["scaleTargetRef"]["name"]]
         assert target["spec"]["selector"]["matchLabels"]["portavox/pool"] == pool["name"]
         assert (scaler["minReplicaCount"], scaler["maxReplicaCount"]) == (1, 8)
-        assert scaler["triggers"][0]["metadata"]["threshold"] == "60"
+        assert scaler["triggers"][0]["metadata"]["threshold"] == ("600" if "deviceResource" in pool else "60")
 
     monitor = objects["ServiceMonitor", "portavox"]
     jobs = {each["port"]: each["relabelings"][0]["replacement"] for each in monitor["spec"]["endpoints"]}

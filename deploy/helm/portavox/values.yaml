@@ -19,10 +19,12 @@ poolDefaults:
   precision: auto
   # One pod's RTFx from `portavox bench`. The gateway shares work in proportion to it.
   capacity: 1
-  # Uploads that each gateway gives one pod at a time. Beyond that the pod is full.
-  connections: 64
+  # Uploads that each gateway gives one pod at a time. Beyond that the pod is full. Unset, it is 64, or
+  # 256 with a device: two gateways then fill the batches of a large GPU. Keep it to 128 under 14 GiB.
+  connections: null
   # An overflow pool works only while the others are full or down. Unset, that is every pool with no device.
   overflow: null
+  # A GPU pod decodes on these cores. Compressed audio needs more of them to keep a large GPU busy.
   resources:
     requests: {cpu: 2, memory: 8Gi}
   nodeSelector: {}
@@ -53,8 +55,9 @@ poolDefaults:
     enabled: false
     minReplicas: 1
     maxReplicas: 8
-    # The waiting audio for each pod that KEDA aims at.
-    waitingAudioSeconds: 60
+    # The waiting audio for each pod that KEDA aims at. Unset, it is 60, or 600 with a device, where a batch's
+    # worth gathers while the last one runs.
+    waitingAudioSeconds: null
     # Replaces the query, which expects the labels that the ServiceMonitor gives.
     query: ""
 

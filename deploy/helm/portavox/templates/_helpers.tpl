@@ -25,6 +25,9 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
   {{- $pool := mergeOverwrite (deepCopy $.Values.poolDefaults) (deepCopy .) }}
   {{- $_ = set $pool "fullname" (printf "%s-pool-%s" (include "portavox.name" $) .name) }}
   {{- if not (kindIs "bool" $pool.overflow) }}{{ $_ = set $pool "overflow" (empty $pool.deviceResource) }}{{ end }}
+  {{- $onCpu := empty $pool.deviceResource }}
+  {{- $_ = set $pool "connections" ($pool.connections | default (ternary 64 256 $onCpu)) }}
+  {{- $_ = set $pool.autoscaling "waitingAudioSeconds" ($pool.autoscaling.waitingAudioSeconds | default (ternary 60 600 $onCpu)) }}
   {{- $anyPrimary = or $anyPrimary (not $pool.overflow) }}
   {{- $pools = append $pools $pool }}
 {{- end }}
