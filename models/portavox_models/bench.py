@@ -113,7 +113,7 @@ def _measure(
         memory.release(placement.device)
         jobs, work = [Job(clip)] * size, _Work()
         recognizer.run(jobs[:1])  # projects the positions, which later runs do not repeat
-        with register_module_forward_hook(work):
+        with recognizer.runner.graphs.paused(), register_module_forward_hook(work):  # a replay calls no hook
             recognizer.run(jobs)
         elapsed = statistics.median(_times(partial(recognizer.run, jobs)))
         yield Measurement(

@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from portavox_models.kernels.advance import Advance
 from portavox_models.kernels.joint import BestLabel
 from portavox_models.kernels.linear import Linear
 from portavox_models.kernels.prediction import Prediction
@@ -54,6 +55,7 @@ class TransducerHead(nn.Module):
         self.labels = len(output.weight) - len(durations)  # tokens and blanks
         self.width = output.weight.shape[1]  # of what it makes of each frame
         self.best = BestLabel(self.labels)
+        self.advance = Advance(self.labels, blank, durations, big_blanks, max_symbols)
         self.loss_type: LossType = "tdt" if durations else "multiblank" if big_blanks else "rnnt"
 
     def predict_all(self, tokens: Tensor) -> Tensor:

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from portavox_models import checkpoints, scoring, spelling
-from portavox_models.accelerator import detection, memory
+from portavox_models.accelerator import detection, memory, shapes
 from portavox_models.accelerator.placement import Convolution
 from portavox_models.batch import Batch, Outputs
 from portavox_models.errors import InputError
@@ -18,7 +19,7 @@ from portavox_models.runner import Runner
 from portavox_models.selftest import startup
 from portavox_models.starter import sample
 
-BATCH_SIZE = 8  # for `transcribe`; a server forms its own batches
+BATCH_SIZE = 8  # for `transcribe` on a CPU; a server forms its own batches
 BATCH_SECONDS = 240.0
 MOST_CHANNELS = 256  # as samples, 16 ms: no batch of clips is this narrow
 
@@ -70,13 +71,10 @@ class Recognizer:
         _refuse_one_recording(waveforms)
         spelled = tuple(map(self.normalize, _texts("keywords", keywords)))  # refused before any work is done
         jobs = [Job(_waveform(waveform), SearchOptions(spelled)) for waveform in waveforms]
-        transcripts = {}
-        for batch in self._batches([len(job.waveform) for job in jobs]):
-            results = self.run([jobs[index] for index in batch])
-            transcripts.update(
-                {index: result.transcript for index, result in zip(batch, results, strict=True)}
-            )
-        return [transcripts[index] for index in range(len(jobs))]
+        order = sorted(range(len(jobs)), key=lambda index: len(jobs[index].waveform))
+        results = chain.from_iterable(self.runner.run_all(self._batches([jobs[index] for index in order])))
+        by_index = dict(zip(order, results, strict=True))
+        return [by_index[index].transcript for index in range(len(jobs))]
 
     def score(self, waveform: ArrayLike, texts: Sequence[str]) -> tuple[Candidate, ...]:
         """How likely each text is for this waveform, and when its words were said."""
@@ -119,14 +117,18 @@ class Recognizer:
     def memory_bytes(self) -> int:
         return memory.in_use(self.runner.placement.device)
 
-    def _batches(self, samples: Sequence[int]) -> Iterator[list[int]]:
-        batch: list[int] = []
-        for index in sorted(range(len(samples)), key=samples.__getitem__):
-            seconds = self.padded_seconds([samples[index]] * (len(batch) + 1))
-            if batch and (len(batch) == BATCH_SIZE or seconds > min(BATCH_SECONDS, self.max_batch_seconds)):
+    def _batches(self, jobs: Sequence[Job]) -> Iterator[list[Job]]:
+        """Jobs come shortest first, so each one sets the padded length of the batch that it joins."""
+        most_clips, most_seconds = BATCH_SIZE, BATCH_SECONDS
+        if self.runner.placement.fixed_shapes:
+            most_clips, most_seconds = shapes.batch_limits(self.report.memory_bytes)
+        batch: list[Job] = []
+        for job in jobs:
+            seconds = self.padded_seconds([len(job.waveform)] * (len(batch) + 1))
+            if batch and (len(batch) == most_clips or seconds > min(most_seconds, self.max_batch_seconds)):
                 yield batch
                 batch = []
-            batch.append(index)
+            batch.append(job)
         if batch:
             yield batch
 

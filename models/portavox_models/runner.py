@@ -2,8 +2,9 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
+from itertools import chain, pairwise
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from portavox_models import batch, scoring
 from portavox_models.accelerator import faults, memory, shapes
-from portavox_models.accelerator.graphs import capture
+from portavox_models.accelerator.graphs import ENCODING, Graphs
 from portavox_models.accelerator.placement import Placement
 from portavox_models.accelerator.report import DeviceReport
 from portavox_models.batch import Batch, Output, Outputs, Part
@@ -22,7 +23,7 @@ from portavox_models.decoding.transducer import TransducerSearch
 from portavox_models.errors import DeviceLostError, OutOfMemoryError
 from portavox_models.heads import CtcHead
 from portavox_models.model import Model
-from portavox_models.results import SAMPLE_RATE, Job, Result, Waveform
+from portavox_models.results import SAMPLE_RATE, Job, Result, SearchOptions, Waveform
 
 logger = logging.getLogger(__name__)
 
@@ -33,12 +34,29 @@ class Runner:
     def __init__(self, model: Model, placement: Placement, report: DeviceReport):
         self.model, self.placement, self.report = model, placement, report
         self.max_batch_seconds = math.inf  # of padded audio; running out of memory lowers it
-        graphs = partial(capture, report=report) if placement.fixed_shapes else None
-        head = model.head
-        self._search = CtcSearch(head) if isinstance(head, CtcHead) else TransducerSearch(head, graphs)
+        self.graphs = Graphs(placement.device, report)
+        head, graphs = model.head, self.graphs if placement.fixed_shapes else None
+        self._search = (
+            CtcSearch(head, graphs) if isinstance(head, CtcHead) else TransducerSearch(head, graphs)
+        )
+        self._chores: list[Callable[[], object]] = []  # for the host to do while the device encodes
 
     def run(self, jobs: Sequence[Job]) -> list[Result]:
         return self.finish(self.compute(self.prepare(jobs)))
+
+    def run_all(self, batches: Iterable[Sequence[Job]]) -> Iterator[list[Result]]:
+        """As `run` for each, but the batch before is finished and the next prepared while one is encoded."""
+        preparations = (cache(partial(self.prepare, jobs)) for jobs in batches)
+        finishing: list[Callable[[], list[Result]]] = []
+        for prepared, upcoming in pairwise(chain(preparations, [list])):
+            self._chores = [*finishing, upcoming]
+            try:
+                outputs = self.compute(prepared())
+            finally:
+                self._chores = []
+            yield from (finished() for finished in finishing)
+            finishing = [cache(partial(self.finish, outputs))]
+        yield from (finished() for finished in finishing)
 
     def prepare(self, jobs: Sequence[Job]) -> Batch:
         return batch.prepare(self.model, self.placement, jobs)
@@ -54,7 +72,9 @@ class Runner:
         encoded = torch.empty(0)
         if part.upload:
             audio, (samples, frames), *tables = part.upload.arrive()
-            encoded = self.model.encoder(audio, samples)
+            encoded = self._encode(audio, samples)
+            while self._chores:
+                self._chores.pop()()
             if longest := max(clip.frames * clip.searched for clip in part.rows):
                 hypotheses = self._search(encoded, frames, longest, Boost(*tables) if tables else None)
         return Output(part.clips, hypotheses, self._align(part, encoded))
@@ -63,9 +83,15 @@ class Runner:
         wanted = [(1, len(speech))]
         if self.placement.fixed_shapes:
             wanted = shapes.warm_up_shapes(max_batch_size, max_batch_seconds)
+        letters = sorted(filter(str.isalpha, self.model.vocabulary.alphabet))
+        boosted = set()
         for rows, length in wanted:
             if rows == 1 or rows * length <= self.max_batch_seconds * SAMPLE_RATE:
-                self.compute(self.prepare([Job(np.resize(speech, length))] * rows))
+                job = Job(np.resize(speech, length))
+                self.compute(self.prepare([job] * rows))
+                if self.report.graphs and rows not in boosted:  # its longest, whose search serves the others
+                    boosted.add(rows)
+                    self.compute(self.prepare([Job(job.waveform, SearchOptions(tuple(letters[:1])))] * rows))
 
     def padded_seconds(self, samples: Sequence[int]) -> float:
         return math.prod(batch.padded_shape(self.placement, samples)) / SAMPLE_RATE
@@ -77,19 +103,44 @@ class Runner:
         except (RuntimeError, MemoryError) as error:
             cause = faults.describe(error)
             if not faults.is_out_of_memory(error):
-                # Vendor libraries have no common word for a dead device, so ask the device too.
-                if faults.is_device_lost(error) or faults.why_dead(self.placement.device):
+                # One error type covers a missing kernel and a dead device, so ask the device which it is.
+                if faults.why_dead(self.placement.device):
                     raise DeviceLostError(f"{self.report.device} failed: {cause}.") from error
                 raise
         # Only here, past the handler, has the traceback let go of the failed batch's tensors.
+        had_graphs = self.graphs.clear()  # their pool is as large as the largest batch so far
         memory.release(self.placement.device)
         seconds = self.padded_seconds([len(clip.job.waveform) for clip in part.clips])
         if len(part.clips) == 1:
+            if had_graphs:
+                with self.graphs.paused():
+                    return self._compute_or_halve(part)
             raise OutOfMemoryError(f"{seconds:.0f} s of audio do not fit on {self.report.device}: {cause}.")
         self.max_batch_seconds = min(self.max_batch_seconds, seconds / 2)
         logger.warning("Out of memory: batches now hold at most %.0f s of audio.", self.max_batch_seconds)
         halves = batch.halves(self.model, self.placement, part.clips)
         return [output for half in halves for output in self._compute_or_halve(half)]
+
+    def _encode(self, audio: Tensor, samples: Tensor) -> Tensor:
+        """The next call may overwrite the result. Clips too long to be warmed up are too rare for a graph."""
+        encoder, graphs, (rows, length) = self.model.encoder, self.graphs, audio.shape
+        kept = graphs.kept.get(key := ("encoder", rows, length))
+        if kept is None and (length > shapes.LONGEST_WARMED or not graphs.allows(ENCODING)):
+            eager: Tensor = encoder(audio, samples)
+            return eager
+        inputs, counts, encoded, run = kept or (
+            graphs.buffer("audio", audio.shape, audio.dtype),
+            graphs.buffer("samples", samples.shape, samples.dtype),
+            graphs.buffer("encoded", (rows, encoder.frames(length), encoder.dim), torch.float32).zero_(),
+            None,
+        )
+        inputs.copy_(audio)
+        counts.copy_(samples)
+        if run is None:
+            run = graphs.capture(ENCODING, lambda: encoded.copy_(encoder(inputs, counts)), [encoded])
+            graphs.kept[key] = inputs, counts, encoded, run
+        run()
+        return encoded
 
     def _align(self, part: Part, encoded: Tensor) -> list[list[scoring.Alignment]]:
         alignments, row = [], 0

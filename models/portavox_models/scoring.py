@@ -1,13 +1,16 @@
 """How likely is a text for some audio, and when is each of its words spoken?"""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
+from portavox_models.accelerator.shapes import bucket
+from portavox_models.accelerator.transfer import send
 from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.decoding.words import transcript_of
 from portavox_models.heads import CtcHead, TransducerHead
@@ -21,10 +24,11 @@ from portavox_models.spelling import normalize
 
 check_limits = ScoreLimits().check
 
-_CPU_SLICE, _ACCELERATOR_SLICE = 1 << 20, 1 << 24  # joint activations that exist at one time
+_CPU_SLICE, _ACCELERATOR_SLICE = 1 << 20, 1 << 25  # joint activations that exist at one time
 _GROUP_NODES = 1 << 21  # short candidates share one sweep, up to this many lattice nodes
 
 Ids = tuple[int, ...]
+Rounding = Callable[[int], int]
 
 
 class Text(NamedTuple):
@@ -59,7 +63,7 @@ def spell(model: Model, texts: Sequence[str]) -> list[Text]:
 def align(model: Model, encoded: Tensor, texts: Sequence[Text]) -> list[Alignment]:
     """The device's share of the work."""
     distinct = sorted({text.ids for text in texts}, key=lambda ids: (len(ids), ids))
-    found = dict(zip(distinct, _align(model.head, encoded, distinct), strict=True))
+    found = dict(zip(distinct, _align(model, encoded, distinct), strict=True))
     return [found[text.ids] for text in texts]
 
 
@@ -83,17 +87,22 @@ def _posteriors(losses: list[float]) -> list[float]:
     return [odd / sum(odds) for odd in odds]
 
 
-def _align(head: CtcHead | TransducerHead, encoded: Tensor, texts: list[Ids]) -> Iterator[Alignment]:
-    if not len(encoded):
+def _align(model: Model, encoded: Tensor, texts: list[Ids]) -> Iterator[Alignment]:
+    """With fixed shapes the head sees only powers of two. A lattice has no kernel to plan."""
+    head, count = model.head, len(encoded)
+    if not count:
         yield from (_IMPOSSIBLE if ids else _IMPOSSIBLE._replace(loss=0.0) for ids in texts)
-    elif isinstance(head, CtcHead):
-        log_probs = head.log_probs(encoded[None])[0]
-        for group in _groups(texts, len(encoded)):
+        return
+    rounded = bucket if model.encoder.placement.fixed_shapes else int
+    encoded = F.pad(encoded, (0, 0, 0, rounded(count) - count))[None]
+    if isinstance(head, CtcHead):
+        log_probs = head.log_probs(encoded)[0, :count]
+        for group in _groups(texts, count):
             yield from _align_ctc(log_probs, head.blank, group)
     else:
-        frames = head.project(encoded[None])[0]
-        for group in _groups(texts, len(encoded)):
-            yield from _align_transducer(head, frames, group)
+        frames = head.project(encoded)[0]
+        for group in _groups(texts, count):
+            yield from _align_transducer(head, frames, count, group, rounded)
 
 
 def _groups(texts: list[Ids], frames: int) -> Iterator[list[Ids]]:
@@ -110,7 +119,7 @@ def _groups(texts: list[Ids], frames: int) -> Iterator[list[Ids]]:
 
 def _padded(texts: list[Ids], device: torch.device) -> Tensor:
     width = max(map(len, texts))
-    return torch.tensor([ids + (0,) * (width - len(ids)) for ids in texts], dtype=torch.long).to(device)
+    return send(torch.tensor([ids + (0,) * (width - len(ids)) for ids in texts], dtype=torch.long), device)
 
 
 def _align_ctc(log_probs: Tensor, blank: int, texts: list[Ids]) -> Iterator[Alignment]:
@@ -128,11 +137,13 @@ def _align_ctc(log_probs: Tensor, blank: int, texts: list[Ids]) -> Iterator[Alig
         yield Alignment(loss, found) if path else _IMPOSSIBLE
 
 
-def _align_transducer(head: TransducerHead, frames: Tensor, texts: list[Ids]) -> Iterator[Alignment]:
+def _align_transducer(
+    head: TransducerHead, frames: Tensor, count: int, texts: list[Ids], rounded: Rounding
+) -> Iterator[Alignment]:
     topology = Topology(head.blank, frames.device, head.durations, head.big_blanks)
-    weights = _joint_weights(head, topology, frames, texts)
+    weights = _joint_weights(head, topology, frames, count, texts, rounded)
     label_logprobs = topology.label_logprobs(weights)
-    lattice = topology.lattice(weights, [(len(frames), len(ids)) for ids in texts])
+    lattice = topology.lattice(weights, [(count, len(ids)) for ids in texts])
 
     paths = lattice.best_paths()
     emissions = [[move for move in path or [] if lattice.steps[move.kind].positions] for path in paths]
@@ -148,20 +159,23 @@ def _align_transducer(head: TransducerHead, frames: Tensor, texts: list[Ids]) ->
         )
 
 
-def _joint_weights(head: TransducerHead, topology: Topology, frames: Tensor, texts: list[Ids]) -> Tensor:
-    """[texts, frames + 1, tokens + 1, arcs]. Each slice of the joint is cut down to its arcs at once."""
-    labels = _padded(texts, frames.device)
+def _joint_weights(
+    head: TransducerHead, topology: Topology, frames: Tensor, count: int, texts: list[Ids], rounded: Rounding
+) -> Tensor:
+    """[texts, count + 1, tokens + 1, arcs]. Each slice of the joint is cut down to its arcs at once."""
+    labels = _padded(texts + [()] * (rounded(len(texts)) - len(texts)), frames.device)
     predictions, outputs = head.predict_all(labels), topology.outputs(labels)
-    weights = frames.new_full(
-        (len(texts), len(frames) + 1, *outputs.shape[1:]), -math.inf, dtype=torch.float32
-    )
+    weights = frames.new_full((len(texts), count + 1, *outputs.shape[1:]), -math.inf, dtype=torch.float32)
+    predictions = F.pad(predictions, (0, 0, 0, rounded(outputs.shape[1]) - outputs.shape[1]))
     budget = _CPU_SLICE if frames.is_cpu else _ACCELERATOR_SLICE
-    per_node = max(head.labels + len(head.durations), frames.shape[1])
+    per_node = rounded(max(head.labels + len(head.durations), frames.shape[1]))
     for grid, ids in enumerate(texts):
         width = len(ids) + 1
-        for span in frame_slices(len(frames), width * per_node, budget):
-            logits = head.join(frames[span, None], predictions[grid, :width])
-            weights[grid, span, :width] = topology.weights(logits, outputs[grid, :width])
+        for span in frame_slices(len(frames), rounded(width) * per_node, budget):
+            if span.start < count:
+                logits = head.join(frames[span, None], predictions[grid, : rounded(width)])
+                arcs = topology.weights(logits[: count - span.start, :width], outputs[grid, :width])
+                weights[grid, span.start : span.start + len(arcs), :width] = arcs
     return weights
 
 
@@ -170,7 +184,7 @@ def _fetch(
 ) -> list[tuple[float, list[float]]]:
     """Each grid's loss and its entries of `table`, brought to the host in one transfer."""
     index = torch.tensor([place for grid in places for place in grid], dtype=torch.long)
-    entries = table[index.view(-1, table.dim()).to(table.device).unbind(1)]
+    entries = table[send(index.view(-1, table.dim()), table.device).unbind(1)]
     losses = lattice.log_likelihood().neg().clamp(min=0)  # rounding can take a certainty just past 1
     all_losses, *by_grid = torch.cat([losses, entries]).cpu().split([len(places), *map(len, places)])
     return list(zip(all_losses.abs().tolist(), (values.tolist() for values in by_grid), strict=True))

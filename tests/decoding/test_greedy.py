@@ -1,10 +1,13 @@
 """The batched searches against plain loops over one clip, on random heads that stress every rule."""
 
 import itertools
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+from portavox_models.accelerator.graphs import Graphs
+from portavox_models.decoding import transducer
 from portavox_models.decoding.ctc import CtcSearch
 from portavox_models.decoding.transducer import TransducerSearch
 from portavox_models.heads import CtcHead, TransducerHead
@@ -34,15 +37,19 @@ def random_head(blank_bias, durations=(), big_blanks=()):
     )
 
 
+def eager_graphs():
+    return Graphs(torch.device("cpu"), SimpleNamespace(graphs=False, fallbacks=[]))
+
+
 def hypotheses(search, encoded, lengths):
     return search(encoded, torch.tensor(lengths), max(lengths))()
 
 
 def plain_search(head, frames):
     found, time, symbols = [], 0, 0
+    prediction, state = head.prediction(torch.tensor([TOKENS]), head.prediction.initial_state(1))
     while time < len(frames):
-        history = torch.tensor([[token for token, *_ in found]], dtype=torch.long)
-        logits = head.join(frames[time], head.predict_all(history)[0, -1])
+        logits = head.join(frames[time], prediction[0])
         logprob, label = logits[: head.labels].log_softmax(0).max(0)
         skip = head.durations[logits[head.labels :].argmax()] if head.durations else 0
         if label == head.blank:
@@ -51,6 +58,7 @@ def plain_search(head, frames):
             skip = head.big_blanks[head.blank - 1 - label]
         else:
             found.append((int(label), time, time + (skip if head.durations else 1), float(logprob)))
+            prediction, state = head.prediction(label[None], state)
             symbols += 1
             skip = max(skip, symbols == head.max_symbols)
         time += skip
@@ -58,22 +66,23 @@ def plain_search(head, frames):
     return found
 
 
-@pytest.mark.parametrize("capture", [None, lambda step, state: step], ids=["cpu", "fixed steps"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_transducer_search_equals_a_plain_loop(kind, capture):
+def test_transducer_search_equals_a_plain_loop(monkeypatch, kind):
+    monkeypatch.setattr(transducer, "CPU_WINDOW_LOGITS", 0)
     torch.manual_seed(0)
     tokens = 0
-    for blank_bias in (-1.0, 1.0, 2.0):
+    for blank_bias, window in [(-1.0, 3), (1.0, 2), (2.0, 5)]:
+        monkeypatch.setattr(transducer, "LEAST_CPU_WINDOW", window)
         head = random_head(blank_bias, **KINDS[kind])
-        search = TransducerSearch(head, capture)
+        searches = TransducerSearch(head), TransducerSearch(head, eager_graphs())
         for lengths in ([2] * 5, LENGTHS, [9] * 5):  # a kept loop grows, then is reused for a shorter batch
             encoded = 2 * torch.randn(len(lengths), max(lengths), SIZE)
-            for path, frames, length in zip(
-                hypotheses(search, encoded, lengths), encoded, lengths, strict=True
-            ):
+            found = [hypotheses(search, encoded, lengths) for search in searches]
+            for frames, length, *paths in zip(encoded, lengths, *found, strict=True):
                 expected = plain_search(head, frames[:length])
-                assert list(zip(*path[:3], strict=True)) == [token[:3] for token in expected]
-                assert path.logprobs == pytest.approx([token[3] for token in expected], abs=1e-3)
+                for path in paths:
+                    assert list(zip(*path[:3], strict=True)) == [token[:3] for token in expected]
+                    assert path.logprobs == pytest.approx([token[3] for token in expected], abs=1e-3)
                 tokens += len(expected)
     assert tokens > 50
 

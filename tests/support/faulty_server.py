@@ -18,6 +18,7 @@ def inject(folder):
     import torch
 
     from portavox_models import Recognizer
+    from portavox_models.accelerator import faults
     from portavox_models.accelerator.report import Fallback
     from portavox_models.runner import Runner
 
@@ -51,6 +52,7 @@ def inject(folder):
         return real_run(self, part)
 
     Recognizer.load, Runner.compute_whole = load, run
+    faults.why_dead = lambda device: "It does not answer" if (folder / "dead").exists() else None
 
 
 if __name__ == "__main__":

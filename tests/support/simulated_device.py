@@ -177,8 +177,16 @@ def on_host(value):
 
 
 def tensors(values):
+    if isinstance(values, torch.Tensor):
+        return [values]
     found = []
-    tree_map(lambda value: isinstance(value, torch.Tensor) and found.append(value), values)
+    for value in (
+        values.values() if type(values) is dict else values if isinstance(values, tuple | list) else ()
+    ):
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif value and isinstance(value, tuple | list | dict):
+            found += tensors(value)
     return found
 
 
@@ -287,7 +295,7 @@ class Graph:
 
     @property
     def names(self):
-        return [op.overloadpacket.__name__ for op, *_ in self.operations if launches(op)]
+        return [op.overloadpacket.__name__ for op, *_ in self.operations]
 
     @contextlib.contextmanager
     def record(self, pool=None, **_):
@@ -312,7 +320,8 @@ class Graph:
             self.overwritten += [(tensor, tensor.clone()) for tensor in tensors(kwargs) or args[:1]]
         result = execute(op, args, kwargs)
         self.own |= {address(new): new for new in tensors(result) if address(new) not in self.borrowed}
-        self.operations.append((op, args, kwargs, result))
+        if launches(op):
+            self.operations.append((op, args, kwargs, tensors(result)))
         return result
 
     def spoil(self):
@@ -326,9 +335,9 @@ class Graph:
         for graph in self.pool.graphs:
             graph.spoil()
         with torch._C._DisableAutocast():
-            for op, args, kwargs, result in self.operations:
-                if launches(op):
-                    for old, new in zip(tensors(result), tensors(execute(op, args, kwargs)), strict=True):
+            for op, args, kwargs, results in self.operations:
+                for old, new in zip(results, tensors(execute(op, args, kwargs)), strict=True):
+                    if old is not new:
                         old.copy_(new)
 
 

@@ -29,20 +29,21 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def is_device_lost(error: BaseException) -> bool:
-    if is_out_of_memory(error):
-        return False
-    return isinstance(error, torch.AcceleratorError) or _mentions(error, _DEVICE_LOST)
+    """By its words alone. Where there is a device to ask, `why_dead` knows better."""
+    return not is_out_of_memory(error) and _mentions(error, _DEVICE_LOST)
 
 
 def why_dead(device: torch.device) -> str | None:
-    """None if the device can add two numbers."""
-    try:
-        (torch.ones(8, device=device) + 1).sum().item()
-    except RuntimeError as error:
-        if is_out_of_memory(error):
-            raise
-        return describe(error)
-    return None
+    """None if the device can add two numbers. A harmless error that a library left behind fails one try."""
+    for _ in range(2):
+        try:
+            (torch.ones(8, device=device) + 1).sum().item()
+            return None
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
+            cause = describe(error)
+    return cause
 
 
 def describe(error: BaseException) -> str:

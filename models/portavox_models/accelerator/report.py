@@ -27,7 +27,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Fallback:
-    """`operation` is a kind of kernel, a choice's, "spectral_convolution", "int8", "precision" or "graph"."""
+    """`operation` is a kind of kernel, choice or graph, "spectral_convolution", "int8" or "precision"."""
 
     operation: str
     instead: str

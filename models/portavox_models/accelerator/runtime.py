@@ -1,6 +1,7 @@
 """Make a device ready to compute on the calling thread."""
 
 import logging
+import os
 from typing import Any
 
 import torch
@@ -10,6 +11,10 @@ from portavox_models.accelerator.detection import Choice
 from portavox_models.errors import DeviceError
 
 logger = logging.getLogger(__name__)
+
+# Channels come last here, and PyTorch would transpose them for MIOpen on every call. FAST takes
+# the kernel in MIOpen's database or its best guess, where the default times all kernels for each new shape.
+MIOPEN_DEFAULTS = {"PYTORCH_MIOPEN_SUGGEST_NHWC": "1", "MIOPEN_FIND_MODE": "FAST"}
 
 
 def open_device(name: str, tf32: bool) -> Choice:
@@ -22,6 +27,9 @@ def open_device(name: str, tf32: bool) -> Choice:
         logger.info("Using %s. To use another GPU, start a process for it with %s.", device.label, flags)
     if device.torch_device.type in ("cuda", "xpu"):  # streams and graphs follow the thread's current device
         torch.get_device_module(device.torch_device).set_device(device.torch_device)
+    if device.backend == "rocm":
+        for variable, value in MIOPEN_DEFAULTS.items():  # both are read at the first convolution or later
+            os.environ.setdefault(variable, value)
     # cuDNN's convolutions default to TF32. Its switches are left alone elsewhere, because setting them
     # makes PyTorch's older ones raise in whatever else shares the process.
     backends: Any = torch.backends

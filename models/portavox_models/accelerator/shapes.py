@@ -5,7 +5,12 @@ from collections.abc import Sequence
 from portavox_models.results import SAMPLE_RATE
 
 _SHORTEST = 2 * SAMPLE_RATE
-_LONGEST_WARMED = 32 * SAMPLE_RATE
+LONGEST_WARMED = 32 * SAMPLE_RATE
+
+
+def batch_limits(memory_bytes: int) -> tuple[int, float]:
+    """The most clips, and seconds, for a batch on an accelerator with this much memory."""
+    return 256, min(max(24.0 * memory_bytes / 2**30, 192.0), 1536.0)
 
 
 def bucket(size: int) -> int:
@@ -31,7 +36,7 @@ def warm_up_shapes(max_batch_size: int, max_batch_seconds: float) -> list[tuple[
     The largest comes first, so that the others reuse its memory.
     """
     rows = {bucket(size) for size in range(1, max_batch_size + 1)}
-    lengths = {bucket_samples(samples) for samples in range(_SHORTEST, _LONGEST_WARMED + 1, _SHORTEST)}
+    lengths = {bucket_samples(samples) for samples in range(_SHORTEST, LONGEST_WARMED + 1, _SHORTEST)}
     budget = max_batch_seconds * SAMPLE_RATE
     shapes = [(size, length) for size in rows for length in lengths if size == 1 or size * length <= budget]
     return sorted(shapes, key=lambda shape: (shape[0] * shape[1], shape[1]), reverse=True)

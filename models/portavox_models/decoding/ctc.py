@@ -7,21 +7,50 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from portavox_models.accelerator.graphs import DECODING, Graphs
 from portavox_models.accelerator.transfer import fetch
 from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.decoding.keywords import Boost
 from portavox_models.heads import CtcHead
 
+FRAMES_PER_RUN = 32  # with keywords, on an accelerator
+
+
+class _Boosted:
+    """Frame by frame, because each bonus depends on the tokens so far. Each run goes on from the last."""
+
+    def __init__(self, log_probs: Tensor, boost: Boost, blank: int):
+        self.log_probs, self.boost, self.blank = log_probs, boost, blank
+        self.state = boost.start.clone()
+        self.labels = self.state.new_full(log_probs.shape[:2], blank)
+
+    def reset(self) -> None:
+        self.state.copy_(self.boost.start)
+        self.labels.fill_(self.blank)
+
+    def run(self) -> None:
+        boost, labels = self.boost, [self.labels[:, -1]]
+        for frame in self.log_probs.unbind(1):
+            # Holding the previous label emits nothing, so like the blank it neither gains nor loses.
+            label = (frame + boost.bonus(self.state).scatter_(1, labels[-1][:, None], 0.0)).argmax(1)
+            emitted = (label != labels[-1]) & (label != self.blank)
+            torch.where(emitted, boost.advance(self.state, label), self.state, out=self.state)
+            labels.append(label)
+        torch.stack(labels[1:], 1, out=self.labels)
+
 
 class CtcSearch:
-    def __init__(self, head: CtcHead):
-        self.head = head
+    """`graphs` is given on accelerators only."""
+
+    def __init__(self, head: CtcHead, graphs: Graphs | None = None):
+        self.head, self.graphs = head, graphs
 
     def __call__(
         self, encoded: Tensor, lengths: Tensor, longest: int, boost: Boost | None = None
     ) -> Callable[[], list[Hypothesis]]:
+        """Search the first `lengths` frames of each row. The function needs the device no more."""
         log_probs = self.head.log_probs(encoded)
-        labels = log_probs.argmax(2) if boost is None else self._boosted(log_probs, boost)
+        labels = log_probs.argmax(2) if boost is None else self._boosted(log_probs[:, :longest], boost)
         chosen = log_probs.gather(2, labels[..., None])[..., 0]
         found = fetch(labels, chosen, lengths)()
         return lambda: [
@@ -30,16 +59,23 @@ class CtcSearch:
         ]
 
     def _boosted(self, log_probs: Tensor, boost: Boost) -> Tensor:
-        """Frame by frame, because each bonus depends on the tokens so far."""
-        state = boost.start
-        labels = [torch.full_like(state, self.head.blank)]
-        for frame in log_probs.unbind(1):
-            # Holding the previous label emits nothing, so like the blank it neither gains nor loses.
-            label = (frame + boost.bonus(state).scatter(1, labels[-1][:, None], 0.0)).argmax(1)
-            emitted = (label != labels[-1]) & (label != self.head.blank)
-            state = torch.where(emitted, boost.advance(state, label), state)
-            labels.append(label)
-        return torch.stack(labels[1:], 1)
+        if (graphs := self.graphs) is None:
+            loop = _Boosted(log_probs, boost, self.head.blank)
+            loop.run()
+            return loop.labels
+        (batch, count, labels), boost = log_probs.shape, boost.kept(graphs)
+        if (key := ("search", batch, boost.bonuses.shape)) not in graphs.kept:
+            buffer = graphs.buffer("log_probs", (batch, FRAMES_PER_RUN, labels), log_probs.dtype)
+            buffer[:, :count].copy_(log_probs[:, :FRAMES_PER_RUN])
+            loop = _Boosted(buffer, boost, self.head.blank)
+            graphs.kept[key] = loop, graphs.capture(DECODING, loop.run, [loop.state, loop.labels])
+        (loop, run), found = graphs.kept[key], []
+        loop.reset()
+        for frames in log_probs.split(FRAMES_PER_RUN, 1):
+            loop.log_probs[:, : frames.shape[1]].copy_(frames)
+            run()
+            found.append(loop.labels.clone())
+        return torch.cat(found, 1)[:, :count]
 
     def _collapse(self, labels: NDArray[np.int64], logprobs: NDArray[np.float32]) -> Hypothesis:
         """Each run of one label is a token, as likely as its best frame."""

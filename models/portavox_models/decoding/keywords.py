@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from portavox_models.accelerator.graphs import Graphs
+from portavox_models.accelerator.shapes import bucket
 from portavox_models.model import Model
 from portavox_models.unknown import UNKNOWN
 from portavox_models.vocabulary import Vocabulary
@@ -18,6 +20,8 @@ from portavox_models.vocabulary import Vocabulary
 FIRST_BONUS, BONUS_PER_LETTER, MOST_BONUS = 1.0, 1.0, 5.0
 PENALTY_PER_LETTER, MOST_PENALTY = 1.25, 8.0
 ENDING_BONUS = 2.0  # for ending the word after a whole keyword
+
+LEAST_KEPT = (2048, 512)  # states and columns: some hundreds of keywords need no graph beyond the warm-up's
 
 
 class Boost(NamedTuple):
@@ -34,6 +38,17 @@ class Boost(NamedTuple):
 
     def advance(self, state: Tensor, label: Tensor) -> Tensor:
         return self.successors[state, self.columns[label]].long()
+
+    def kept(self, graphs: Graphs) -> "Boost":
+        """A copy for graphs to read, in the corner of tables that stay put and come in few sizes."""
+        table = tuple(map(max, LEAST_KEPT, map(bucket, self.bonuses.shape)))
+        if (key := ("keywords", len(self.start), table)) not in graphs.kept:
+            shapes = self.start.shape, self.columns.shape, table, table
+            graphs.kept[key] = Boost(*map(graphs.buffer, self._fields, shapes, [each.dtype for each in self]))
+        kept: Boost = graphs.kept[key]
+        for buffer, tensor in zip(kept, self, strict=True):
+            buffer[tuple(map(slice, tensor.shape))].copy_(tensor)
+        return kept
 
 
 @dataclass

@@ -1,142 +1,143 @@
 """Batched greedy search for RNN-T, TDT and multi-blank transducers.
 
-The loop runs over labels, not frames (Bataev et al., 2024, "Label-Looping"): each step skips every
-clip's blanks to its next token, then runs the prediction network once for the whole batch.
+The loop runs over labels, not frames (Bataev et al., 2024, "Label-Looping"): each step runs the prediction
+network once for the whole batch, then skips every clip's blanks to its next token.
 """
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional as F
 
+from portavox_models.accelerator.graphs import DECODING, Graphs, Step
+from portavox_models.accelerator.transfer import fetch
 from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.decoding.keywords import Boost
 from portavox_models.heads import TransducerHead
+from portavox_models.kernels.advance import WIDEST_WINDOW
 
-STEPS_PER_SYNC = 8  # on an accelerator, where asking whether the search has ended stalls the device
-WINDOW_LOGITS = 8192  # for each clip and step: a large vocabulary makes looking ahead dear
-WINDOW_FRAMES = (2, 8)  # least and most
+STEPS_PER_RUN = 8  # on an accelerator, where asking whether the search has ended is dear
+# A large vocabulary makes looking ahead dear on a CPU. An accelerator's step is spent mostly on launches.
+CPU_WINDOW_LOGITS, LEAST_CPU_WINDOW = 8192, 2  # for each clip
+MANY_LOGITS = 1 << 19  # for one frame of a batch: past this an accelerator halves its window
 
-Step = Callable[[], None]
+Records = list[list[NDArray[Any]]]
 
 
 class _Loop:
-    """The search's state, and a step that updates it in place with fixed shapes, so it can be a graph."""
+    """The search's state, and a run of steps that updates it in place with fixed shapes, as a graph can.
 
-    def __init__(self, head: TransducerHead, frames: Tensor, steps: int, boost: Boost | None = None):
-        self.head, self.frames, self.boost = head, frames, boost
+    A clip that has ended goes on stepping at its end, over frames that mean nothing. The host drops those.
+    """
+
+    def __init__(self, head: TransducerHead, frames: Tensor, window: int, steps: int, boost: Boost | None):
+        """`frames` is [batch, frames + window, joint]."""
+        self.head, self.frames, self.window, self.boost = head, frames, window, boost
         batch, device = len(frames), frames.device
-        self.lengths, self.time, self.symbols = (
-            torch.zeros(batch, dtype=torch.long, device=device) for _ in range(3)
-        )
-        start = torch.full_like(self.time, head.prediction.start_token)
-        self.initial = head.prediction(start, head.prediction.initial_state(batch))
-        self.prediction, self.state = (tensor.clone() for tensor in self.initial)
-        self.keyword = torch.zeros_like(self.time) if boost is None else boost.start.clone()
-        # For each step: the token or -1, its frame, its duration, its log-probability, and frames to go.
-        self.record = torch.zeros(steps, 5, batch, device=device)
-
-        skips = [0] * head.labels
-        skips[head.blank - len(head.big_blanks) : head.blank + 1] = [*head.big_blanks[::-1], 1]
-        window = int(np.clip(WINDOW_LOGITS // head.labels, *WINDOW_FRAMES))
-        reach = window + max(*skips, *head.durations)
-        self.skips = torch.tensor(skips).to(device)
-        self.durations = torch.tensor(head.durations, dtype=torch.long).to(device)
-        self.offsets = torch.arange(window, device=device)
-        self.beyond = torch.arange(window, reach, device=device).expand(batch, -1)
         self.rows = torch.arange(batch, device=device)
+        self.lengths = torch.zeros_like(self.rows)
+        # The time, the tokens emitted at that time, the last token, and the keywords' state.
+        self.cursor = torch.zeros(4, batch, dtype=torch.long, device=device)
+        self.state = head.prediction.initial_state(batch)  # before the last token
+        # For each step: its time, then its label's id, offset and duration. Last, the time and the end.
+        self.record = torch.zeros(4 * steps + 2, batch, dtype=torch.long, device=device)
+        self.logprobs = torch.zeros(steps, batch, device=device)
 
-    def reset(self, frames: Tensor, lengths: Tensor) -> None:
-        self.frames[:, : frames.shape[1]].copy_(frames)
+    def reset(self, lengths: Tensor) -> None:
         self.lengths.copy_(lengths)
-        self.time.zero_()
-        self.symbols.zero_()
-        self.prediction.copy_(self.initial[0])
-        self.state.copy_(self.initial[1])
+        self.state.zero_()
+        self.cursor.zero_()
+        self.cursor[2].fill_(self.head.prediction.start_token)
+        if self.boost is not None:
+            self.cursor[3].copy_(self.boost.start)
 
     def run(self) -> None:
-        for record in self.record:
-            self._step(record)
-
-    def _step(self, record: Tensor) -> None:
-        offset, label, duration, logprob = self._next_label()
-        time = self.time + offset
-        emit = (offset < len(self.offsets)) & (time < self.lengths)
-        duration = duration * emit
-        symbols = self.symbols * (offset == 0) + emit
-        advance = torch.maximum(duration, symbols >= self.head.max_symbols)
-        self.time.copy_(time + advance)
-        self.symbols.copy_(symbols * (advance == 0))
-
-        prediction, state = self.head.prediction(label * emit, self.state)
-        self.prediction.copy_(torch.where(emit[:, None], prediction, self.prediction))
-        self.state.copy_(torch.where(emit[:, None], state, self.state))
-        if self.boost is not None:
-            self.keyword.copy_(torch.where(emit, self.boost.advance(self.keyword, label), self.keyword))
-        record.copy_(
-            torch.stack([torch.where(emit, label, -1), time, duration, logprob, self.lengths - self.time])
-        )
-
-    def _next_label(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Follow the blanks through a window of frames. An offset past the window means no token yet."""
-        window = len(self.offsets)
-        times = (self.time[:, None] + self.offsets).clamp_(max=self.frames.shape[1] - 1)
-        logits = self.head.join(self.frames[self.rows[:, None], times], self.prediction[:, None]).float()
-        scores = logits[..., : self.head.labels]
-        labels = (scores if self.boost is None else scores + self.boost.bonus(self.keyword)[:, None]).argmax(
-            2
-        )
-        skips = self.skips[labels]
-        durations = torch.zeros_like(skips)
-        if self.head.durations:
-            durations = self.durations[logits[..., self.head.labels :].argmax(2)]
-            skips = skips * durations.clamp(min=1)
-
-        # A blank points at the frame it skips to, a token at itself. Each round doubles the hops taken.
-        hops = torch.cat([self.offsets + skips, self.beyond], 1)
-        for _ in range((window - 1).bit_length()):
-            hops = hops.gather(1, hops)
-        offset = hops[:, 0]
-        at = self.rows, offset.clamp(max=window - 1)
-        label = labels[at]
-        return offset, label, durations[at], scores[at].log_softmax(1)[self.rows, label]
+        head, boost, windows = self.head, self.boost, self.frames.unfold(1, self.window, 1).mT
+        time, symbols, token, keyword = self.cursor
+        record, logprobs = [], []
+        for _ in range(len(self.logprobs)):
+            record.append(time)
+            prediction, state = head.prediction(token, self.state)
+            logits = head.join(windows[self.rows, time], prediction[:, None])
+            best = head.best(logits, None if boost is None else boost.bonus(keyword))
+            time, symbols, token, emitted, *found, logprob = head.advance(
+                *best, time, symbols, token, self.lengths
+            )
+            torch.where(emitted[:, None], state, self.state, out=self.state)
+            if boost is not None:
+                keyword = torch.where(emitted, boost.advance(keyword, found[0]), keyword)
+            record += found
+            logprobs.append(logprob)
+        torch.stack([*record, time, self.lengths], out=self.record)
+        torch.stack(logprobs, out=self.logprobs)
+        self.cursor.copy_(torch.stack([time, symbols, token, keyword]))
 
 
 class TransducerSearch:
-    """`capture`, given on accelerators only, turns a loop's `run` into a replayable equivalent."""
+    """`graphs` is given on accelerators only."""
 
-    def __init__(self, head: TransducerHead, capture: Callable[[Step, Sequence[Tensor]], Step] | None = None):
-        self.head, self.capture = head, capture
-        self._captured: dict[int, tuple[_Loop, Step]] = {}  # by batch size
+    def __init__(self, head: TransducerHead, graphs: Graphs | None = None):
+        self.head, self.graphs = head, graphs
 
     def __call__(
         self, encoded: Tensor, lengths: Tensor, longest: int, boost: Boost | None = None
     ) -> Callable[[], list[Hypothesis]]:
-        loop, run = self._start(self.head.project(encoded), lengths, boost)
-        records: list[NDArray[np.float32]] = []
-        while not records or records[-1][-1, -1].max() > 0:
-            run()
-            records.append(loop.record.to("cpu", copy=True).numpy())
-        return lambda: [self._hypothesis(clip) for clip in np.concatenate(records).transpose(2, 1, 0)]
+        """Search the first `lengths` frames of each row. The function needs the device no more."""
+        frames = self.head.project(encoded)
+        if self.graphs is None:
+            window = min(max(CPU_WINDOW_LOGITS // self.head.labels, LEAST_CPU_WINDOW), WIDEST_WINDOW)
+            loop = _Loop(self.head, F.pad(frames, (0, 0, 0, window)), window, 1, boost)
+            loop.reset(lengths)
+            run: Step = loop.run
+        else:
+            loop, run = self._kept_loop(self.graphs, frames, lengths, boost)
+        # While the end is far off, the next run is launched before the host has heard how the last one went.
+        far = longest if self.graphs is None else STEPS_PER_RUN * loop.window
+        running: deque[Callable[[], list[NDArray[Any]]]] = deque()
+        records: Records = []
+        to_go = longest
+        while to_go:
+            while len(running) <= (to_go > far):
+                run()
+                running.append(fetch(loop.record, loop.logprobs))
+            records.append(running.popleft()())
+            to_go = np.ptp(records[-1][0][-2:], axis=0).max()
+        return partial(self._hypotheses, records)
 
-    def _start(self, frames: Tensor, lengths: Tensor, boost: Boost | None) -> tuple[_Loop, Step]:
-        if self.capture is None or boost is not None:
-            loop = _Loop(self.head, frames, 1 if self.capture is None else STEPS_PER_SYNC, boost)
-            loop.reset(frames, lengths)
-            return loop, loop.run
-        batch, count, _ = frames.shape
-        if batch not in self._captured or self._captured[batch][0].frames.shape[1] < count:
-            loop = _Loop(self.head, frames.clone(), STEPS_PER_SYNC)
-            loop.reset(frames, lengths)
-            state = loop.time, loop.symbols, loop.prediction, loop.state, loop.record
-            self._captured[batch] = loop, self.capture(loop.run, state)
-        self._captured[batch][0].reset(frames, lengths)
-        return self._captured[batch]
+    def _kept_loop(
+        self, graphs: Graphs, frames: Tensor, lengths: Tensor, boost: Boost | None
+    ) -> tuple[_Loop, Step]:
+        """One loop serves every batch of its size that is no longer than the longest so far."""
+        batch, count, size = frames.shape
+        boost = boost and boost.kept(graphs)
+        key = "search", batch, boost and boost.bonuses.shape
+        loop, run = graphs.kept.get(key, (None, None))
+        if loop is None or loop.frames.shape[1] < count + loop.window:
+            window = WIDEST_WINDOW // (2 if batch * self.head.labels > MANY_LOGITS else 1)
+            buffer = graphs.buffer("frames", (batch, count + window, size), frames.dtype)
+            loop, run = _Loop(self.head, buffer, window, STEPS_PER_RUN, boost), None
+        loop.frames[:, :count].copy_(frames)
+        loop.reset(lengths)
+        if run is None:
+            run = graphs.capture(DECODING, loop.run, [loop.cursor, loop.state, loop.record, loop.logprobs])
+            graphs.kept[key] = loop, run
+        return loop, run
 
-    def _hypothesis(self, records: NDArray[np.float32]) -> Hypothesis:
-        *whole, logprobs, _ = records[:, records[0] >= 0]
-        ids, starts, durations = (column.astype(int) for column in whole)
-        ends = starts + (durations if self.head.durations else 1)
-        return Hypothesis(ids.tolist(), starts.tolist(), ends.tolist(), logprobs.tolist())
+    def _hypotheses(self, records: Records) -> list[Hypothesis]:
+        head, lengths = self.head, records[0][0][-1]
+        steps = np.concatenate([record[:-2] for record, _ in records]).reshape(-1, 4, len(lengths))
+        times, labels, offsets, durations = steps.transpose(1, 2, 0)
+        logprobs = np.concatenate([logprobs for _, logprobs in records]).T
+        starts = times + offsets
+        ends = starts + np.array(head.durations or [1])[durations]
+        is_token = (labels > head.blank) | (labels < head.blank - len(head.big_blanks))
+        return [
+            Hypothesis(*(column[row, heard].tolist() for column in (labels, starts, ends, logprobs)))
+            for row, heard in enumerate(is_token & (starts < lengths[:, None]))
+        ]

@@ -72,7 +72,7 @@ class MelFeatures(nn.Module):
         return at_least_zero(samples - self.config.n_fft % 2) // self.config.hop
 
     def widest(self, samples: int) -> int:
-        return self.frames(samples) * (self.config.n_fft + 2)
+        return (self.frames(samples) + 1) * (self.config.n_fft + 2)
 
     def forward(self, audio: Tensor, samples: Tensor) -> Tensor:
         """[batch, samples] -> [batch, frames, mels], with zeros past each clip's end."""

@@ -23,6 +23,6 @@ def milliseconds(run: Callable[[], object], device: torch.device, as_graph: bool
         torch.ones(1, device=device).item()  # waits for the device
         return time.perf_counter() - start
 
-    replay = graphs._record(calls) if as_graph else calls
+    replay = graphs.record(calls) if as_graph else calls
     seconds()  # plans, compiles and allocates
     return min(seconds() for _ in range(ROUNDS)) / CALLS * 1000

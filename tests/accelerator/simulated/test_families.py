@@ -1,10 +1,13 @@
 """Every model family on the simulated GPU: its results, its host syncs and its shapes."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
-from portavox_models.decoding import transducer
-from portavox_models.results import Job
+from portavox_models import batch as staging
+from portavox_models.decoding.transducer import STEPS_PER_RUN
+from portavox_models.results import Job, SearchOptions
 from support import clips
 from support.parity import FAMILIES, assert_parity, load
 from support.simulated_device import watch
@@ -13,8 +16,16 @@ SECOND = 16_000
 SPEECH = np.concatenate([clip["audio"] for clip in clips()])
 
 
-def batch(*seconds):
-    return [Job(SPEECH[: int(length * SECOND)]) for length in seconds]
+def batch(*seconds, keywords=()):
+    return [Job(SPEECH[: int(length * SECOND)], SearchOptions(keywords)) for length in seconds]
+
+
+def heard(results):
+    return [[(word.word, word.start, word.end) for word in each.transcript.words] for each in results]
+
+
+def encoder_replays(seen):
+    return sum("_fft_r2c" in graph.names or "gelu" in graph.names for graph in seen.replays)
 
 
 @pytest.fixture(scope="module", params=FAMILIES)
@@ -34,16 +45,105 @@ def test_results_are_the_cpus(family, recognizer):
         assert_parity(each, family)
 
 
-def test_syncs_and_shapes(recognizer):
+def test_a_warm_batch_takes_one_encoder_replay_and_no_blocking_copy(recognizer):
     recognizer.run(batch(2, 2))
-    with watch() as first:
-        recognizer.run(batch(1.9, 0.4))
-    with watch() as second:
-        recognizer.run(batch(0.7, 1.2))
-    assert first.shapes == second.shapes
-    for seen in (first, second):
-        # CTC fetches its result once. A transducer fetches once for each replay, which is 8 steps.
-        assert seen.syncs == (1 if recognizer.loss_type == "ctc" else len(seen.replays)) > 0
+    with watch() as preparing:
+        prepared = recognizer.prepare(batch(1.9, 0.4))
+    with watch() as computing:
+        outputs = recognizer.compute(prepared)
+    with watch() as finishing:
+        recognizer.finish(outputs)
+
+    assert (preparing.uploads, preparing.syncs) == (2, 0)  # the audio, and the lengths
+    assert (encoder_replays(computing), computing.blocking_copies, computing.uploads) == (1, 0, 0)
+    runs = len(computing.replays) - 1
+    assert (runs == 0) == (recognizer.loss_type == "ctc")
+    assert 0 < computing.syncs <= max(runs, 1)
+    assert computing.launches <= 15 + 2 * runs
+    assert (finishing.launches, finishing.syncs) == (0, 0)
+
+
+@pytest.mark.parametrize("model", ["quartznet", "fastconformer_streaming"])
+def test_replays_in_any_order_give_the_eager_results(model):
+    """Each shape comes back with other lengths and keywords, and no batch is finished until all have run."""
+    graphs, eager = (load(model, precision="fp32", graphs=graphs) for graphs in (True, False))
+    batches = [
+        batch(2, 1.1),
+        batch(3.5, keywords=("village",)),
+        batch(3.9, 0.3),
+        batch(0.6, 1.7),
+        batch(2.4, keywords=("little", "bee")),
+        batch(1.2, 2.9),
+    ]
+    with ThreadPoolExecutor(1) as other_thread:
+        prepared = list(other_thread.map(graphs.prepare, batches))
+        found = list(other_thread.map(graphs.finish, [graphs.compute(each) for each in prepared]))
+    with watch() as seen:
+        assert found == list(eager.runner.run_all(batches))
+    assert all(any(heard(results)) for results in found)
+    assert (seen.replays, graphs.backend.fallbacks) == ([], [])
+
+
+@pytest.mark.parametrize("model", ["jasper", "fastconformer_tdt"])
+def test_keywords_are_searched_by_graphs_too(model):
+    gpu, cpu = (load(model, device=device, precision="fp32") for device in ("gpu", "cpu"))
+    gpu.run(batch(4, 4, keywords=("a",)))
+    noise = np.random.default_rng(0).normal(0, 0.05, 4 * SECOND).astype(np.float32)  # makes close calls
+    words = tuple(word for clip in clips() for word in clip["text"].split() if "q" not in word)
+    jobs = [Job(SPEECH[: len(noise)] + noise, SearchOptions(keywords)) for keywords in (words, ())]
+    with watch() as seen:
+        boosted, plain = heard(gpu.run(jobs))
+    assert [boosted, plain] == heard(cpu.run(jobs))
+    assert boosted != plain
+    assert (encoder_replays(seen), seen.blocking_copies) == (1, 0)
+    assert len(seen.replays) > 1
+    assert seen.launches <= 25 + 2 * len(seen.replays)
+
+
+def test_a_decoding_step_has_few_operators_even_without_triton():
+    recognizer = load("fastconformer_tdt")
+    with watch() as seen:
+        recognizer.run(batch(1))
+    layers = len(recognizer.runner.model.head.prediction.linears) - 1
+    assert len(seen.replays[-1].names) / STEPS_PER_RUN <= 30 + 12 * layers
+
+
+@pytest.mark.parametrize("model", ["jasper", "conformer_rnnt", "fastconformer_tdt"])
+def test_no_tensor_is_wider_than_the_encoder_says(model):
+    recognizer, sizes = load(model, precision="fp32", graphs=False, convolution="spectral"), []
+    recognizer.run(batch(1))  # tables are made once
+
+    def measure(name, args, result):
+        if name not in ("t", "transpose", "detach", "alias", "expand", "to") and hasattr(result, "numel"):
+            sizes.append(result.numel())
+        return result
+
+    with watch(measure):
+        recognizer.run(batch(2, 2))
+    assert 1 / 4 < max(sizes) / (2 * recognizer.runner.model.encoder.widest(2 * SECOND)) <= 1
+
+
+def test_a_batch_is_split_before_a_tensor_grows_too_large(monkeypatch):
+    recognizer, jobs = load("jasper", precision="fp32"), batch(2, 0, 1.5, 1, 1.8, 1.3)
+    expected = heard(recognizer.run(jobs))
+    monkeypatch.setattr(staging, "MOST_ELEMENTS", 3 * recognizer.runner.model.encoder.widest(2 * SECOND))
+    with watch() as seen:
+        assert heard(recognizer.run(jobs)) == expected
+    assert {operands[0][0] for name, *operands in seen.shapes if name == "_fft_r2c"} == {1, 2}
+
+
+@pytest.mark.parametrize("model", ["jasper", "fastconformer_tdt"])
+def test_scoring_multiplies_matrices_of_few_shapes(model):
+    recognizer = load(model, graphs=False)
+
+    def products(seconds, *texts):
+        with watch() as seen:
+            recognizer.score(SPEECH[: int(seconds * SECOND)], texts)
+        return {shape for shape in seen.shapes if shape[0].endswith("mm")}
+
+    products(3.9, "a")  # tables are made once
+    three, four = [f"{'a ' * 9}{last}" for last in "abc"], [f"{'a ' * 10}{last}" for last in "abcd"]
+    assert products(3.9, *three) == products(3, *four) != set()
 
 
 def test_scoring_fetches_twice_for_any_number_of_texts(recognizer):
@@ -59,20 +159,18 @@ def test_either_convolution(convolution):
     assert recognizer.backend.fallbacks == []
 
 
-@pytest.mark.parametrize("keywords", [(), ("village",)])
-def test_eager_decoding_syncs_once_in_eight_steps(monkeypatch, keywords):
-    recognizer = load("fastconformer_rnnt", graphs=False)
-    steps, step = [], transducer._Loop._step
-    monkeypatch.setattr(transducer._Loop, "_step", lambda *args: steps.append(step(*args)))
+def test_eager_decoding_syncs_once_in_eight_steps():
+    recognizer, steps = load("fastconformer_rnnt", graphs=False), []
+    recognizer.runner.model.head.output.register_forward_hook(lambda *_: steps.append(1))
     with watch() as seen:
-        recognizer.transcribe([clip["audio"] for clip in clips()[:2]], keywords)
-    assert len(steps) > 8
+        recognizer.transcribe([clip["audio"] for clip in clips()[:2]])
+    assert 1 < seen.syncs <= len(steps) / 8
     assert seen.replays == []
 
 
 @pytest.mark.parametrize("model", ["jasper", "fastconformer_tdt"])
 def test_requests_meet_only_shapes_that_were_warmed_up(monkeypatch, model):
-    monkeypatch.setattr("portavox_models.accelerator.shapes._LONGEST_WARMED", 4 * SECOND)
+    monkeypatch.setattr("portavox_models.accelerator.shapes.LONGEST_WARMED", 4 * SECOND)
     recognizer = load(model)
     with watch() as warm:
         recognizer.warm_up(4, 16)
@@ -80,8 +178,11 @@ def test_requests_meet_only_shapes_that_were_warmed_up(monkeypatch, model):
     with watch() as served:
         for rows in (1, 2, 3, 4):
             for longest in (2, 4):
-                recognizer.run(batch(*random.uniform(longest - 1.7, longest, rows)))
-    assert served.shapes <= warm.shapes
+                seconds = random.uniform(longest - 1.7, longest, rows)
+                recognizer.run(batch(*seconds, keywords=("bee",) * (rows % 2)))
+    assert set(served.replays) <= set(warm.replays)
+    assert len({graph.pool for graph in warm.replays}) == 1
+    assert {shape for shape in served.shapes if shape[0].endswith(("mm", "convolution"))} <= warm.shapes
     assert len({operands[0] for name, *operands in served.shapes if name == "_fft_r2c"}) == 3 * 2
 
 

@@ -3,6 +3,7 @@
 import gc
 import importlib.util
 import json
+import os
 import re
 import shutil
 import weakref
@@ -12,9 +13,10 @@ import pytest
 import torch
 
 from portavox_models import CheckpointError, Recognizer, checkpoints
-from portavox_models.accelerator import detection
+from portavox_models.accelerator import detection, faults, runtime
 from portavox_models.errors import DeviceError, DeviceLostError, OutOfMemoryError
 from portavox_models.kernels.base import Kernel
+from portavox_models.results import Job
 from portavox_models.selftest import startup, verdict
 from portavox_models.starter import sample
 from support import NEMO, ROOT, clips, simulated_device
@@ -205,14 +207,61 @@ def refuse_capture(name, args, result):
 
 
 @pytest.mark.parametrize("failure", ["raised", "did not reproduce"])
-def test_failed_capture_decodes_eagerly(monkeypatch, caplog, failure):
+def test_failed_capture_runs_eagerly(monkeypatch, caplog, failure):
     monkeypatch.setattr(Graph, "replay", lambda graph: None)
     with watch(refuse_capture if failure == "raised" else None):
         recognizer = load(TDT)
         assert_parity(recognizer, TDT)
         recognizer.transcribe(AUDIO[:1])  # another batch size, which would be another capture
-    assert fallbacks(recognizer) == {"graph": "eager decoding"}
-    assert sum(failure in message for message in caplog.messages) == 1
+    assert fallbacks(recognizer) == {"encoder_graph": "eager encoding", "graph": "eager decoding"}
+    assert sum(failure in message for message in caplog.messages) == 2
+
+
+def test_an_encoder_that_cannot_be_captured_leaves_the_search_its_graphs():
+    with watch(lambda name, *rest: refuse_capture(name, *rest) if name == "_fft_r2c" else rest[1]) as seen:
+        recognizer = load(TDT)
+        assert_parity(recognizer, TDT)
+    assert fallbacks(recognizer) == {"encoder_graph": "eager encoding"}
+    assert seen.replays
+
+
+def test_kernels_that_add_in_any_order_keep_their_graphs():
+    random = torch.Generator().manual_seed(0)
+
+    def scatter(name, args, result):
+        return (
+            result.mul_(1 + 1e-2 * torch.randn(result.shape, generator=random)) if name == "bmm" else result
+        )
+
+    recognizer = load(TDT, precision="fp32")
+    with watch(scatter):
+        recognizer.transcribe(AUDIO[:1])
+    assert fallbacks(recognizer) == {}
+
+
+def test_a_lone_clip_gets_the_memory_that_graphs_hold():
+    def no_room_for_a_pool(name, args, result):
+        if simulated_device.current.recording:
+            raise torch.OutOfMemoryError("HIP out of memory.")
+        return result
+
+    recognizer = load(TDT)
+    with watch() as before:
+        recognizer.transcribe(AUDIO[:2])
+    graphs = weakref.WeakSet(before.replays)
+    before.replays.clear()
+    assert graphs
+    with watch(no_room_for_a_pool):
+        assert recognizer.transcribe(AUDIO[:1])[0].text == reference(TDT)[0][0].text
+    assert (len(graphs), fallbacks(recognizer)) == (0, {})
+
+
+def test_an_upload_that_fails_is_tried_again_on_the_devices_thread():
+    recognizer = load(TDT)
+    with watch(dead()):
+        prepared = recognizer.prepare([Job(AUDIO[0])])
+    (result,) = recognizer.finish(recognizer.compute(prepared))
+    assert result.transcript.text == reference(TDT)[0][0].text
 
 
 def test_out_of_memory_halves_the_batch_and_loses_nothing():
@@ -243,17 +292,38 @@ def test_device_that_dies_while_serving():
         recognizer.transcribe(AUDIO[:1])
 
 
-@pytest.mark.parametrize(("operations", "raised"), [("convolution", RuntimeError), (".*", DeviceLostError)])
-def test_an_unknown_error_is_a_lost_device_only_if_nothing_else_runs(operations, raised):
+@pytest.mark.parametrize("error", [RuntimeError, torch.AcceleratorError])
+@pytest.mark.parametrize("operations", ["convolution", ".*"])
+def test_an_unknown_error_is_a_lost_device_only_if_nothing_else_runs(operations, error):
+    raised = DeviceLostError if operations == ".*" else error
+
     def fault(name, args, result):
         if re.fullmatch(operations, name):
-            raise RuntimeError("miopenStatusUnknownError")
+            raise error("miopenStatusUnknownError")
         return result
 
     recognizer = load(TDT)
     with watch(fault), pytest.raises(raised, match="miopenStatusUnknownError") as caught:
         recognizer.transcribe(AUDIO[:1])
     assert caught.type is raised
+
+
+def test_an_error_that_a_library_left_behind_is_no_dead_device():
+    errors = [torch.AcceleratorError("HIP error: invalid argument")]
+
+    def once(name, args, result):
+        if errors:
+            raise errors.pop()
+        return result
+
+    with watch(once):
+        assert faults.why_dead(GPU.torch_device) is None
+
+
+def test_miopen_is_set_up_unless_the_user_has(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"MIOPEN_FIND_MODE": "NORMAL"})
+    runtime.open_device("rocm", tf32=False)
+    assert os.environ == {"MIOPEN_FIND_MODE": "NORMAL", "PYTORCH_MIOPEN_SUGGEST_NHWC": "1"}
 
 
 def test_device_that_dies_in_a_check():
