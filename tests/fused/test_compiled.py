@@ -15,9 +15,11 @@ from portavox_models.accelerator.placement import Placement
 from portavox_models.encoders.conformer_config import ConformerConfig
 from portavox_models.encoders.conformer_layers import ConformerLayer
 from portavox_models.encoders.features import MelConfig
+from portavox_models.kernels.advance import Advance
 from portavox_models.kernels.base import place
 from portavox_models.kernels.fused import OPERATIONS, twin_of
 from portavox_models.kernels.joint import BestLabel
+from portavox_models.kernels.prediction import LstmCell
 from portavox_models.weights import Weights
 
 # The target, the KiB of shared memory that a block may have, the assembly's name, and a matrix instruction.
@@ -54,6 +56,11 @@ def calls(precision, batch, frames, limited_context=False):
     mask = valid[:, None, None].repeat(1, 1, frames if limited_context else 1, 1)
     layer(torch.zeros(batch * frames, 1024, dtype=placement.dtype), packing, [mask])
     logits = torch.zeros(batch, frames, 8198, dtype=placement.dtype)
+    cell = torch.zeros(batch, 640)
+    found.append((LstmCell(), (cell.repeat(1, 4).to(placement.dtype), cell)))
+    window = torch.zeros(batch, min(frames, 8), dtype=torch.long)
+    cursor = torch.zeros(4, batch, dtype=torch.long)
+    found.append((Advance(8193, 8192, range(5), (), 10), (window, window.float(), window, *cursor)))
     return found + [(BestLabel(8193), (logits, bonus)) for bonus in (None, torch.zeros(batch, 8193))]
 
 

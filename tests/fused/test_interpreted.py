@@ -10,11 +10,13 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from portavox_models.accelerator.placement import Placement
+from portavox_models.kernels.advance import Advance
 from portavox_models.kernels.attention import RelativeAttention
 from portavox_models.kernels.convolution import GatedConv
 from portavox_models.kernels.fused import OPERATIONS, twin_of
 from portavox_models.kernels.joint import BestLabel
 from portavox_models.kernels.norm import LayerNorm, ResidualNorm
+from portavox_models.kernels.prediction import LstmCell
 from portavox_models.selftest import timing, workloads
 from portavox_models.selftest.checks import snr_db
 from support import clips
@@ -173,6 +175,26 @@ def test_best_label(precision, labels, durations, boosted):
 def test_best_label_stays_in_range_when_the_logits_are_not_numbers():
     label, logprob, duration = twin_of(BestLabel(29))(torch.full((1, 1, 32), torch.nan))
     assert (label.item() in range(29), logprob.isnan().item(), duration.item() in range(3)) == (True,) * 3
+
+
+@precisions
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # saturated gates overflow to the right answer
+@pytest.mark.parametrize(("batch", "size", "scale"), [(1, 3, 1), (3, 640, 3), (2, 40, 100)])
+def test_lstm_cell(precision, batch, size, scale):
+    args = noise(batch, 4 * size, scale=scale), noise(size, batch, scale=scale).T
+    torch.testing.assert_close(fused(LstmCell(), precision, *args), LstmCell()(*args))
+
+
+@pytest.mark.parametrize("window", [2, 4, 8])
+@pytest.mark.parametrize(("durations", "big_blanks"), [((), ()), ((0, 1, 2, 11), ()), ((), (2, 4))])
+def test_search_advance(window, durations, big_blanks):
+    blank, batch = 2 + len(big_blanks), 16
+    plain = Advance(blank + 1, blank, durations, big_blanks, max_symbols=3)
+    labels = torch.randint(4 * blank, (batch, window)).clamp(max=blank)
+    held = torch.randint(len(durations) or 1, labels.shape)
+    time, symbols, token = torch.randint(3, (batch, 3)).T
+    args = labels, torch.randn(batch, window), held, time, symbols, token, torch.randint(2, 20, (batch,))
+    torch.testing.assert_close(twin_of(plain)(*args), plain(*args), rtol=0, atol=0)
 
 
 def test_offsets_past_32_bits(tmp_path):

@@ -16,6 +16,20 @@ from portavox_models.kernels.base import Kernel
 from portavox_models.kernels.linear import Linear
 
 
+class LstmCell(Kernel):
+    """The gates, [batch, 4 * size], and the cell -> the hidden state and the new cell. Always FP32."""
+
+    kind = "prediction"
+
+    def forward(self, gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+        write, forget, value, read = gates.float().chunk(4, 1)
+        cell = torch.addcmul(forget.sigmoid() * cell, write.sigmoid(), value.tanh())
+        return read.sigmoid() * cell.tanh(), cell
+
+    def placed(self, placement: Placement) -> Kernel:
+        return LstmCell()
+
+
 class Prediction(Kernel):
     """Embedding, LSTM layers given as (input weight, hidden weight, bias), and the joint's projection."""
 
@@ -36,6 +50,7 @@ class Prediction(Kernel):
         self.hidden = layers[0][1].shape[1]
         gates = [Linear(torch.cat([ih, hh], 1), bias, sensitive=True) for ih, hh, bias in layers]
         self.linears = nn.ModuleList([*gates, Linear(output_weight, output_bias, sensitive=True)])
+        self.cell: Kernel = LstmCell()
 
     def placed(self, placement: Placement) -> "Prediction":
         inner = replace(placement, precision="fp32") if self.kind in placement.in_fp32 else placement
@@ -46,6 +61,7 @@ class Prediction(Kernel):
         twin.linears = nn.ModuleList(
             layer.placed(inner) for layer in self.linears if isinstance(layer, Kernel)
         )
+        twin.cell = self.cell.placed(inner)
         return twin
 
     def initial_state(self, batch: int) -> Tensor:
@@ -57,8 +73,6 @@ class Prediction(Kernel):
         *gates, output = self.linears
         x, states = self.embedding.index_select(0, tokens), []
         for layer, (hidden, cell) in zip(gates, state, strict=True):
-            write, forget, value, read = layer(torch.cat([x, hidden], 1)).float().chunk(4, 1)
-            cell = torch.addcmul(forget.sigmoid() * cell, write.sigmoid(), value.tanh())
-            x = read.sigmoid() * cell.tanh()
+            x, cell = self.cell(layer(torch.cat([x, hidden], 1)), cell)
             states += [x, cell]
         return output(x), torch.stack(states).view_as(state)

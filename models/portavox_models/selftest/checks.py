@@ -207,7 +207,12 @@ def _run_head(model: Model, encoded: Tensor) -> Tensor:
         return head.log_probs(encoded)
     tokens = torch.arange(32).view(8, 4) % head.prediction.start_token
     logits = head.join(head.project(encoded)[0, :8, None], head.predict_all(tokens)[:1])
-    head.best(logits, torch.rand(len(logits), head.labels, generator=torch.Generator().manual_seed(0)))
+    bonus = torch.rand(len(logits), head.labels, generator=torch.Generator().manual_seed(0))
+    labels, logprobs, durations = head.best(logits, bonus)
+    # The longer a row's run of blanks, the further the step walks. The last rows reach their clip's end.
+    rows = torch.arange(len(labels))
+    labels = labels.masked_fill(torch.arange(labels.shape[1]) < rows[:, None], head.blank)
+    head.advance(labels, logprobs, durations, rows, rows % head.max_symbols, rows, torch.full_like(rows, 10))
     return logits
 
 

@@ -5,9 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from portavox_models.kernels.advance import Advance
 from portavox_models.kernels.attention import RelativeAttention
 from portavox_models.kernels.convolution import Conv1d
 from portavox_models.kernels.joint import BestLabel
+from portavox_models.kernels.prediction import LstmCell
 from portavox_models.selftest.checks import Call
 
 REPEATS = 4  # of the padded sample in a clip, which makes 16 s: several tiles of every kernel
@@ -18,7 +20,7 @@ Arguments = tuple[Any, ...]
 def enlarged(call: Call, clips: int, dtype: torch.dtype) -> list[Arguments]:
     """Each way in which the kernel is called, the usual one first, laid out and typed as in a request."""
     x, *rest = call.args
-    x = x.to(dtype)
+    x = x.to(dtype) if x.is_floating_point() else x
     match call.kernel:
         case RelativeAttention():
             return [_attention(clips, x, *rest)]
@@ -26,6 +28,11 @@ def enlarged(call: Call, clips: int, dtype: torch.dtype) -> list[Arguments]:
             (frames,), *valid = rest
             spans = (frames * REPEATS,) * clips
             return [(x.repeat(clips * REPEATS, 1), spans, *(each.repeat(clips, REPEATS) for each in valid))]
+        case Advance():
+            return [tuple(each[torch.arange(max(clips, len(x))) % len(x)] for each in call.args)]
+        case LstmCell():
+            rows = torch.arange(clips) % len(x)
+            return [(x[rows], rest[0][rows])]
         case BestLabel():
             rows = torch.arange(clips) % len(x)
             return [(x[rows], None), (x[rows], rest[0][rows])]

@@ -10,11 +10,13 @@ from typing import Any, Generic, TypeVar
 
 from portavox_models.accelerator.faults import is_out_of_memory
 from portavox_models.accelerator.report import KernelChoice
+from portavox_models.kernels.advance import Advance
 from portavox_models.kernels.attention import RelativeAttention
 from portavox_models.kernels.base import Kernel
 from portavox_models.kernels.convolution import GatedConv
 from portavox_models.kernels.joint import BestLabel
 from portavox_models.kernels.norm import ResidualNorm
+from portavox_models.kernels.prediction import LstmCell
 
 # Each name is that of a module here, and of the operation in reports.
 OPERATIONS: dict[type, str] = {
@@ -22,6 +24,8 @@ OPERATIONS: dict[type, str] = {
     GatedConv: "gated_convolution",
     ResidualNorm: "residual_norm",
     BestLabel: "best_label",
+    LstmCell: "lstm_cell",
+    Advance: "search_advance",
 }
 
 Plain = TypeVar("Plain", bound=Kernel)
