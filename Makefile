@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install serve test lint test-kernels test-real test-peers test-device test-deploy test-images test-browser soak
+.PHONY: install serve test lint test-kernels test-real test-peers test-device device-kit test-deploy test-images test-browser soak
 
 # BACKEND=cpu|cuda|rocm|xpu overrides the choice of torch build.
 install:
@@ -43,6 +43,10 @@ test-peers: .venv/installed
 test-device: .venv/installed
 	$(BIN)/pytest tests/device $(ARGS)
 	$(BIN)/portavox bench
+
+# ARGS="--python 3.11" builds it for another Python.
+device-kit: .venv/installed
+	$(BIN)/python -m kit.build $(ARGS)
 
 test-deploy: .venv/installed
 	scripts/deploy-tools.sh

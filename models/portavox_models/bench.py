@@ -106,6 +106,13 @@ def _measure(
     report = recognizer.report
     if precision not in ("auto", report.precision):
         raise DeviceError(f"{report.precision_reason}.")
+    yield from measure_loaded(recognizer, batch_sizes, seconds)
+
+
+def measure_loaded(
+    recognizer: Recognizer, batch_sizes: Sequence[int], seconds: float
+) -> Iterator[Measurement]:
+    report = recognizer.report
     placement = policy.wanted_placement(detection.choose(report.device).device, report.precision, "auto")
     peak = _peak_flops(placement)
     clip = np.resize(sample.waveform(), round(seconds * SAMPLE_RATE))
@@ -115,7 +122,7 @@ def _measure(
         recognizer.run(jobs[:1])  # projects the positions, which later runs do not repeat
         with recognizer.runner.graphs.paused(), register_module_forward_hook(work):  # a replay calls no hook
             recognizer.run(jobs)
-        elapsed = statistics.median(_times(partial(recognizer.run, jobs)))
+        elapsed = statistics.median(times(partial(recognizer.run, jobs)))
         yield Measurement(
             model=recognizer.name,
             device=report.device,
@@ -140,16 +147,16 @@ def _peak_flops(placement: Placement) -> float:
 
     def seconds_for(rows: int) -> float:
         # Reading a result waits for the device.
-        return min(_times(lambda: float([layer(x[:rows]) for _ in range(4)][-1][0, 0])))
+        return min(times(lambda: float([layer(x[:rows]) for _ in range(4)][-1][0, 0])))
 
     rows = min(size, LEAST_PEAK_ROWS * math.ceil(PEAK_SECONDS / seconds_for(LEAST_PEAK_ROWS)))
     return 4 * 2 * rows * size**2 / seconds_for(rows)
 
 
-def _times(run: Callable[[], object]) -> list[float]:
-    times: list[float] = []
-    while len(times) < LEAST_RUNS or sum(times) < LEAST_SECONDS:
+def times(run: Callable[[], object]) -> list[float]:
+    taken: list[float] = []
+    while len(taken) < LEAST_RUNS or sum(taken) < LEAST_SECONDS:
         start = time.perf_counter()
         run()
-        times.append(time.perf_counter() - start)
-    return times
+        taken.append(time.perf_counter() - start)
+    return taken

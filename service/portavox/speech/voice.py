@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from portavox.speech.spans import Span, runs
 from portavox_models.results import SAMPLE_RATE, Waveform
 
+NETWORK_FILE = "silero_vad/data/silero_vad_16k_sequence.onnx"
 WINDOW, CONTEXT = 512, 64  # samples: the network judges a window, and sees the end of the one before
 FAINTEST_VOICE = 0.35  # below Silero's 0.5, because a miss deletes words
 ONSET = 7  # windows for which the network, just started, takes any sound for a voice
@@ -29,7 +30,7 @@ def load_network() -> Any:
     options = onnxruntime.SessionOptions()
     options.inter_op_num_threads = options.intra_op_num_threads = 1
     # Importing `silero_vad` would set torch to one thread for the whole process, so only its file is used.
-    path = distribution("silero-vad").locate_file("silero_vad/data/silero_vad_16k_sequence.onnx")
+    path = distribution("silero-vad").locate_file(NETWORK_FILE)
     return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
 
 

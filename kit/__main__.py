@@ -1,0 +1,87 @@
+"""Run every step within its time, and report. The exit status is 0 if all passed with no fallback."""
+
+import argparse
+import os
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from kit import plan, report, step
+from kit.context import SIZES, Context
+from kit.plan import Stage, Step
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parse(arguments)
+    log = options.out / "log.txt"
+    outcomes: list[step.Outcome] = []
+    start = deadline = time.monotonic()
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as work, log.open("w", 1, "utf-8") as logs:
+        context = Context(
+            options.data, Path(work), options.out, options.device, options.size or "full", "bf16"
+        )
+        for stage in (plan.DEVICE, *plan.STAGES):
+            deadline += stage.seconds * options.minutes / plan.MINUTES
+            for outcome, text in _run(stage, context, deadline):
+                outcomes.append(outcome)
+                logs.write(f"== {outcome.name}\n{text}\n")
+                print(report.table(outcome), flush=True)
+            if stage is plan.DEVICE and (found := outcomes[0].findings[0].details):
+                size = options.size or ("small" if found["backend"] == "cpu" else "full")
+                context = replace(context, device=found["device"], size_name=size, half=found["half"])
+            # After each stage, since the machine may be taken away.
+            report.write(context, outcomes, time.monotonic() - start, complete=stage is plan.STAGES[-1])
+    print(report.verdict(context, outcomes, time.monotonic() - start))
+    return 0 if report.passed(outcomes) else 1
+
+
+def _run(stage: Stage, context: Context, deadline: float) -> Iterator[tuple[step.Outcome, str]]:
+    def run(each: Step) -> tuple[step.Outcome, str]:
+        return step.run(each, context, _environment(stage, each, context), deadline)
+
+    with ThreadPoolExecutor(len(stage.steps)) as pool:
+        try:
+            yield from pool.map(run, stage.steps)
+        finally:
+            step.kill_all()  # after Ctrl-C, which does not reach their process groups
+
+
+def _environment(stage: Stage, each: Step, context: Context) -> dict[str, str]:
+    """The defaults are what is tested, so the user's own settings stay out."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PORTAVOX_")}
+    cache = context.work / "cache"
+    if len(stage.steps) > 1:
+        cache /= each.name  # kernels that were timed on a shared card must not be chosen for later steps
+        environment.setdefault("OMP_NUM_THREADS", str(max(1, len(os.sched_getaffinity(0)) // 4)))
+    return environment | {"PORTAVOX_CACHE_DIR": str(cache), "HF_HUB_OFFLINE": "1", "no_proxy": "127.0.0.1"}
+
+
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("run.sh", description=__doc__)
+    parser.add_argument("out", type=Path, metavar="OUT_DIR", help="for the report, the profile and the log")
+    parser.add_argument("--device", default="auto", help="as for portavox serve (default: auto)")
+    parser.add_argument("--size", choices=SIZES, help="of the timed models (default: small on a CPU only)")
+    parser.add_argument("--minutes", type=float, default=plan.MINUTES, help="for the whole run (default: 8)")
+    parser.add_argument("--data", type=Path, required=True, help=argparse.SUPPRESS)
+    options = parser.parse_args(arguments)
+    if not 0 < options.minutes < 10_000:
+        parser.error("--minutes must be above 0 and below 10000")
+    try:
+        options.out.mkdir(parents=True, exist_ok=True)
+        (options.out / "log.txt").touch()
+    except OSError as error:
+        parser.error(f"cannot write to {options.out}: {error.strerror}")
+    return options
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)

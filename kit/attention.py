@@ -1,0 +1,74 @@
+"""Attention on the real Parakeet's inputs, since random weights hide its rounding."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+from torch.nn.modules.module import register_module_forward_pre_hook
+
+from kit.context import Context, Finding, attempt, judged
+from portavox_models import checkpoints
+from portavox_models.accelerator import runtime, triton
+from portavox_models.accelerator.placement import Placement
+from portavox_models.kernels import fused
+from portavox_models.kernels.attention import RelativeAttention
+from portavox_models.selftest import policy
+from portavox_models.selftest.checks import KERNEL_FLOOR_DB, snr_db
+from portavox_models.starter import sample
+
+FILE = "attention.safetensors"
+FP32_FLOOR_DB = 80.0  # TF32 gives about 60
+PARTS = ("key_bias", "distance_bias", "qkv", "distances")
+
+
+@torch.inference_mode()
+def record(model: str | Path, folder: Path) -> None:
+    """What each layer gets for the sample clip, in BF16: that is what a card gets, and half the size."""
+    layers: list[tuple[Tensor, ...]] = []
+
+    def keep(module: object, args: tuple[Any, ...]) -> None:
+        if isinstance(module, RelativeAttention):
+            qkv = args[0].permute(1, 3, 0, 2, 4)  # back to its order in memory
+            parts = module.key_bias, module.distance_bias, qkv, args[1]
+            layers.append(tuple(part.bfloat16().contiguous() for part in parts))
+
+    encoder, audio = checkpoints.find(model).build().encoder, torch.from_numpy(sample.waveform())
+    with register_module_forward_pre_hook(keep):
+        encoder(audio[None], [len(audio)])
+    tensors = {
+        f"{n}.{name}": part for n, layer in enumerate(layers) for name, part in zip(PARTS, layer, strict=True)
+    }
+    save_file(tensors, folder / FILE)
+
+
+def check(context: Context) -> Iterator[Finding]:
+    device = runtime.open_device(context.device, tf32=False).device
+    tensors = load_file(context.data / FILE)
+    layers = [[tensors[f"{n}.{name}"].float() for name in PARTS] for n in range(len(tensors) // len(PARTS))]
+    for precision in ("fp32", context.half):
+        placement = policy.wanted_placement(device, precision, "auto")
+        yield attempt(_compare, f"plain {precision}", layers, placement, lambda kernel: kernel)
+        if reason := triton.why_not(device):
+            yield Finding(f"triton {precision}", "skipped", reason)
+        else:
+            yield attempt(_compare, f"triton {precision}", layers, placement, fused.twin_of)
+
+
+@torch.inference_mode()
+def _compare(
+    name: str, layers: list[list[Tensor]], placement: Placement, version: Callable[[Any], Any]
+) -> Finding:
+    ratios = []
+    for key_bias, distance_bias, stored, distances in layers:
+        plain, qkv = RelativeAttention(key_bias, distance_bias), stored.permute(2, 0, 3, 1, 4)
+        moved = [each.to(placement.device, placement.dtype) for each in (qkv, distances)]
+        mask = torch.ones(1, 1, 1, qkv.shape[3], dtype=torch.bool, device=placement.device)  # as in a batch
+        found = version(plain.placed(placement))(*moved, mask)
+        ratios.append(snr_db(found, plain(qkv, distances, None)))
+    floor = FP32_FLOOR_DB if placement.precision == "fp32" else KERNEL_FLOOR_DB
+    low = [str(layer) for layer, ratio in enumerate(ratios) if not ratio >= floor]
+    problems = [f"Below {floor:g} dB in layers {', '.join(low)}."] if low else []
+    return judged(name, problems, {"snr_db": ratios}, layers=len(ratios), worst_snr_db=min(ratios))

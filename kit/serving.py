@@ -1,0 +1,65 @@
+"""`portavox serve` under `portavox loadtest`."""
+
+import json
+import math
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+import httpx
+import soundfile
+
+from kit.context import Context, Finding, judged
+from portavox_models.results import SAMPLE_RATE
+
+PORTAVOX = (sys.executable, "-m", "portavox")
+HOST = "127.0.0.1"
+
+
+def load_test(context: Context) -> Iterator[Finding]:
+    with socket.create_server((HOST, 0)) as spare:
+        port = spare.getsockname()[1]
+    url, start = f"http://{HOST}:{port}", time.monotonic()
+    flags = f"--port {port} --device {context.device} --precision {context.half} --log-level warning"
+    # A small device's defaults would turn some of these clients away.
+    flags += " --max-requests 1024 --max-queue-seconds 12288"
+    server = subprocess.Popen([*PORTAVOX, "serve", "--model", context.work / "parakeet", *flags.split()])
+    try:
+        _wait_until_ready(server, url)
+        yield judged("start-up", [], seconds=time.monotonic() - start)
+        yield _load(context, url)
+        [backend] = httpx.get(f"{url}/v1/backends").json()["data"]
+        yield judged("fallbacks", [each["reason"] for each in backend["fallbacks"]], backend)
+    finally:
+        server.kill()
+        server.wait()
+
+
+def _wait_until_ready(server: subprocess.Popen[bytes], url: str) -> None:
+    with httpx.Client() as client:
+        while server.poll() is None:
+            with suppress(httpx.TransportError):
+                if client.get(f"{url}/readyz").is_success:
+                    return
+            time.sleep(0.2)
+    raise RuntimeError(f"The server ended with status {server.returncode}.")
+
+
+def _load(context: Context, url: str) -> Finding:
+    size, audio = context.size, context.work / "clip.wav"
+    soundfile.write(audio, context.clip(), SAMPLE_RATE, "PCM_16")
+    flags = f"--clients {size.load_clients} --duration {size.load_seconds} --json".split()
+    command = [*PORTAVOX, "loadtest", url, "--audio", str(audio), *flags]
+    clients = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(size.load_processes)]
+    levels = [json.loads(client.communicate()[0])["levels"][0] for client in clients]
+    problems = [f"{failure}." for level in levels for failure in level["failures"].values()]
+    return judged(
+        f"{context.half}, {size.load_processes * size.load_clients} clients",
+        problems,
+        {"processes": levels},
+        rtfx=sum(level["audio_seconds"] for level in levels) / max(level["seconds"] for level in levels),
+        p95_seconds=max(level["p95"] or math.nan for level in levels),
+    )

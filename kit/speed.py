@@ -1,0 +1,91 @@
+"""Seconds of audio per second (RTFx) in process, from samples on the host to words."""
+
+import importlib
+import importlib.util
+import statistics
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+
+from kit import weights
+from kit.checks import fallbacks
+from kit.context import Context, Finding, attempt, judged
+from portavox_models import Recognizer, bench
+from portavox_models.accelerator import runtime
+from portavox_models.accelerator.placement import Placement
+from portavox_models.encoders.features import MelConfig, MelFeatures
+from portavox_models.results import Job
+from portavox_models.weights import Weights
+
+RATE_TOLERANCE = 1.5  # the factor by which tokens a second may miss a real model's
+PROFILE_ROWS = 40
+
+
+def ours(context: Context, model: str, precision: str) -> Iterator[Finding]:
+    recognizer = Recognizer.load(context.work / model, device=context.device, precision=precision)
+    size, job = context.size, Job(context.clip())
+    heard = recognizer.run([job])[0].transcript
+    rate = len(heard.tokens) / size.clip_seconds
+    problems = fallbacks(recognizer) + _unrealistic(model, rate)
+    rates = {"tokens_per_second": rate, "words_per_second": len(heard.words) / size.clip_seconds}
+    yield judged("start-up", problems, asdict(recognizer.report), **rates)
+
+    for row in bench.measure_loaded(recognizer, size.batch_sizes, size.clip_seconds):
+        problems = list(row.fallbacks)
+        if recognizer.max_batch_seconds < row.batch_size * size.clip_seconds:
+            problems.append("The batch did not fit in memory, and ran in parts.")
+        figures = {"rtfx": row.rtfx, "gigabytes": row.memory_bytes / 1e9, "share_of_peak": row.share_of_peak}
+        yield judged(f"{precision} batch {row.batch_size}", problems, asdict(row), **figures)
+    if model == "parakeet" and precision != "fp32":
+        yield attempt(_profile, "profile", context, recognizer, [job] * size.profiled_batch)
+
+
+def _unrealistic(model: str, rate: float) -> list[str]:
+    wanted = weights.TOKENS_PER_SECOND[model]
+    is_near = wanted / RATE_TOLERANCE <= rate <= wanted * RATE_TOLERANCE
+    return [] if is_near else [f"The search gave {rate:.1f} tokens a second, where {wanted:g} were meant."]
+
+
+def _profile(name: str, context: Context, recognizer: Recognizer, jobs: list[Job]) -> Finding:
+    recognizer.run(jobs)
+    with torch.profiler.profile() as profile:
+        recognizer.run(jobs)
+    order = "self_cpu_time_total" if context.device == "cpu" else "self_device_time_total"
+    table = profile.key_averages().table(sort_by=order, row_limit=PROFILE_ROWS, max_name_column_width=90)
+    (context.out / "profile.txt").write_text(table, encoding="utf-8")
+    profile.export_chrome_trace(str(context.out / "trace.json.gz"))
+    return Finding(name, note=f"One batch of {len(jobs)}, in profile.txt and trace.json.gz.")
+
+
+def peer(context: Context) -> Iterator[Finding]:
+    """transformers on the same weights and clips. It gets our features, since its own need librosa."""
+    library = importlib.util.find_spec("transformers") and importlib.import_module("transformers")
+    if not (architecture := getattr(library, "ParakeetForTDT", None)):
+        yield Finding("parakeet", "skipped", "No transformers with ParakeetForTDT is installed.")
+        return
+    device = runtime.open_device(context.device, tf32=False).device.torch_device
+    features = MelFeatures(MelConfig(128), Weights({})).to(device)
+    model = architecture.from_pretrained(context.work / "parakeet").eval().to(device)
+    for precision in ("fp32", context.half):
+        model.to(Placement(precision=precision).dtype)  # type: ignore[arg-type]
+        for size in context.size.batch_sizes:
+            yield attempt(_time_peer, f"{precision} batch {size}", context, model, features, size)
+
+
+def _time_peer(name: str, context: Context, model: Any, features: MelFeatures, size: int) -> Finding:
+    clips, seconds = [context.clip()] * size, context.size.clip_seconds
+
+    @torch.inference_mode()
+    def run() -> list[list[int]]:
+        audio = torch.from_numpy(np.stack(clips)).to(model.device)
+        mel = features(audio, torch.full((size,), audio.shape[1], device=model.device)).to(model.dtype)
+        mask = torch.ones(mel.shape[:2], dtype=torch.bool, device=model.device)
+        output = model.generate(input_features=mel, attention_mask=mask, return_dict_in_generate=True)
+        return output.sequences.tolist()  # type: ignore[no-any-return]
+
+    rate = sum(token != model.config.blank_token_id for token in run()[0]) / seconds
+    rtfx = size * seconds / statistics.median(bench.times(run))
+    return judged(name, _unrealistic("parakeet", rate), rtfx=rtfx, tokens_per_second=rate)

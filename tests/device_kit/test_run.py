@@ -1,0 +1,56 @@
+"""The kit goes on after a step that raises, crashes or hangs."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from kit import plan
+from kit.__main__ import main
+from kit.context import Finding
+from kit.plan import Stage, Step
+from support import ROOT
+
+
+def misbehave(context, how):
+    yield Finding("first", figures={"rtfx": 1234.5, "p95": float("nan")})
+    {"raises": lambda: 1 / 0, "crashes": lambda: os._exit(9), "hangs": lambda: time.sleep(600), "works": int}[
+        how
+    ]()
+
+
+def stage(seconds, *names):
+    return Stage(seconds, tuple(Step(name, "test_run:misbehave", (name,)) for name in names))
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    def run(*stages):
+        monkeypatch.setenv(
+            "PYTHONPATH", os.pathsep.join(map(str, [ROOT, ROOT / "tests", Path(__file__).parent]))
+        )
+        monkeypatch.setattr(plan, "DEVICE", stages[0])
+        monkeypatch.setattr(plan, "STAGES", stages[1:])
+        return main([str(tmp_path), "--data", "."]), json.loads((tmp_path / "report.json").read_text())
+
+    return run
+
+
+def test_failed_steps_keep_their_findings_and_stop_no_other(run, tmp_path):
+    status, report = run(stage(0.5, "hangs"), stage(60, "raises", "crashes"), stage(60, "works"))
+    assert (status, report["version"], report["passed"], report["complete"]) == (1, 1, False, True)
+    hangs, raises, crashes, works = report["steps"]
+    assert [step["status"] for step in report["steps"]] == ["failed"] * 3 + ["passed"]
+    assert "out of time" in hangs["findings"][-1]["note"]
+    assert [finding["note"] for finding in raises["findings"]] == ["", "ZeroDivisionError: division by zero"]
+    assert [finding["note"] for finding in crashes["findings"]] == ["", "Its process ended with status 9."]
+    assert works["findings"][0]["figures"] == {"rtfx": 1234.5, "p95": None}
+    assert "FAILED: hangs, raises, crashes." in (tmp_path / "report.txt").read_text()
+    assert "Traceback" in (tmp_path / "log.txt").read_text()
+
+
+def test_all_passed(run):
+    status, report = run(stage(60, "works"), stage(60, "works"))
+    assert (status, report["passed"]) == (0, True)

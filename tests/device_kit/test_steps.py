@@ -1,0 +1,78 @@
+"""Each of the kit's steps at the smallest size, in this process. Its checks must also be able to fail."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from kit import build, checks, plan, step, weights
+from kit.context import SIZES, Context, Size
+from portavox_models import bench
+from portavox_models.kernels.attention import RelativeAttention
+from portavox_models.runner import Runner
+from support import NEMO
+
+STEPS = {each.name: each for stage in (plan.DEVICE, *plan.STAGES) for each in stage.steps}
+# These repeat the fixture, or another step in another precision.
+REPEATS = ("weights", "parity 16-bit", "parakeet fp32", "jasper 16-bit")
+
+
+@pytest.fixture(scope="module")
+def context(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kit")
+    build.gather_data(folder / "data", NEMO / "fastconformer_tdt.nemo")
+    for pattern in ("*rnnt.nemo", "*hybrid.nemo", "*streaming.nemo", "quartznet.nemo", "clip[3-6].flac"):
+        for path in folder.rglob(pattern):  # to save time
+            path.unlink()
+    shutil.rmtree(folder / "data/transformers/wav2vec2_large_sharded")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(SIZES, "small", Size((2,), 4, 1, 1, 1, 1))
+        for name, value in {"LEAST_RUNS": 1, "LEAST_SECONDS": 0, "CPU_PEAK_SIZE": 64}.items():
+            patch.setattr(bench, name, value)
+        patch.setenv("PORTAVOX_CACHE_DIR", str(folder / "cache"))
+        context = Context(folder / "data", folder, folder, "cpu", "small", "bf16")
+        assert len(list(weights.write_all(context))) == 2
+        yield context
+
+
+@pytest.fixture
+def one_model(context, tmp_path):
+    shutil.copytree(context.data / "nemo/clips", tmp_path / "nemo/clips")
+    shutil.copy(NEMO / "quartznet.nemo", tmp_path / "nemo")
+    return replace(context, data=tmp_path)
+
+
+def failures(name, context):
+    found = list(step.findings(STEPS[name], context))
+    assert found
+    return [finding.note for finding in found if finding.status == "failed"]
+
+
+@pytest.mark.parametrize("name", [name for name in STEPS if not name.startswith(REPEATS)])
+def test_step(context, name):
+    assert failures(name, context) == []
+    if name == "parakeet 16-bit":
+        assert "aten::" in (context.out / "profile.txt").read_text()
+
+
+def test_wrong_attention_fails(context, monkeypatch):
+    monkeypatch.setattr(
+        RelativeAttention, "placed", lambda own, _: type(own)(own.distance_bias, -own.key_bias)
+    )
+    assert "Below 80 dB" in failures("attention", context)[0]
+
+
+def test_a_fallback_fails(one_model, monkeypatch):
+    monkeypatch.setattr("portavox_models.selftest.checks.KERNEL_FLOOR_DB", 70)
+    monkeypatch.setenv("PORTAVOX_CACHE_DIR", str(one_model.data))
+    assert "Fallback for" in failures("parity 16-bit others", one_model)[0]
+
+
+def test_clips_that_are_mixed_up_after_running_out_of_memory_fail(context, monkeypatch):
+    run = Runner.run
+    monkeypatch.setattr(Runner, "run", lambda own, jobs: run(own, jobs)[::-1])
+    assert " for " in next(checks.out_of_memory(context)).note
+
+
+def test_the_budgets_leave_time_to_spare():
+    assert sum(stage.seconds for stage in (plan.DEVICE, *plan.STAGES)) <= 60 * plan.MINUTES - 15
