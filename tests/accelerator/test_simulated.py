@@ -8,7 +8,9 @@ import pytest
 from support import ROOT
 
 
-@pytest.mark.parametrize("tests", ["test_families.py test_timing.py", "test_rules.py test_injected_faults.py"])
+@pytest.mark.parametrize(
+    "tests", ["test_families.py test_timing.py", "test_rules.py test_injected_faults.py"]
+)
 def test_on_the_simulated_gpu(tests):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests.split()]
     run = subprocess.run(command, cwd=ROOT / "tests/accelerator/simulated", capture_output=True, text=True)

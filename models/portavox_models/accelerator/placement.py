@@ -1,5 +1,6 @@
 """Where a model runs, and in which number format."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -40,6 +41,7 @@ class Placement:
         return torch.autocast(self.device.type, self.dtype if half else None, enabled=half)
 
 
-def full_precision(device: torch.device) -> torch.autocast:
-    """Suspend autocast, so that FP32 operands give an FP32 result."""
-    return torch.autocast(device.type, enabled=False)
+def full_precision(device: torch.device) -> AbstractContextManager[object]:
+    """Suspend autocast, so that FP32 operands give an FP32 result. That costs as much as a small operator."""
+    is_on = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=False) if is_on else nullcontext()

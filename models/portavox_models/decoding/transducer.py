@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from portavox_models.accelerator.graphs import DECODING, Graphs, Step
+from portavox_models.accelerator.placement import full_precision
 from portavox_models.accelerator.transfer import fetch
 from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.decoding.keywords import Boost
@@ -39,6 +40,7 @@ class _Loop:
     def __init__(self, head: TransducerHead, frames: Tensor, window: int, steps: int, boost: Boost | None):
         """`frames` is [batch, frames + window, joint]."""
         self.head, self.frames, self.window, self.boost = head, frames, window, boost
+        self.windows = frames.unfold(1, window, 1).mT
         batch, device = len(frames), frames.device
         self.rows = torch.arange(batch, device=device)
         self.lengths = torch.zeros_like(self.rows)
@@ -58,13 +60,13 @@ class _Loop:
             self.cursor[3].copy_(self.boost.start)
 
     def run(self) -> None:
-        head, boost, windows = self.head, self.boost, self.frames.unfold(1, self.window, 1).mT
+        head, boost = self.head, self.boost
         time, symbols, token, keyword = self.cursor
         record, logprobs = [], []
         for _ in range(len(self.logprobs)):
             record.append(time)
             prediction, state = head.prediction(token, self.state)
-            logits = head.join(windows[self.rows, time], prediction[:, None])
+            logits = head.join(self.windows[self.rows, time], prediction[:, None])
             best = head.best(logits, None if boost is None else boost.bonus(keyword))
             time, symbols, token, emitted, *found, logprob = head.advance(
                 *best, time, symbols, token, self.lengths
@@ -102,12 +104,14 @@ class TransducerSearch:
         running: deque[Callable[[], list[NDArray[Any]]]] = deque()
         records: Records = []
         to_go = longest
-        while to_go:
-            while len(running) <= (to_go > far):
-                run()
-                running.append(fetch(loop.record, loop.logprobs))
-            records.append(running.popleft()())
-            to_go = np.ptp(records[-1][0][-2:], axis=0).max()
+        with full_precision(frames.device):  # once, where each kernel of each step would
+            while to_go:
+                while len(running) < (2 if to_go > far else 1):
+                    run()
+                    running.append(fetch(loop.record, loop.logprobs))
+                records.append(running.popleft()())
+                time, end = records[-1][0][-2:]
+                to_go = (end - time).max()
         return partial(self._hypotheses, records)
 
     def _kept_loop(
