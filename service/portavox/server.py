@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 
 _KEEP_ALIVE = 75  # seconds; longer than proxies keep an idle connection, so that they close it first
 _OPEN_FILES = 65_536
+_GIL_TURN = 0.001  # seconds; the device's thread asks anew after each operator, and Python's turns are 5 ms
+_YOUNG_OBJECTS = 20_000  # between collections; at Python's 700 a large batch's words set off dozens
 _LAST_WRITES = 10  # seconds for finished replies to leave their buffers at the end
 
 
@@ -92,6 +94,9 @@ class Server:
         asyncio.get_running_loop().set_default_executor(decoders)
         # Full collections would otherwise walk torch's million objects while requests wait.
         gc.freeze()
+        if engine.recognizer.backend.backend != "cpu":
+            sys.setswitchinterval(_GIL_TURN)
+            gc.set_threshold(_YOUNG_OBJECTS)
         log.info("Ready", extra={"fields": {"model": engine.recognizer.name}})
         on_ready()
         await engine.run()

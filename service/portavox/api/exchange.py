@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
+import random
 import re
 import time
-import uuid
 from contextlib import ExitStack
 from urllib.parse import quote
 
@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 CLIENT_LEFT = 499  # nginx's status for a request that nobody is waiting for
 _SAFE_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
+_IDS = random.Random()  # they are no secret, and `uuid4` would give up the GIL for a system call
 _POLLED = {"/healthz", "/readyz", "/metrics"}
 _REPLY_STARTS = {"http.response.start", "websocket.http.response.start", "websocket.accept"}
 
@@ -26,7 +27,7 @@ _REPLY_STARTS = {"http.response.start", "websocket.http.response.start", "websoc
 class Exchange:
     def __init__(self, scope: Scope, send: Send) -> None:
         offered = Headers(scope=scope).get("x-request-id", "")
-        self.id = offered if _SAFE_ID.fullmatch(offered) else uuid.uuid4().hex
+        self.id = offered if _SAFE_ID.fullmatch(offered) else _IDS.randbytes(16).hex()
         self.resources = ExitStack()  # closed after the reply's last byte, which a stream sends late
         self.ticket: Ticket | None = None
         self.error_code: str | None = None

@@ -81,11 +81,16 @@ async def _parse(request: Request, form: "_Form", file: UploadFile, service: Ser
             parser.write(chunk)
             if received - progressed >= _PROGRESS:
                 stall.reschedule(None)  # a slow disk is not the client's fault
-                await file.write(form.take_audio())
+                await _write(file, form.take_audio())
                 stall.reschedule(loop.time() + stall_timeout)
                 progressed = received
-    await file.write(form.take_audio())
+    await _write(file, form.take_audio())
     await file.seek(0)
+
+
+async def _write(file: UploadFile, parts: list[memoryview]) -> None:
+    for part in parts:
+        await file.write(cast(bytes, part))
 
 
 class _Form:
@@ -98,7 +103,7 @@ class _Form:
         self._max_file = int(settings.max_upload_mb * 2**20)
         self._max_text = settings.max_form_kb * 2**10
         self._field_count = self._text_size = self._file_size = 0
-        self._audio: list[bytes] = []  # not yet written, since a callback cannot wait for the disk
+        self._audio: list[memoryview] = []  # not yet written, since a callback cannot wait for the disk
         self._header_name = self._header_value = b""
         self._name: str | None = None
         self._text = bytearray()
@@ -117,9 +122,9 @@ class _Form:
             },
         )
 
-    def take_audio(self) -> bytes:
+    def take_audio(self) -> list[memoryview]:
         taken, self._audio = self._audio, []
-        return b"".join(taken)
+        return taken
 
     def check_body_size(self, size: float) -> None:
         framing = _PART_OVERHEAD * (self._settings.max_form_fields + 2)
@@ -152,7 +157,7 @@ class _Form:
 
     def _on_data(self, data: bytes, start: int, end: int) -> None:
         if self._name == FILE_FIELD:
-            self._audio.append(data[start:end])
+            self._audio.append(memoryview(data)[start:end])
             self._file_size += end - start
             if self._file_size > self._max_file:
                 raise self._file_too_large()

@@ -14,7 +14,10 @@ STIR = 10 ** (5 / 10)  # against the stretch's own floor: steady noise seldom ri
 
 
 def measure(waveform: Waveform) -> Waveform:
-    levels: Waveform = waveform[: len(waveform) // FRAME * FRAME].reshape(-1, FRAME).var(axis=1)
+    """The variance of each frame. On rows this short `var` takes half as long again."""
+    frames = waveform[: len(waveform) // FRAME * FRAME].reshape(-1, FRAME)
+    centered = frames - np.einsum("ij->i", frames)[:, None] / FRAME
+    levels: Waveform = np.einsum("ij,ij->i", centered, centered) / FRAME
     return levels
 
 
