@@ -1,0 +1,150 @@
+"""The ceilings that the host sets, with the device's work stubbed out. They are no GPU's speeds.
+
+A real server takes 10-second WAV uploads from `wrk`. Its device is stubbed_device.py, which answers each clip
+at once with the tokens that Parakeet gave it. The first run records those, which takes minutes. Linux.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import httpx
+import numpy as np
+import typer
+from common import RATE, read_clips
+
+from portavox.speech.doubts import find_doubts
+from portavox_models.cache import cache_folder
+from portavox_models.results import Job, Word
+from support.server import serve
+from support.traffic import FORM, TRANSCRIPTIONS, multipart, wav
+
+SHORTEST, LONGEST = 9.5, 10.5  # seconds; clips are whole, since a cut one would end in doubt
+CORES = 2
+CONNECTIONS = 512
+SETTLING = 3  # seconds of load before the measurement
+
+SCRIPT = """
+local requests, sent = {}, 0
+function init(paths)
+  for _, path in ipairs(paths) do
+    table.insert(requests, wrk.format("POST", nil, nil, io.open(path, "rb"):read("*a")))
+  end
+end
+function request()
+  sent = sent + 1
+  return requests[sent % #requests + 1]
+end
+"""
+
+
+def recording_of(waveforms):
+    """The file of what Parakeet finds in each waveform."""
+    digest = hashlib.sha256(b"".join(waveforms)).hexdigest()[:16]
+    if not (path := cache_folder() / "ceilings-v1" / f"{digest}.json").exists():
+        from portavox_models import Recognizer
+
+        print(f"Recording Parakeet's tokens in {path}", file=sys.stderr)
+        recognizer, clips = Recognizer.load("parakeet"), []
+        for waveform in waveforms:
+            outputs = recognizer.compute(recognizer.prepare([Job(waveform)]))
+            [hypothesis], [result] = outputs[0].hypotheses(), recognizer.finish(outputs)
+            words = [(word.word, word.start, word.end, word.confidence) for word in result.transcript.words]
+            clips.append({"mark": mark(waveform), "hypothesis": hypothesis, "words": words})
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(clips))
+    return path
+
+
+def mark(waveform):
+    """Tells the clips apart, at next to no cost."""
+    return f"{len(waveform)} {waveform[RATE : RATE + 8].tobytes().hex()}"
+
+
+def counters(server):
+    """The server's metrics, the time, and each kind of thread's seconds of CPU."""
+    found = Counter()
+    for sample in server.samples():
+        found[sample.name] += sample.value
+    found["time"] = time.monotonic()
+    for thread in Path(f"/proc/{server.process.pid}/task").iterdir():
+        name = "loop" if int(thread.name) == server.process.pid else (thread / "comm").read_text().strip()
+        seconds = int((thread / "schedstat").read_text().split()[0]) / 1e9
+        found[name if name in ("loop", "device") else "others"] += seconds
+    return found
+
+
+def under_load(server, waveforms, seconds):
+    """By how much the counters rise."""
+    with tempfile.TemporaryDirectory() as folder:
+        (script := Path(folder, "uploads.lua")).write_text(SCRIPT)
+        bodies = [Path(folder, str(number)) for number in range(len(waveforms))]
+        for body, waveform in zip(bodies, waveforms, strict=True):
+            body.write_bytes(multipart(wav(waveform)))
+        command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{SETTLING + seconds + 1}", "--timeout", "60"]
+        command += ["-H", f"Content-Type: {FORM['Content-Type']}", "-s", script, server.url + TRANSCRIPTIONS]
+        with subprocess.Popen([*command, "--", *bodies], stdout=subprocess.PIPE, text=True) as wrk:
+            time.sleep(SETTLING)
+            before = counters(server)
+            time.sleep(seconds)
+            rise = counters(server)
+            summary = wrk.communicate()[0]
+    assert not wrk.returncode and "Non-2xx" not in summary and "Socket errors" not in summary, summary
+    rise.subtract(before)
+    return rise
+
+
+def report(title, rise):
+    audio, batches = rise["portavox_audio_seconds_total"], rise["portavox_batch_size_count"]
+    each = {name: 1e3 * 10 * rise[name] / audio for name in ("loop", "device", "others")}
+    print(
+        f"{title}: {audio / rise['time']:,.0f} s of audio a second, "
+        f"in batches of {rise['portavox_batch_size_sum'] / batches:.0f}\n"
+        f"  device thread, for a second of audio: {1e6 * rise['device'] / audio:.1f} µs of CPU; "
+        f"{1e6 * rise['portavox_compute_seconds_total'] / audio:.1f} µs with waits for the GIL or a core\n"
+        f"  device thread, for a batch: {1e3 * rise['device'] / batches:.1f} ms of CPU\n"
+        f"  CPU for 10 s of audio: {sum(each.values()):.2f} ms, {each['loop']:.2f} of them in the event loop"
+    )
+
+
+def main(manifest: Path, clips: int = 40, seconds: int = 10):
+    """MANIFEST names real speech at 16 kHz, such as LibriSpeech."""
+    if not shutil.which("wrk"):
+        sys.exit("This needs wrk, the load generator: apt-get install wrk")
+    rows = zip(read_clips(manifest), map(json.loads, manifest.read_text().splitlines()), strict=True)
+    chosen = [clip for clip, row in rows if SHORTEST <= (row.get("duration") or clip.seconds) <= LONGEST]
+    chosen = chosen[:: max(1, len(chosen) // clips)][:clips]  # from all of its speakers
+    pcm = [np.clip(np.round(clip.audio * 2**15), -(2**15), 2**15 - 1).astype(np.int16) for clip in chosen]
+    waveforms = [samples.astype(np.float32) / 2**15 for samples in pcm]  # exactly what the server decodes
+    recording = recording_of(waveforms)
+    words = [[Word(*word) for word in clip["words"]] for clip in json.loads(recording.read_text())]
+    sure = [number for number, waveform in enumerate(waveforms) if not find_doubts(waveform, words[number])]
+    print(f"{len(pcm) - len(sure)} of {len(pcm)} clips reach the voice detector")
+
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, cores[:CORES])
+    program = [Path(__file__).with_name("stubbed_device.py"), recording]
+    with serve("--queue-timeout", 3600, model="parakeet", program=program) as server:  # for a slow host
+        os.sched_setaffinity(0, cores[CORES:] or cores)
+        print(
+            f"The server has {len(cores[:CORES])} cores, and wrk {'others' if cores[CORES:] else 'the same'}"
+        )
+        # One connection throughout: a new one would wait to be accepted behind all of wrk's.
+        limits = httpx.Limits(keepalive_expiry=None)
+        server.client = httpx.Client(base_url=server.url, timeout=None, limits=limits, trust_env=False)
+        for number in sure:
+            text = server.transcribe(wav(pcm[number])).json()["text"]
+            assert text == " ".join(word.word for word in words[number]), text
+        report("All clips", under_load(server, pcm, seconds))
+        report("Those that raise no doubt", under_load(server, [pcm[number] for number in sure], seconds))
+
+
+if __name__ == "__main__":
+    typer.run(main)

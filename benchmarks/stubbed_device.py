@@ -1,0 +1,106 @@
+"""The `portavox` command on a large GPU that takes no time, for ceilings.py.
+
+The model is Parakeet on PyTorch's `meta` device, so every operator is called and none computes. A graph's
+replay does nothing, and what the search would copy back is made from a recording. All else is real.
+"""
+
+import json
+import math
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from ceilings import mark
+
+from portavox.cli import main
+from portavox_models import Recognizer, batch, checkpoints
+from portavox_models.accelerator import transfer
+from portavox_models.accelerator.graphs import Graphs
+from portavox_models.accelerator.placement import Placement
+from portavox_models.accelerator.report import DeviceReport
+from portavox_models.decoding import transducer
+from portavox_models.kernels.advance import WIDEST_WINDOW
+from portavox_models.kernels.base import place
+from portavox_models.runner import Runner
+
+PLACEMENT = Placement(torch.device("meta"), fixed_shapes=True)
+REPORT = DeviceReport(
+    *("cuda", "stub", "a stub", "none", 80 * 2**30, "none", False, "fp32", "", "direct", False),
+    *(1, True, (), False, (), ()),
+)
+PINNED = torch.zeros(2048 * 16_000)  # as PyTorch does, it is kept for the next batch. Nothing reads it
+WINDOW = WIDEST_WINDOW // 2  # frames; the narrower of the two, which takes more steps
+
+
+def steps_of(head, hypothesis):
+    """[steps, 5]: time, label, offset, duration and log-probability. A long pause takes steps of its own."""
+    steps, time = [], 0
+    for label, start, end, logprob in zip(*hypothesis, strict=True):
+        steps += [(at, head.blank, 0, 0, 0) for at in range(time, start - WINDOW + 1, WINDOW)]
+        steps.append((start, label, 0, head.durations.index(end - start), logprob))
+        time = end
+    return np.array(steps).reshape(-1, 5)
+
+
+class StubbedRunner(Runner):
+    def __init__(self, model, recording):
+        place(model.head, PLACEMENT)  # the encoder is only ever replayed
+        super().__init__(model, PLACEMENT, REPORT)
+        self._steps = {clip["mark"]: steps_of(model.head, clip["hypothesis"]) for clip in recording}
+        self._runs = iter(())
+        transducer.fetch = self._fetch
+
+    def prepare(self, jobs):
+        return [(part, self._records(part)) for part in super().prepare(jobs)]
+
+    def compute(self, parts):
+        outputs = []
+        for part, runs in parts:
+            self._runs = iter(runs)
+            outputs += super().compute([part])
+        return outputs
+
+    def _fetch(self, *tensors):
+        for tensor in tensors:
+            tensor.clone()  # where a copy would be launched
+        run = next(self._runs, None)  # the host may launch one more than it reads
+        return lambda: run
+
+    def _records(self, part):
+        """What each run of the search leaves. A second hearing, which was not recorded, gets no words."""
+        if not part.rows:
+            return []
+        found = [self._steps.get(mark(clip.job.waveform), np.zeros((0, 5))) for clip in part.rows]
+        rows = batch.padded_shape(PLACEMENT, [len(clip.job.waveform) for clip in part.rows])[0]
+        lengths = np.array([clip.frames for clip in part.rows] + [0] * (rows - len(found)))
+        count = max(map(len, found)) // transducer.STEPS_PER_RUN + 1
+        steps = np.zeros((count * transducer.STEPS_PER_RUN + 1, 5, rows))
+        steps[:, 0], steps[:, 1] = lengths, self.model.head.blank
+        for row, own in enumerate(found):
+            steps[: len(own), :, row] = own
+        times = np.minimum(steps[transducer.STEPS_PER_RUN :: transducer.STEPS_PER_RUN, 0], lengths)
+        return [
+            [
+                np.vstack([run[:, :4].reshape(-1, rows), time, lengths]).astype(int),
+                run[:, 4].astype(np.float32),
+            ]
+            for run, time in zip(np.split(steps[:-1], count), times, strict=True)
+        ]
+
+
+def install(recording):
+    def load(model, **_):
+        Path("/proc/thread-self/comm").write_text("device")
+        return Recognizer("stub", StubbedRunner(checkpoints.find(model).build(), recording))
+
+    Recognizer.load, Recognizer.memory_bytes = load, lambda _: 0
+    torch.autocast = lambda *_, **__: torch.amp.autocast("cpu", enabled=False)  # `meta` has none
+    Graphs.capture = lambda *_: lambda: None
+    transfer.staging = lambda shape, dtype, _: PINNED[: math.prod(shape)].view(shape)
+    transfer._has_streams = lambda _: False
+
+
+if __name__ == "__main__":
+    install(json.loads(Path(sys.argv.pop(1)).read_text()))
+    main()
