@@ -135,6 +135,5 @@ def test_a_row_may_name_its_language(read):
 
 
 def test_only_the_standard_library_is_needed():
-    subprocess.run(
-        [sys.executable, "-S", "-c", "import portavox.manifests"], cwd=ROOT / "service", check=True
-    )
+    paths = {"PYTHONPATH": f"{ROOT / 'service'}:{ROOT / 'models'}"}  # as deploy/loadtest.py sets them
+    subprocess.run([sys.executable, "-S", "-c", "import portavox.manifests"], env=paths, check=True)

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
-from portavox.api.errors import ERROR_RESPONSES, ApiError
+from portavox.api.errors import ERROR_RESPONSES
 from portavox.api.service import service_of
 from portavox.api.uploads import Track, accept_upload, form_schema, warnings_header
 from portavox.audio import Recording
+from portavox.errors import RequestError
 from portavox.settings import Settings
 from portavox.speech import scoring
 from portavox.speech.pipeline import audio_limits
@@ -26,18 +27,14 @@ class ScoreForm(BaseModel):
     track: Track = None
 
 
-class ScoredWord(BaseModel):
-    model_config = ConfigDict(from_attributes=True)
-
+class ScoredWord(BaseModel, from_attributes=True):
     word: str
     start: float
     end: float
     confidence: float = Field(description="The probability of its least likely token on the best path.")
 
 
-class ScoredCandidate(BaseModel):
-    model_config = ConfigDict(from_attributes=True)
-
+class ScoredCandidate(BaseModel, from_attributes=True):
     text: str
     normalized_text: str = Field(description="What was scored: the text as the model spells it.")
     loss: float | None = Field(description="Negative log-likelihood in nats; null if no alignment exists.")
@@ -86,4 +83,4 @@ def _check_texts(texts: list[str], settings: Settings, normalize: Callable[[str]
         limits.check(texts)
         limits.check([normalize(text) for text in texts])  # one character may be spelled with several
     except InputError as error:
-        raise ApiError(400, str(error), code="invalid_value", param="text") from error
+        raise RequestError(str(error), param="text") from error

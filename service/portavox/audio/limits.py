@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from portavox_models.errors import InputError
+from portavox.errors import RequestError
 
 MIN_SAMPLE_RATE = 1_000  # Hz; no speech fits below it, and resampling would multiply the samples
 
@@ -20,22 +20,17 @@ Cause = Literal[
 ]
 
 
-class AudioError(InputError):
+class AudioError(RequestError):
     """A file that cannot be transcribed. The fault is the file's, and `code` names it for programs."""
 
-    param = "file"
-
-    def __init__(self, code: Cause, message: str) -> None:
-        super().__init__(message)
-        self.code = code
+    def __init__(self, code: Cause, message: str, param: str = "file") -> None:
+        super().__init__(message, code, param)
 
 
 def check_track(track: int, count: int) -> None:
     if not 0 <= track < count:
         there = "only track 0" if count == 1 else f"tracks 0 to {count - 1}"
-        error = AudioError("no_audio_track", f"The file has no sound track {track}: it has {there}.")
-        error.param = "track"
-        raise error
+        raise AudioError("no_audio_track", f"The file has no sound track {track}: it has {there}.", "track")
 
 
 @dataclass(frozen=True, slots=True)

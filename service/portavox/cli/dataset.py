@@ -14,7 +14,7 @@ from portavox.audio.inputs import opened
 from portavox.audio.source import Samples
 from portavox.cli.console import FILE_ERRORS, note, progress_bar
 from portavox.engine import Ticket
-from portavox.manifests import ManifestError, Problem, Row, read_manifest
+from portavox.manifests import Problem, Row, read_manifest
 from portavox.settings import PipelineSettings
 from portavox.transcriber import Transcriber
 from portavox_models.errors import InputError, PortavoxError
@@ -70,10 +70,7 @@ def run_manifest(
     max_seconds: float = math.inf,
 ) -> Run[Answer]:
     """Do `work` on each row. Bad rows and progress go to stderr."""
-    try:
-        manifest = read_manifest(path)
-    except ManifestError as error:
-        raise PortavoxError(str(error)) from error
+    manifest = read_manifest(path)
     for problem in manifest.problems:
         note(f"portavox: {path}, {problem}")
     if not manifest.rows:

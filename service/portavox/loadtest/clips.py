@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
-from portavox.loadtest import LoadTestError
-from portavox.manifests import ManifestError, read_manifest
+from portavox.manifests import read_manifest
+from portavox_models.errors import PortavoxError
 
 MANIFEST_SUFFIXES = frozenset({".csv", ".json", ".jsonl", ".manifest", ".ndjson", ".tsv", ".txt"})
 AUDIO_SUFFIXES = frozenset(
@@ -27,26 +27,18 @@ def find_clips(source: Path | None) -> list[Clip]:
         paths = (path for path in sorted(source.rglob("[!.]*")) if path.suffix.lower() in AUDIO_SUFFIXES)
         clips = [Clip(path) for path in paths if path.is_file()]
     elif not source.is_file():
-        raise LoadTestError(f"{source} does not exist")
+        raise PortavoxError(f"{source} does not exist")
     else:
         clips = _manifest_clips(source) if source.suffix.lower() in MANIFEST_SUFFIXES else [Clip(source)]
     if not clips:
-        raise LoadTestError(f"no audio in {source}")
+        raise PortavoxError(f"no audio in {source}")
     return clips
 
 
 def _manifest_clips(path: Path) -> list[Clip]:
-    try:
-        manifest = read_manifest(path, need_text=False)
-    except ManifestError as error:
-        raise LoadTestError(str(error)) from None
+    manifest = read_manifest(path, need_text=False)
     if manifest.problems:
-        raise LoadTestError(f"{path}, {manifest.problems[0]}")
-    for row in manifest.rows:
-        if row.offset:
-            raise LoadTestError(
-                f"{path}, line {row.line}: a load test sends whole files, so it takes no offset"
-            )
-        if not row.audio.is_file():
-            raise LoadTestError(f"{path}, line {row.line}: {row.audio} does not exist")
+        raise PortavoxError(f"{path}, {manifest.problems[0]}")
+    if line := next((row.line for row in manifest.rows if row.offset), None):
+        raise PortavoxError(f"{path}, line {line}: a load test sends whole files, so it takes no offset")
     return [Clip(row.audio, row.text or None) for row in manifest.rows]

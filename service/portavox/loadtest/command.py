@@ -11,12 +11,12 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from portavox.loadtest import LoadTestError
 from portavox.loadtest.arguments import parse
 from portavox.loadtest.clips import find_clips
 from portavox.loadtest.summary import Summary, Thresholds, summarize
 from portavox.loadtest.sweep import sweep
 from portavox.loadtest.traffic import Run, Target
+from portavox_models.errors import PortavoxError
 
 REPORT_VERSION = 1
 
@@ -27,7 +27,7 @@ def main(arguments: Sequence[str] | None = None, program: str | None = None) -> 
     _allow_many_connections()
     try:
         return 0 if asyncio.run(_test(options)) else 1
-    except (LoadTestError, OSError) as error:
+    except (PortavoxError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
@@ -37,7 +37,7 @@ def main(arguments: Sequence[str] | None = None, program: str | None = None) -> 
 async def _test(options: argparse.Namespace) -> bool:
     clips = find_clips(options.audio)
     if options.max_wer is not None and not any(clip.text for clip in clips):
-        raise LoadTestError("--max-wer needs reference texts: give --audio a manifest")
+        raise PortavoxError("--max-wer needs reference texts: give --audio a manifest")
     thresholds = Thresholds(**{field.name: getattr(options, field.name) for field in fields(Thresholds)})
     seconds = options.duration or (math.inf if options.requests else 30)
     unit = "requests/s" if options.rate else "clients"

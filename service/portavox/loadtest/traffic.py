@@ -13,8 +13,8 @@ from typing import Any
 
 import httpx
 
-from portavox.loadtest import LoadTestError
 from portavox.loadtest.clips import Clip
+from portavox_models.errors import PortavoxError
 
 FAILURE_PAUSE_SECONDS = 0.1  # or a client would spin on a server that is down
 
@@ -74,9 +74,9 @@ class Target:
         except httpx.HTTPStatusError as error:
             hints = {401: ": pass the right --api-key", 503: ": it is not ready"}
             status = error.response.status_code
-            raise LoadTestError(f"{error.request.url} answered {status}{hints.get(status, '')}") from None
+            raise PortavoxError(f"{error.request.url} answered {status}{hints.get(status, '')}") from None
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-            raise LoadTestError(f"no Portavox at {self.url}: {str(error) or type(error).__name__}") from None
+            raise PortavoxError(f"no Portavox at {self.url}: {str(error) or type(error).__name__}") from None
 
     async def run_clients(self, clients: int, seconds: float = math.inf, requests: int | None = None) -> Run:
         """Each client sends its next request when its last is answered, and obeys Retry-After."""

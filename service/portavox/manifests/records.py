@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from portavox_models.errors import InputError
+
 # Each field's column names, the preferred one first. Case, spaces and punctuation do not count.
 _NAMES = {
     "audio": ("audio_filepath", "audio_path", "audio_file", "audio", "wav_filename", "wav", "file_path",
@@ -22,7 +24,7 @@ _TITLE_LINES = 20  # that may stand above a table's header
 Record = Mapping[str, object]
 
 
-class ManifestError(ValueError):
+class ManifestError(InputError):
     """The file as a whole cannot be used."""
 
 
