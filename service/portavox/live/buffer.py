@@ -65,7 +65,7 @@ class Buffer:
 
     def _follow(self, detector: Detector, block: Waveform) -> Iterator[Event]:
         for edge in detector.feed(block):
-            yield from self._start(edge.position) if edge.speaking else self._end(edge.position)
+            yield from self._start(edge) if detector.speaking else self._end(edge)
         if not self.turn:
             self._take(self.position - UNCLAIMED)
         elif self._claim(detector.spoken_until, detector.paused).seconds >= self._max_seconds:

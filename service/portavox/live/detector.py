@@ -1,7 +1,8 @@
 """Where turns start and stop."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from pydantic import BaseModel, Field
 
 from portavox.speech.voice import WINDOW, Voice
 from portavox_models.results import SAMPLE_RATE, Waveform
@@ -12,19 +13,10 @@ TAIL = 8 * WINDOW  # kept after the speech, since words end more softly than the
 HYSTERESIS = 0.7  # speech goes on while its probability is above this share of the threshold
 
 
-@dataclass(frozen=True, slots=True)
-class Endpointing:
-    threshold: float  # the probability of speech at which a turn starts
-    prefix_padding_ms: int
-    silence_duration_ms: int
-
-
-@dataclass(frozen=True, slots=True)
-class Edge:
-    """Where a turn's audio begins or ends, with its padding."""
-
-    speaking: bool
-    position: int
+class Endpointing(BaseModel):
+    threshold: float = Field(default=0.5, ge=0, le=1)  # the probability of speech at which a turn starts
+    prefix_padding_ms: int = Field(default=300, ge=0, le=10_000)
+    silence_duration_ms: int = Field(default=500, ge=0, le=10_000)
 
 
 class Detector:
@@ -32,8 +24,8 @@ class Detector:
         self.options = options
         self._voice = Voice()
         self._position = position  # of the end of the last window that was judged
-        self._speaking = speaking
-        self._steady_at = position  # the end of the last window that agreed with `_speaking`
+        self.speaking = speaking
+        self._steady_at = position  # the end of the last window that agreed with `speaking`
 
     @property
     def spoken_until(self) -> int:
@@ -45,13 +37,14 @@ class Detector:
         """Whether the turn is complete unless speech resumes."""
         return self._position >= self._steady_at + TAIL
 
-    def feed(self, block: Waveform) -> Iterator[Edge]:
+    def feed(self, block: Waveform) -> Iterator[int]:
+        """Each time that `speaking` changes: where the turn's audio begins or ends, with its padding."""
         options = self.options
         for probability in self._voice.feed(block):
             self._position += WINDOW
-            voiced = probability >= options.threshold * (HYSTERESIS if self._speaking else 1)
+            voiced = probability >= options.threshold * (HYSTERESIS if self.speaking else 1)
             lasted = self._position - self._steady_at
-            if voiced == self._speaking:
+            if voiced == self.speaking:
                 self._steady_at = self._position
             elif voiced and lasted >= SHORTEST_SPEECH:
                 yield self._turn_over(self._steady_at - options.prefix_padding_ms * MILLISECOND)
@@ -60,8 +53,8 @@ class Detector:
 
     def restart(self) -> None:
         """The turn was ended from outside. Speech that goes on starts another."""
-        self._speaking, self._steady_at = False, self._position
+        self.speaking, self._steady_at = False, self._position
 
-    def _turn_over(self, position: int) -> Edge:
-        self._speaking, self._steady_at = not self._speaking, self._position
-        return Edge(self._speaking, position)
+    def _turn_over(self, position: int) -> int:
+        self.speaking, self._steady_at = not self.speaking, self._position
+        return position

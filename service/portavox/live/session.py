@@ -31,7 +31,7 @@ class Session:
         self._ticket, self._send = ticket, send
         self._pace, self._numbers = Pace(), itertools.count(1)
         self._turns: deque[Turn] = deque()  # the first is being transcribed, and the last may be growing
-        self._turn_opened, self._progressed = asyncio.Event(), asyncio.Event()
+        self._changed = asyncio.Event()
         self._began = time.monotonic()
 
     async def append(self, block: Waveform) -> None:
@@ -52,9 +52,7 @@ class Session:
 
     async def run(self) -> NoReturn:
         while True:
-            while not self._turns:
-                self._turn_opened.clear()
-                await self._turn_opened.wait()
+            await self._wait_until(lambda: bool(self._turns))
             turn = self._turns[0]
             try:
                 words = await self._send_stable(turn)
@@ -62,18 +60,18 @@ class Session:
                 self._ticket.metrics.audio.inc(0 if turn.discarded else turn.seconds)
             except Exception as error:
                 outcome = Failed(turn.number, error)
-                self._progressed.set()
+                self._changed.set()
                 await turn.ended.wait()
             if not turn.discarded:
                 await self._send(outcome)
             self._turns.popleft()
-            self._progressed.set()
+            self._changed.set()
 
     async def _send_stable(self, turn: Turn) -> list[Word]:
         sent: list[Word] = []
         async with aclosing(turn.words()) as hearings:
             async for words in hearings:
-                self._progressed.set()
+                self._changed.set()
                 if words and not turn.discarded:
                     await self._send(Stable(turn.number, words, is_first=not sent))
                     sent += words
@@ -82,7 +80,7 @@ class Session:
     def _open_turn(self) -> Turn:
         turn = Turn(next(self._numbers), Listener(self._ticket, self.options), self._pace, self._priority)
         self._turns.append(turn)
-        self._turn_opened.set()
+        self._changed.set()
         return turn
 
     def _priority(self) -> Priority:
@@ -92,8 +90,8 @@ class Session:
     async def _wait_until(self, condition: Callable[[], bool]) -> None:
         await asyncio.sleep(0)  # events that are already here would otherwise never let other tasks run
         while not condition():
-            self._progressed.clear()
-            await self._progressed.wait()
+            self._changed.clear()
+            await self._changed.wait()
 
     async def _announce(self, events: Iterable[Event]) -> None:
         for event in events:

@@ -10,7 +10,6 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from portavox.engine import DroppedError, Priority, UnavailableError
 from portavox.live.pace import Pace
@@ -21,11 +20,6 @@ from portavox.speech.spans import Span
 from portavox_models.results import SAMPLE_RATE, Result, Waveform, Word
 
 CONTEXT = 3.0  # seconds of settled audio that each hearing begins with
-
-
-class _Partial(NamedTuple):
-    piece: Piece
-    result: asyncio.Future[Result]
 
 
 class Turn:
@@ -43,7 +37,7 @@ class Turn:
         self._changed = asyncio.Event()
         self._paused = self._failed = False
         self._asked_at = 0  # the turn's length at the last partial
-        self._partial: _Partial | None = None  # that one, unless it was dropped
+        self._partial: tuple[Piece, asyncio.Future[Result]] | None = None  # that one, unless it was dropped
 
     @property
     def seconds(self) -> float:
@@ -106,7 +100,7 @@ class Turn:
         self._pace.record(took, took if dropped else ticket.queue_seconds - waited_before)
         if result.cancel() or result.exception():  # no loss: the final text covers its audio
             return ()
-        self._partial = _Partial(piece, result)
+        self._partial = piece, result
         hearing = await self._listener.review(piece, result, Priority.PARTIAL)
         return self._prefix.agree(hearing.words, piece.span.end)
 

@@ -32,7 +32,7 @@ class Conversation:
         self._decoder = self._config.format.decoder()
         self._max_seconds = min(settings.max_buffer_seconds, settings.max_audio_seconds)
         self.session = Session(ticket, self._max_seconds, lambda event: send(self._message(event)))
-        self.session.buffer.detect(self._config.endpointing)
+        self.session.buffer.detect(self._config.turn_detection)
 
     async def describe(self, kind: str) -> None:
         options = self._config.describe(self._model.name, flat=kind.startswith("transcription_session"))
@@ -81,7 +81,7 @@ class Conversation:
         if config.format != self._config.format:
             await self.flush()
             self._decoder = config.format.decoder()
-        self.session.buffer.detect(config.endpointing)
+        self.session.buffer.detect(config.turn_detection)
         self._config = config
 
     async def _append(self, audio: bytes) -> None:

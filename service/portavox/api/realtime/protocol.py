@@ -61,11 +61,8 @@ class Hints(_Options):
     keywords: list[str] = []
 
 
-class TurnDetection(_Options):
+class TurnDetection(_Options, Endpointing):
     type: Literal["server_vad", "semantic_vad"] = "server_vad"  # one detector serves both
-    threshold: float = Field(default=0.5, ge=0, le=1)
-    prefix_padding_ms: int = Field(default=300, ge=0, le=10_000)
-    silence_duration_ms: int = Field(default=500, ge=0, le=10_000)
 
 
 def _either(name: str, old_name: str) -> AliasChoices:
@@ -94,31 +91,23 @@ class Config(_Part):
         default=None, max_length=16
     )
 
-    @property
-    def endpointing(self) -> Endpointing | None:
-        detection = self.turn_detection
-        return None if detection is None else Endpointing(**detection.model_dump(exclude={"type"}))
-
     def updated(self, event: Message) -> Self:
         """With the options that the event names. The others stay as they are."""
         change = _validate(_Update, event).session
         names = change.model_fields_set - {"audio"}
         return self.model_copy(update={name: getattr(change, name) for name in names})
 
-    def describe(self, model: str, flat: bool) -> dict[str, object]:
+    def describe(self, model: str, flat: bool) -> Message:
         hints = (self.hints or Hints()).model_dump(exclude_defaults=True) | {"model": model}
         detection = self.turn_detection and self.turn_detection.model_dump() | {"type": "server_vad"}
+        head = {"object": "realtime.transcription_session", "type": "transcription", "include": self.include}
         if flat:
             name = next(old for old, new in _OLD_FORMATS.items() if new == self.format.type)
-            audio: dict[str, object] = {"input_audio_format": name, "input_audio_transcription": hints}
-            audio["turn_detection"] = detection
-        else:
-            form = self.format.model_dump(exclude=None if self.format.type == "audio/pcm" else {"rate"})
-            audio = {
-                "audio": {"input": {"format": form, "transcription": hints, "turn_detection": detection}}
-            }
-        head = {"object": "realtime.transcription_session", "type": "transcription", "include": self.include}
-        return head | audio
+            audio = {"input_audio_format": name, "input_audio_transcription": hints}
+            return {**head, **audio, "turn_detection": detection}
+        form = self.format.model_dump(exclude=None if self.format.type == "audio/pcm" else {"rate"})
+        nested = {"format": form, "transcription": hints, "turn_detection": detection}
+        return {**head, "audio": {"input": nested}}
 
 
 class _Update(_Part):
