@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal, NotRequired
@@ -46,15 +46,18 @@ class ReplyWarning(TypedDict):
     end: NotRequired[float]
 
 
-class TimedWord(TypedDict):
+class OfChannel(TypedDict):
+    channel: NotRequired[int]
+
+
+class TimedWord(OfChannel):
     word: str
     start: float
     end: float
     confidence: float
-    channel: NotRequired[int]
 
 
-class TimedSegment(TypedDict):
+class TimedSegment(OfChannel):
     id: int
     seek: int
     start: float
@@ -66,18 +69,20 @@ class TimedSegment(TypedDict):
     compression_ratio: float
     no_speech_prob: float
     confidence: float
-    channel: NotRequired[int]
 
 
-class TranscriptionReply(TypedDict):
+class Extras(TypedDict):
+    logprobs: NotRequired[list[Logprob]]
+    warnings: NotRequired[list[ReplyWarning]]
+
+
+class TranscriptionReply(Extras):
     text: str
     usage: Usage
     language: NotRequired[str]
     duration: NotRequired[float]
     segments: NotRequired[list[TimedSegment]]
     words: NotRequired[list[TimedWord]]
-    logprobs: NotRequired[list[Logprob]]
-    warnings: NotRequired[list[ReplyWarning]]
 
 
 def render(transcription: Transcription, form: ResponseFormat, detail: Detail) -> str:
@@ -104,30 +109,24 @@ def reply(transcription: Transcription, detail: Detail, *, verbose: bool) -> Tra
     if (verbose and detail.segments) or any(segment.channel is not None for segment in segments):
         body["segments"] = [_timed_segment(number, segment) for number, segment in enumerate(segments)]
     if verbose and detail.words:
-        body["words"] = [word for segment in segments for word in _timed_words(segment)]
-    if detail.logprobs:
-        body["logprobs"] = logprobs(transcription.words)
-    if transcription.warnings:
-        body["warnings"] = warnings(transcription.warnings)
-    return body
+        body["words"] = [_timed_word(word, segment) for segment in segments for word in segment.words]
+    return {**body, **extras(transcription.words, detail, transcription.warnings)}
 
 
 def delta_event(segment: Segment, previous: Segment | None, detail: Detail) -> dict[str, object]:
-    event: dict[str, object] = {"type": "transcript.text.delta", "delta": segment.text_after(previous)}
-    if segment.channel is not None:
-        event["channel"] = segment.channel
-    if detail.logprobs:
-        event["logprobs"] = logprobs(segment.words)
-    return event
+    event = {"type": "transcript.text.delta", "delta": segment.text_after(previous)}
+    return {**event, **_channel(segment), **extras(segment.words, detail)}
 
 
 def done_event(transcription: Transcription, detail: Detail) -> dict[str, object]:
-    event: dict[str, object] = {"type": "transcript.text.done", "text": transcription.text}
-    if detail.logprobs:
-        event["logprobs"] = logprobs(transcription.words)
-    if transcription.warnings:
-        event["warnings"] = warnings(transcription.warnings)
-    return event
+    event = {"type": "transcript.text.done", "text": transcription.text}
+    return {**event, **extras(transcription.words, detail, transcription.warnings)}
+
+
+def extras(words: Iterable[Word], detail: Detail, warnings: Sequence[AudioWarning] = ()) -> Extras:
+    """What any reply or event adds to its text."""
+    found: Extras = {"logprobs": logprobs(words)} if detail.logprobs else {}
+    return {**found, "warnings": list(map(_warning, warnings))} if warnings else found
 
 
 def _plain_text(transcription: Transcription) -> str:
@@ -142,7 +141,7 @@ def _timed_segment(number: int, segment: Segment) -> TimedSegment:
     tokens, text = segment.tokens, segment.text
     encoded = text.encode()
     confidences = [word.confidence for word in segment.words]
-    timed: TimedSegment = {
+    return {
         "id": number,
         "seek": segment.offset * 100 // SAMPLE_RATE,
         "start": _time(segment.start),
@@ -154,20 +153,17 @@ def _timed_segment(number: int, segment: Segment) -> TimedSegment:
         "compression_ratio": len(encoded) / len(zlib.compress(encoded)),
         "no_speech_prob": math.prod(1 - confidence for confidence in confidences),
         "confidence": sum(confidences) / len(confidences),
+        **_channel(segment),
     }
-    if segment.channel is not None:
-        timed["channel"] = segment.channel
-    return timed
 
 
-def _timed_words(segment: Segment) -> Iterable[TimedWord]:
-    for word in segment.words:
-        timed = TimedWord(
-            word=word.word, start=_time(word.start), end=_time(word.end), confidence=word.confidence
-        )
-        if segment.channel is not None:
-            timed["channel"] = segment.channel
-        yield timed
+def _timed_word(word: Word, segment: Segment) -> TimedWord:
+    start, end = _time(word.start), _time(word.end)
+    return {"word": word.word, "start": start, "end": end, "confidence": word.confidence, **_channel(segment)}
+
+
+def _channel(segment: Segment) -> OfChannel:
+    return {} if segment.channel is None else {"channel": segment.channel}
 
 
 def logprobs(words: Iterable[Word]) -> list[Logprob]:
@@ -176,10 +172,6 @@ def logprobs(words: Iterable[Word]) -> list[Logprob]:
         for word in words
         for token, spelling in zip(word.tokens, _token_bytes(word), strict=True)
     ]
-
-
-def warnings(found: Iterable[AudioWarning]) -> list[ReplyWarning]:
-    return list(map(_warning, found))
 
 
 def _token_bytes(word: Word) -> Iterable[bytes]:

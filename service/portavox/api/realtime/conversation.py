@@ -2,19 +2,18 @@
 
 import asyncio
 import uuid
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 
 from portavox.api.errors import as_api_error
 from portavox.api.realtime import protocol
 from portavox.api.realtime.protocol import Config, Hints, Message
 from portavox.engine import Ticket
 from portavox.errors import RequestError
-from portavox.formats import replies
+from portavox.formats.replies import Detail, extras
 from portavox.live import events
 from portavox.live.session import Session
 from portavox.settings import Settings
 from portavox.speech.options import Options, check_keywords
-from portavox_models.results import Word
 
 _BUFFER = "input_audio_buffer"
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
@@ -96,7 +95,7 @@ class Conversation:
 
     def _message(self, event: events.Event) -> Message:
         item = {"item_id": self._item_id(event.turn)}
-        part = item | {"content_index": 0}
+        part, detail = item | {"content_index": 0}, Detail(logprobs=bool(self._config.include))
         match event:
             case events.SpeechStarted(_, time):
                 return {"type": f"{_BUFFER}.speech_started", "audio_start_ms": round(1000 * time), **item}
@@ -106,21 +105,17 @@ class Conversation:
                 return {"type": f"{_BUFFER}.committed", "previous_item_id": self._item_id(previous), **item}
             case events.Stable(_, words, is_first):
                 delta = ("" if is_first else " ") + " ".join(word.word for word in words)
-                return {"type": f"{_TRANSCRIPTION}.delta", **part, "delta": delta, **self._logprobs(words)}
+                return {"type": f"{_TRANSCRIPTION}.delta", **part, "delta": delta, **extras(words, detail)}
             case events.Final(_, words, seconds, warnings):
                 return {
                     "type": f"{_TRANSCRIPTION}.completed",
                     **part,
                     "transcript": " ".join(word.word for word in words),
-                    **self._logprobs(words),
                     "usage": {"type": "duration", "seconds": seconds},
-                    **({"warnings": replies.warnings(warnings)} if warnings else {}),
+                    **extras(words, detail, warnings),
                 }
             case events.Failed(_, error):
                 return {"type": f"{_TRANSCRIPTION}.failed", **part, **as_api_error(error).body}
 
     def _item_id(self, turn: int | None) -> str | None:
         return None if turn is None else f"item_{self._key[:16]}{turn:08x}"
-
-    def _logprobs(self, words: Sequence[Word]) -> Message:
-        return {"logprobs": replies.logprobs(words)} if self._config.include else {}
