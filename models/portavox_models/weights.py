@@ -1,16 +1,18 @@
 """A checkpoint's tensors, handed out by name so that none is missed or left over."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from torch import Tensor
 
 from portavox_models.errors import CheckpointError
 
+Stored = Tensor | Callable[[], Tensor]  # or the function that reads it
+
 
 class Weights:
-    """`tensors` may read lazily. Nothing is kept here, so a tensor lives only as long as its kernel."""
+    """Nothing that is read is kept here, so a tensor lives only as long as its kernel."""
 
-    def __init__(self, tensors: Mapping[str, Tensor], prefix: str = "", taken: set[str] | None = None):
+    def __init__(self, tensors: Mapping[str, Stored], prefix: str = "", taken: set[str] | None = None):
         self._tensors, self._prefix = tensors, prefix
         self._taken = set() if taken is None else taken
 
@@ -26,7 +28,7 @@ class Weights:
         name = self._prefix + name
         if name not in self._tensors:
             raise CheckpointError(f"The checkpoint lacks the weight {name}.")
-        tensor = self._tensors[name]
+        tensor = stored if isinstance(stored := self._tensors[name], Tensor) else stored()
         if tensor.dim() != len(shape) or any(
             size not in (-1, found) for size, found in zip(shape, tensor.shape, strict=True)
         ):

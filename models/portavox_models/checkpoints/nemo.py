@@ -10,7 +10,7 @@ from portavox_models.checkpoints.files import Files
 from portavox_models.checkpoints.nemo_config import read_config
 from portavox_models.checkpoints.nemo_encoders import ConformerOptions, JasperOptions, MelOptions
 from portavox_models.checkpoints.options import SomeOptions, unsupported, uses_transducer
-from portavox_models.checkpoints.tensors import Tensors, read_pickles
+from portavox_models.checkpoints.tensors import read_pickles
 from portavox_models.encoders.base import Encoder
 from portavox_models.encoders.conformer import ConformerEncoder
 from portavox_models.encoders.jasper import JasperEncoder
@@ -53,7 +53,7 @@ def build(files: Files, decoder: str) -> Model:
     config = read_config(files[CONFIG].read())
     root = _Root.read(config, "")
     _class_name("target", root.target, *_MODELS)
-    weights = Weights(Tensors(read_pickles(files["model_weights.ckpt"])))
+    weights = Weights(read_pickles(files["model_weights.ckpt"]))
     encoder = _encoder(config, weights)
     vocabulary = _subwords(files, root.tokenizer) if root.tokenizer else _characters(config)
     head = _head(config, weights, encoder.dim, len(vocabulary), decoder)

@@ -16,7 +16,6 @@ from portavox_models.checkpoints.options import (
     SomeOptions,
     unsupported,
 )
-from portavox_models.checkpoints.tensors import Stored, Tensors
 from portavox_models.encoders.conformer import ConformerEncoder
 from portavox_models.encoders.conformer_config import ConformerConfig
 from portavox_models.encoders.features import MelConfig
@@ -24,7 +23,7 @@ from portavox_models.errors import CheckpointError
 from portavox_models.heads import JointActivation, TransducerHead
 from portavox_models.model import Model
 from portavox_models.vocabulary import Vocabulary
-from portavox_models.weights import Weights
+from portavox_models.weights import Stored, Weights
 
 _NEMO_NAMES = {
     "encoder.subsampling.layers.": "encoder.pre_encode.conv.",
@@ -141,7 +140,7 @@ def build(config: dict[str, Any], features: object, files: Files, stored: dict[s
     options = _Ctc.read(config, "") if kind == "parakeet_ctc" else _Transducer.read(config, "")
     if options.blank != options.vocab_size - 1:
         raise unsupported("vocab_size", options.vocab_size, f"the blank, {options.blank}, must come last")
-    weights = Weights(Tensors({_rename(name, _NEMO_NAMES): each for name, each in stored.items()}))
+    weights = Weights({_rename(name, _NEMO_NAMES): each for name, each in stored.items()})
     try:
         encoder = ConformerEncoder(conformer, weights)
         head = (

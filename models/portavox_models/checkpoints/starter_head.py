@@ -10,7 +10,6 @@ from torch.nn import functional as F
 
 from portavox_models.errors import CheckpointError
 from portavox_models.heads import CtcHead, TransducerHead
-from portavox_models.kernels.activations import Activation
 from portavox_models.kernels.linear import Linear
 from portavox_models.kernels.prediction import Prediction
 from portavox_models.weights import Weights
@@ -59,16 +58,8 @@ def transducer_head(ctc: CtcHead, path: Path = WEIGHTS) -> TransducerHead:
         if (file.metadata() or {}).get("format") != FORMAT:
             raise CheckpointError(f"{path.name} is not a starter head of format {FORMAT}.")
     weights = Weights(load_file(path))
-
-    def linear(name: str, activation: Activation | None = None) -> Linear:
-        weight, bias = weights.take(f"{name}.weight", -1, -1), weights.take(f"{name}.bias", -1)
-        return Linear(weight, bias, activation, sensitive=True)
-
-    adapter = Adapter(
-        ctc,
-        linear("adapter.mix"),
-    )
-    labels = ctc.labels
+    labels, mix = ctc.labels, weights / "adapter.mix"
+    adapter = Adapter(ctc, Linear(mix.take("weight", -1, -1), mix.take("bias", -1), sensitive=True))
     bias = weights.take("lstm.bias_ih_l0", -1) + weights.take("lstm.bias_hh_l0", -1)
     prediction = Prediction(
         weights.take("embedding.weight", labels, -1),

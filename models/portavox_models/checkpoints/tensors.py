@@ -6,7 +6,6 @@ import pickle
 import re
 import weakref
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -16,29 +15,9 @@ from torch import Tensor
 
 from portavox_models.checkpoints.files import File
 from portavox_models.errors import CheckpointError
-
-Stored = Callable[[], Tensor]
+from portavox_models.weights import Stored
 
 _LARGE_BYTES = 8 << 20
-
-
-class Tensors(Mapping[str, Tensor]):
-    """Each is fetched when it is asked for, and not kept."""
-
-    def __init__(self, stored: Mapping[str, Stored]):
-        self._stored = stored
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._stored)
-
-    def __len__(self) -> int:
-        return len(self._stored)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._stored
-
-    def __getitem__(self, name: str) -> Tensor:
-        return self._stored[name]()
 
 
 def read_pickles(file: File) -> dict[str, Stored]:

@@ -6,14 +6,13 @@ from pydantic import Field
 
 from portavox_models.checkpoints.files import Files
 from portavox_models.checkpoints.options import Count, Size, SomeOptions, unsupported
-from portavox_models.checkpoints.tensors import Stored, Tensors
 from portavox_models.encoders.wav2vec2 import Wav2Vec2Config, Wav2Vec2Encoder
 from portavox_models.errors import CheckpointError
 from portavox_models.heads import CtcHead
 from portavox_models.kernels.linear import Linear
 from portavox_models.model import Model
 from portavox_models.vocabulary import Vocabulary
-from portavox_models.weights import Weights
+from portavox_models.weights import Stored, Weights
 
 _BASE = Wav2Vec2Config()
 
@@ -70,7 +69,7 @@ def build(config: dict[str, Any], features: object, files: Files, stored: dict[s
     if rest.pad_token_id >= rest.vocab_size:
         raise unsupported("pad_token_id", rest.pad_token_id, "the blank must be one of the outputs")
     normalize = _Features.read(features, "feature_extractor").do_normalize
-    weights = Weights(Tensors(stored))
+    weights = Weights(stored)
     encoder = Wav2Vec2Encoder(Wav2Vec2Config(**options.model_dump(), do_normalize=normalize), weights)
     output = Linear(
         weights.take("lm_head.weight", rest.vocab_size, encoder.dim),
