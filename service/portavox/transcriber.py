@@ -19,9 +19,8 @@ from portavox.speech.pipeline import Pipeline, audio_limits
 from portavox_models.errors import InputError, PortavoxError
 
 MAX_OPEN_FILES = 128
-OPEN_BYTES = (
-    32 << 20
-)  # beside the largest: long files fill batches by themselves, and only cost memory together
+# Beside the largest: long files fill batches by themselves, and only cost memory together.
+OPEN_BYTES = 32 << 20
 _WAV_BYTES_A_SECOND = 32_000
 _CLOSED = "The transcriber is closed."
 
@@ -90,7 +89,8 @@ class Transcriber:
         track: int | None = None,
     ) -> Iterator[Transcription]:
         """In order, several at a time. A recording that fails raises when its turn comes."""
-        if isinstance(recordings, str | bytes | Path) or hasattr(recordings, "read"):
+        is_array = getattr(recordings, "ndim", 0) == 2  # each frame of it would pass for a recording
+        if isinstance(recordings, str | bytes | Path) or hasattr(recordings, "read") or is_array:
             raise InputError("transcribe_many takes a list of recordings. For one, call transcribe.")
         options, limits = self.options([language or ""], keywords, channels, track), self.limits
 

@@ -108,8 +108,9 @@ def test_many_come_in_order_share_batches_and_fail_in_turn(transcriber, monkeypa
     assert max(sizes) > 1
     with pytest.raises(FileNotFoundError):
         next(results)
-    with pytest.raises(InputError, match="list of recordings"):
-        transcriber.transcribe_many("talk.wav")
+    for one in ("talk.wav", np.zeros((16_000, 2), np.float32)):
+        with pytest.raises(InputError, match="list of recordings"):
+            transcriber.transcribe_many(one, sample_rate=16_000)
 
 
 def test_threads_and_event_loops_may_call_it(transcriber):
