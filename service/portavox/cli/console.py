@@ -1,5 +1,6 @@
 """What the commands show: results on stdout, notes and progress on stderr."""
 
+import json
 import re
 import sys
 from typing import TYPE_CHECKING, TextIO
@@ -16,6 +17,11 @@ _CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 def shown(text: object, stream: TextIO) -> str:
     """A terminal would obey the control characters in a file's name."""
     return _CONTROLS.sub(lambda mark: ascii(mark[0])[1:-1], str(text)) if stream.isatty() else str(text)
+
+
+def json_line(value: object, ensure_ascii: bool = False) -> str:
+    """A file's name may not be UTF-8. Its odd bytes become JSON escapes."""
+    return json.dumps(value, ensure_ascii=ensure_ascii).encode(errors="backslashreplace").decode() + "\n"
 
 
 def note(line: str) -> None:

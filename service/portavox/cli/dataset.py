@@ -16,12 +16,15 @@ from portavox.cli.console import FILE_ERRORS, note, progress_bar
 from portavox.engine import Ticket
 from portavox.manifests import Problem, Row, read_manifest
 from portavox.settings import PipelineSettings
+from portavox.speech import scoring
+from portavox.speech.options import Options
+from portavox.speech.pipeline import Pipeline
 from portavox.transcriber import Transcriber
 from portavox_models.errors import InputError, PortavoxError
-from portavox_models.results import SAMPLE_RATE
+from portavox_models.results import SAMPLE_RATE, Result
+from portavox_models.score_limits import ScoreLimits
 
 Answer = TypeVar("Answer")
-Work = Callable[[Row, Recording, Ticket], Awaitable[Answer]]
 
 
 @dataclass(frozen=True)
@@ -62,10 +65,19 @@ class Excerpt(Recording):
             raise InputError(f"The offset is past the end of the audio, at {self.duration:.2f} s.")
 
 
+async def transcribe_row(_: Row, excerpt: Excerpt, ticket: Ticket) -> str:
+    return (await Pipeline(excerpt, ticket, Options()).run()).text
+
+
+async def score_row(limits: ScoreLimits, row: Row, excerpt: Excerpt, ticket: Ticket) -> tuple[Result, float]:
+    limits.check([ticket.model.normalize(row.text)])
+    return await scoring.score(excerpt, ticket, [row.text], transcribe=True)
+
+
 def run_manifest(
     path: Path,
     settings: PipelineSettings,
-    work: Work[Answer],
+    work: Callable[[Row, Excerpt, Ticket], Awaitable[Answer]],
     track: int | None,
     max_seconds: float = math.inf,
 ) -> Run[Answer]:

@@ -2,23 +2,20 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
+from portavox.cli.console import json_line
 from portavox.cli.options import Track
 from portavox.manifests import Row
 from portavox.settings import PipelineSettings
 from portavox.text import comparable, whisper_normalized
 from portavox_models.errors import PortavoxError
 
-if TYPE_CHECKING:
-    from portavox.audio import Recording
-    from portavox.engine import Ticket
-
 Normalizer = Literal["basic", "whisper"]
 
-_COUNTS = ("words", "substitutions", "deletions", "insertions")
+_ERRORS = ("substitutions", "deletions", "insertions")
 _SUMMARY = """\
 WER   {percent} ({substitutions} substituted, {deletions} deleted, {insertions} inserted; {words} words)
 RTFx  {rtfx:.1f} ({audio_seconds:.1f} s of audio in {seconds:.1f} s; {rows} rows; {model} in {precision})"""
@@ -39,15 +36,15 @@ def evaluate(
     ] = None,
 ) -> None:
     """Measure the word error rate and the speed on a data set."""
-    from portavox.cli.dataset import run_manifest
+    from portavox.cli.dataset import run_manifest, transcribe_row
 
     if rows and rows.exists() and manifest.exists() and rows.samefile(manifest):
         raise PortavoxError("--rows names the manifest, which it would overwrite.")
     if rows:
         _write(rows, [], "a")  # a wrong path should not cost a whole run
-    run = run_manifest(manifest, settings, _hear, track)
+    run = run_manifest(manifest, settings, transcribe_row, track)
     results = [_compare(row, heard, normalize) for row, heard in run.answers]
-    counts = {name: sum(result[name] for result in results) for name in _COUNTS}
+    counts = {name: sum(result[name] for result in results) for name in ("words", *_ERRORS)}
     wer = _wer(counts)
     report = {
         "wer": wer,
@@ -77,12 +74,7 @@ def _compare(row: Row, heard: str, normalize: Normalizer) -> dict[str, Any]:
         for text in (row.text, heard)
     )
     found = jiwer.process_words(reference, hypothesis)
-    counts = {
-        "words": found.hits + found.substitutions + found.deletions,
-        "substitutions": found.substitutions,
-        "deletions": found.deletions,
-        "insertions": found.insertions,
-    }
+    counts = {"words": len(found.references[0])} | {name: getattr(found, name) for name in _ERRORS}
     return {
         "line": row.line,
         "audio_filepath": str(row.audio),
@@ -98,20 +90,12 @@ def _compare(row: Row, heard: str, normalize: Normalizer) -> dict[str, Any]:
 
 
 def _wer(counts: dict[str, int]) -> float | None:
-    errors = counts["substitutions"] + counts["deletions"] + counts["insertions"]
-    return errors / counts["words"] if counts["words"] else None
+    return sum(counts[name] for name in _ERRORS) / counts["words"] if counts["words"] else None
 
 
 def _write(path: Path, results: list[dict[str, Any]], mode: str) -> None:
     try:
-        with path.open(mode, encoding="utf-8", errors="backslashreplace") as file:  # for a name's odd bytes
-            file.writelines(json.dumps(result, ensure_ascii=False) + "\n" for result in results)
+        with path.open(mode, encoding="utf-8") as file:
+            file.writelines(map(json_line, results))
     except OSError as error:
         raise PortavoxError(f"--rows: cannot write {path}: {error.strerror}.") from error
-
-
-async def _hear(_row: Row, recording: "Recording", ticket: "Ticket") -> str:
-    from portavox.speech.options import Options
-    from portavox.speech.pipeline import Pipeline
-
-    return (await Pipeline(recording, ticket, Options()).run()).text

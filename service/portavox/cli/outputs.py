@@ -6,12 +6,13 @@ That record is kept in the cache, so that users' folders hold nothing but their 
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from uuid import uuid4
 
+from portavox.cli.console import note
 from portavox.cli.files import STANDARD_INPUT, Input
 from portavox_models.cache import cache_folder
 from portavox_models.errors import PortavoxError
@@ -39,7 +40,26 @@ def name_outputs(inputs: Sequence[Input], suffix: str, folder: Path | None) -> l
     return named
 
 
-def is_text_of(output: Path, recording: Path) -> bool | None:
+def unwritten(inputs: Sequence[Input]) -> Iterator[Input]:
+    """Those that have no text yet. One whose name was taken by another recording gets its long name."""
+    taken = {item.output for item in inputs}
+    for item in inputs:
+        output = item.output
+        if output and output.is_file() and _is_text_of(output, item.path) is False:
+            output = output.with_name(item.name.name + output.suffix)
+            if output in taken or (output.is_file() and _is_text_of(output, item.path) is False):
+                raise PortavoxError(
+                    f"{output} is the text of another recording than {item.path} (see --overwrite)"
+                )
+            note(f"{item.path}: {item.output} is the text of another recording, so its own is {output}")
+        if output and output.is_file():
+            doubt = "" if _is_text_of(output, item.path) else ", though it may be another recording's text"
+            note(f"{item.path}: skipped, since {output} exists{doubt} (see --overwrite)")
+        else:
+            yield replace(item, output=output)
+
+
+def _is_text_of(output: Path, recording: Path) -> bool | None:
     """None if nothing says where `output` came from."""
     try:
         return _record(output).read_text() == _identity(recording)

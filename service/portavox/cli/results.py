@@ -1,7 +1,6 @@
 """What `portavox transcribe` does with each result, as soon as it is ready."""
 
 import errno
-import json
 import sys
 from collections import deque
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from concurrent.futures import Future
 from typing import Literal
 
 from portavox.audio.inputs import opened, size_of
-from portavox.cli.console import FILE_ERRORS, note, progress_bar, shown
+from portavox.cli.console import FILE_ERRORS, json_line, note, progress_bar, shown
 from portavox.cli.files import STANDARD_INPUT, Input
 from portavox.cli.outputs import write_whole
 from portavox.engine import Ticket
@@ -44,13 +43,10 @@ class Results:
                 pipeline = Pipeline(recording, ticket, options)
                 try:
                     async for segments in pipeline.stream():
-                        heard = (
-                            segments[-1].end / recording.duration * recording.progress
-                            if segments
-                            else counted
-                        )
-                        self._progress.advance(self._bar, heard - counted)
-                        counted = heard
+                        if segments:
+                            heard = segments[-1].end / recording.duration * recording.progress
+                            self._progress.advance(self._bar, heard - counted)
+                            counted = heard
                 finally:
                     self._progress.advance(self._bar, 1 - counted)
                 return pipeline.transcription
@@ -87,14 +83,11 @@ class Results:
             note(f"[{count}] {item.path} ({transcription.duration:.1f} s)")
 
     def _render(self, item: Input, transcription: Transcription) -> str:
+        name = shown(item.path, sys.stdout)
         if self._form == "json":
             body = {"file": str(item.path), **replies.reply(transcription, _DETAIL, verbose=True)}
-            # A file's name may not be UTF-8. Its odd bytes become JSON escapes.
-            text = json.dumps(
-                body, ensure_ascii=not item.output and shown(item.path, sys.stdout) != str(item.path)
-            )
-            return text.encode(errors="backslashreplace").decode() + "\n"
-        text, name = replies.render(transcription, self._form, _DETAIL), shown(item.path, sys.stdout)
+            return json_line(body, ensure_ascii=not item.output and name != str(item.path))
+        text = replies.render(transcription, self._form, _DETAIL)
         if item.output or not self._labelled:
             return text
         if self._form == "text":

@@ -1,6 +1,5 @@
 """`portavox score`."""
 
-import json
 import math
 import sys
 from functools import partial
@@ -9,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from portavox.cli.console import json_line
 from portavox.cli.options import Track
 from portavox.manifests import Row
 from portavox.settings import ScoreSettings
 from portavox_models.score_limits import ScoreLimits
 
 if TYPE_CHECKING:
-    from portavox.audio import Recording
-    from portavox.engine import Ticket
+    from portavox_models.results import Result
 
 WEAKEST_WORDS = 3
 
@@ -27,29 +26,19 @@ def score(
     track: Track = None,
 ) -> None:
     """Rank a data set's rows by how badly their text fits their audio: one JSON line a row, worst first."""
-    from portavox.cli.dataset import run_manifest
+    from portavox.cli.dataset import run_manifest, score_row
 
     limits = ScoreLimits(characters=settings.max_score_characters, total_characters=sys.maxsize)
-    run = run_manifest(manifest, settings, partial(_score_row, limits), track, settings.max_score_seconds)
-    reports = [report for _, report in run.answers]
+    run = run_manifest(manifest, settings, partial(score_row, limits), track, settings.max_score_seconds)
+    reports = [_report(row, *scored) for row, scored in run.answers]
     reports.sort(key=lambda report: -math.inf if report["loss"] is None else -report["loss"])
-    for report in reports:
-        # JSON Lines is UTF-8 whatever the locale. The odd bytes of a file's name become escapes.
-        sys.stdout.buffer.write(
-            json.dumps(report, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
-        )
+    sys.stdout.buffer.write("".join(map(json_line, reports)).encode())  # UTF-8, whatever the locale
     sys.stdout.buffer.flush()
     if run.bad_rows:
         raise typer.Exit(1)
 
 
-async def _score_row(
-    limits: ScoreLimits, row: Row, recording: "Recording", ticket: "Ticket"
-) -> dict[str, Any]:
-    from portavox.speech import scoring
-
-    limits.check([ticket.model.normalize(row.text)])
-    result, seconds = await scoring.score(recording, ticket, [row.text], transcribe=True)
+def _report(row: Row, result: "Result", seconds: float) -> dict[str, Any]:
     [candidate] = result.candidates
     return {
         "line": row.line,

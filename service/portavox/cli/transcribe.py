@@ -2,10 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -13,9 +11,6 @@ from portavox.cli.console import note
 from portavox.cli.options import Track
 from portavox.settings import PipelineSettings
 from portavox_models.errors import PortavoxError
-
-if TYPE_CHECKING:
-    from portavox.cli.files import Input
 
 
 def transcribe(
@@ -45,7 +40,7 @@ def transcribe(
 ) -> None:
     """Transcribe recordings of any length. Results go to stdout, progress to stderr."""
     from portavox.cli.files import STANDARD_INPUT, find_inputs
-    from portavox.cli.outputs import name_outputs
+    from portavox.cli.outputs import name_outputs, unwritten
     from portavox.cli.results import Results
     from portavox.transcriber import Transcriber
 
@@ -61,7 +56,7 @@ def transcribe(
     if beside or output_dir:
         inputs = name_outputs(inputs, "txt" if format == "text" else format, output_dir)
     several = len(files) > 1 or any(item.path != files[0] for item in inputs)
-    if not (inputs := inputs if overwrite else list(_unwritten(inputs))):
+    if not (inputs := inputs if overwrite else list(unwritten(inputs))):
         return
     results = Results(inputs, format, labelled=several)
     with Transcriber(**settings.as_keywords()) as transcriber:
@@ -70,24 +65,3 @@ def transcribe(
         note(f"portavox: {results.failed} of {len(inputs)} files failed")
     if results.failed:
         raise typer.Exit(1)
-
-
-def _unwritten(inputs: Sequence["Input"]) -> Iterator["Input"]:
-    """Those that have no text yet. One whose name was taken by another recording gets its long name."""
-    from portavox.cli.outputs import is_text_of
-
-    taken = {item.output for item in inputs}
-    for item in inputs:
-        output = item.output
-        if output and output.is_file() and is_text_of(output, item.path) is False:
-            output = output.with_name(item.name.name + output.suffix)
-            if output in taken or (output.is_file() and is_text_of(output, item.path) is False):
-                raise PortavoxError(
-                    f"{output} is the text of another recording than {item.path} (see --overwrite)"
-                )
-            note(f"{item.path}: {item.output} is the text of another recording, so its own is {output}")
-        if output and output.is_file():
-            doubt = "" if is_text_of(output, item.path) else ", though it may be another recording's text"
-            note(f"{item.path}: skipped, since {output} exists{doubt} (see --overwrite)")
-        else:
-            yield replace(item, output=output)
