@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Generic, TypeVar
 
-from portavox.audio import AudioLimits, Recording
+from portavox.audio import AudioLimits, AudioWarning, Recording
 from portavox.audio.inputs import opened
 from portavox.audio.source import Samples
+from portavox.audio.warnings import TRUNCATED
 from portavox.cli.console import FILE_ERRORS, note, progress_bar
 from portavox.engine import Ticket
 from portavox.manifests import Problem, Row, read_manifest
@@ -19,6 +20,8 @@ from portavox.settings import PipelineSettings
 from portavox.speech import scoring
 from portavox.speech.options import Options
 from portavox.speech.pipeline import Pipeline
+from portavox.speech.spans import Span
+from portavox.speech.stitching import missed_speech
 from portavox.transcriber import Transcriber
 from portavox_models.errors import InputError, PortavoxError
 from portavox_models.results import SAMPLE_RATE, Result
@@ -45,7 +48,19 @@ class Excerpt(Recording):
     ) -> None:
         super().__init__(file, limits, track=track)
         self.seconds = 0.0
+        self.missed: list[Span] = []  # voice that got no words, on the file's clock
+        self._span = Span(row.offset, row.offset + (row.duration or math.inf))
         self._row, self._own_limits = row, AudioLimits(max_seconds)
+
+    @property
+    def warnings(self) -> tuple[AudioWarning, ...]:
+        """Decoding starts before the part and runs past it, and what it finds there is not the row's."""
+        return (*filter(self._is_affected_by, super().warnings), *missed_speech(self.missed))
+
+    def _is_affected_by(self, warning: AudioWarning) -> bool:
+        if warning.start is None or warning.end is None:
+            return warning != TRUNCATED or self.duration < self._span.end
+        return self._span.meets(Span(warning.start, warning.end))
 
     def blocks(self) -> Generator[Samples]:
         start = round(self._row.offset * SAMPLE_RATE)
@@ -65,8 +80,11 @@ class Excerpt(Recording):
             raise InputError(f"The offset is past the end of the audio, at {self.duration:.2f} s.")
 
 
-async def transcribe_row(_: Row, excerpt: Excerpt, ticket: Ticket) -> str:
-    return (await Pipeline(excerpt, ticket, Options()).run()).text
+async def transcribe_row(row: Row, excerpt: Excerpt, ticket: Ticket) -> str:
+    heard = await Pipeline(excerpt, ticket, Options()).run()
+    missed = [(each.start or 0, each.end or 0) for each in heard.warnings if each.code == "missed_speech"]
+    excerpt.missed = [Span(row.offset + start, row.offset + end) for start, end in missed]
+    return heard.text
 
 
 async def score_row(limits: ScoreLimits, row: Row, excerpt: Excerpt, ticket: Ticket) -> tuple[Result, float]:
