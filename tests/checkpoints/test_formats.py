@@ -116,7 +116,8 @@ def test_an_unpacked_archive_and_a_folder_with_one_archive(tmp_path):
 
 
 @pytest.mark.parametrize("old_format", [False, True])
-def test_weights_that_are_parameters_or_views(old_format, tmp_path):
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_weights_that_are_parameters_or_views(old_format, protocol, tmp_path):
     ways = [
         torch.nn.Parameter,
         torch.Tensor.double,
@@ -127,7 +128,8 @@ def test_weights_that_are_parameters_or_views(old_format, tmp_path):
         name: ways[index % len(ways)](tensor) if tensor.is_floating_point() else tensor
         for index, (name, tensor) in enumerate(state_of(files).items())
     }
-    assert hear(pack(tmp_path / "model.nemo", files | {WEIGHTS: saved(state, old_format)})) == CLIP["written"]
+    files[WEIGHTS] = saved(state, old_format, protocol)
+    assert hear(pack(tmp_path / "model.nemo", files)) == CLIP["written"]
 
 
 @pytest.mark.parametrize(("dtype", "padding"), [(torch.bfloat16, 0), (torch.float32, 1)])

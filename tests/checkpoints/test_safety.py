@@ -69,9 +69,10 @@ def build(tmp_path, files):
 
 
 @pytest.mark.parametrize("old_format", [False, True])
-def test_code_in_the_weights_is_not_run(old_format, tmp_path):
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_code_in_the_weights_is_not_run(old_format, protocol, tmp_path):
     with pytest.raises(CheckpointError, match="mkdir"):
-        build(tmp_path, {WEIGHTS: saved({"weight": MakesAFolder(tmp_path / "ran")}, old_format)})
+        build(tmp_path, {WEIGHTS: saved({"weight": MakesAFolder(tmp_path / "ran")}, old_format, protocol)})
     assert not (tmp_path / "ran").exists()
 
 
@@ -174,11 +175,15 @@ def option_paths(node, prefix=""):
             yield from option_paths(value, f"{prefix}{key}.")
 
 
-@pytest.mark.parametrize("part", ["tar", "gzip", "config", "weights", "old weights", "tokenizer"])
+@pytest.mark.parametrize(
+    "part", ["tar", "gzip", "config", "weights", "old weights", "new weights", "tokenizer"]
+)
 def test_damaged_archives(part, tmp_path):
     rng, files = random.Random(part), members("conformer_rnnt")
     if part == "old weights":
         files[WEIGHTS] = saved(state_of(files), old_format=True)
+    if part == "new weights":
+        files[WEIGHTS] = saved(state_of(files), old_format=True, protocol=5)
     name = next((name for name in files if part.split()[-1] + "." in name and "vocab" not in name), None)
     whole = pack(tmp_path / "whole.nemo", files, "w:gz" if part == "gzip" else "w").read_bytes()
     outcomes = []

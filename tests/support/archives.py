@@ -30,9 +30,9 @@ def pack(path, files, mode="w"):
     return path
 
 
-def saved(state, old_format=False):
+def saved(state, old_format=False, protocol=2):
     stream = io.BytesIO()
-    torch.save(state, stream, _use_new_zipfile_serialization=not old_format)
+    torch.save(state, stream, pickle_protocol=protocol, _use_new_zipfile_serialization=not old_format)
     return stream.getvalue()
 
 

@@ -14,6 +14,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from portavox_models.checkpoints.files import File
+from portavox_models.checkpoints.pickles import in_default_protocol
 from portavox_models.errors import CheckpointError
 from portavox_models.weights import Stored
 
@@ -28,9 +29,8 @@ def read_pickles(file: File) -> dict[str, Stored]:
             and sum(e.file_size for e in zipfile.ZipFile(stream).filelist) > file.size
         ):
             raise CheckpointError("The weights were compressed after PyTorch wrote them.")
-        stream.seek(0)
         try:
-            state = torch.load(stream, map_location="cpu", weights_only=True)
+            state = torch.load(in_default_protocol(stream), map_location="cpu", weights_only=True)
         except (pickle.UnpicklingError, RuntimeError) as error:
             # PyTorch's own message advises running the code.
             if code := re.search(r"GLOBAL (\S+)", str(error)):
@@ -39,9 +39,7 @@ def read_pickles(file: File) -> dict[str, Stored]:
                 ) from error
             if "allocate memory" in str(error):
                 raise CheckpointError("There is too little free memory to read the weights.") from error
-            raise CheckpointError(
-                "The weights' index is damaged, or not in torch.save's default pickle protocol."
-            ) from error
+            raise CheckpointError("The weights' index is damaged, or in pickle protocol 0 or 1.") from error
     if not isinstance(state, dict):
         raise CheckpointError("The weights are not a state dict.")
     for name, tensor in state.items():
