@@ -142,7 +142,8 @@ def batches(clips: list[Clip]) -> list[list[Clip]]:
 def word_error_rate(search: CtcSearch | TransducerSearch, vocabulary: Vocabulary, clips: list[Clip]) -> float:
     with torch.inference_mode():
         log_probs = pad_sequence([clip.log_probs for clip in clips], batch_first=True)
-        paths = search(log_probs, [len(clip.log_probs) for clip in clips])
+        lengths = torch.tensor([len(clip.log_probs) for clip in clips])
+        paths = search(log_probs, lengths, log_probs.shape[1])()
     return jiwer.wer([clip.text for clip in clips], [vocabulary.decode(path.ids) for path in paths])
 
 
