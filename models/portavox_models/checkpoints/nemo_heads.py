@@ -71,25 +71,23 @@ class _Greedy(SomeOptions):
     boosting_tree: _Boosting | None = None
 
 
-class DecodingOptions(SomeOptions):
+class _Skips(SomeOptions):
+    durations: list[Frames] | None = None
+    big_blank_durations: list[Count] | None = None
+
+
+class DecodingOptions(_Skips):
     """Its other options are about beam search, or about what NeMo reports beside the text."""
 
     strategy: Literal["greedy", "greedy_batch", "greedy_batched"] = "greedy_batch"
     greedy: _Greedy | None = None
     temperature: Annotated[float, Field(ge=1, le=1)] = 1.0
-    durations: list[Frames] | None = None
-    big_blank_durations: list[Count] | None = None
-
-
-class _LossArguments(SomeOptions):
-    durations: list[Frames] | None = None
-    big_blank_durations: list[Count] | None = None
 
 
 class LossOptions(SomeOptions):
     loss_name: str = "default"
-    tdt_kwargs: _LossArguments | None = None
-    multiblank_rnnt_kwargs: _LossArguments | None = None
+    tdt_kwargs: _Skips | None = None
+    multiblank_rnnt_kwargs: _Skips | None = None
 
 
 def ctc_head(weights: Weights, dim: int, tokens: int) -> CtcHead:

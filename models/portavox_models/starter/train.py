@@ -47,7 +47,7 @@ EMBEDDING, PREDICTION, JOINT = 64, 96, 128
 
 
 class Trainee(nn.Module):
-    """The head of `head.py`, in layers that have gradients."""
+    """The head of `starter_head.py`, in layers that have gradients."""
 
     def __init__(self, model: Model):
         super().__init__()

@@ -1,4 +1,4 @@
-"""From the bytes of a file to 16 kHz blocks, and from blocks to pieces that a model can take."""
+"""From the bytes of a file to 16 kHz blocks."""
 
 from portavox.audio.limits import AudioError, AudioLimits
 from portavox.audio.recording import Recording

@@ -178,9 +178,8 @@ class _Track:
     def _should_decode(self, packet: Packet) -> bool:
         if self._format in HEADERLESS:  # not tags or padding
             return packet.size > LONGEST_PADDING or bytes(packet).startswith(b"\xff")
-        return packet.size > (
-            AMR_PAUSE_BYTES if self._codec.name.startswith("amr") else 1
-        )  # 1: a WAV's padding
+        is_amr = self._codec.name.startswith("amr")
+        return packet.size > (AMR_PAUSE_BYTES if is_amr else 1)  # 1: a WAV's padding
 
     def _judge_end(self, seconds: float) -> None:
         is_damaged = self._holes or damaged() in self._source.warnings

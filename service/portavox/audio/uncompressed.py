@@ -9,21 +9,21 @@ from portavox.audio.limits import AudioLimits
 from portavox.audio.source import Block, Source, block_frames, to_float
 from portavox.audio.warnings import damaged
 
-SIGNATURES = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b"NIST_1A", b".snd", b"dns.")
+FIRST_BYTES = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b"NIST_1A", b".snd", b"dns.")
 LEFT_TO_FFMPEG = ("GSM610", "MPEG")  # libsndfile misjudges the length of these
-HEADERLESS = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")  # the samples that it can read with no header
+RAW_SUBTYPES = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")  # the samples that it can read with no header
 
 
 def open_sound(source: Source, layout: Layout) -> soundfile.SoundFile | None:
     """The file opened by libsndfile, or None if FFmpeg should have it."""
-    if not source.read_at(0, 8).startswith(SIGNATURES):
+    if not source.read_at(0, 8).startswith(FIRST_BYTES):
         return None
     try:
         sound = soundfile.SoundFile(source)
     except soundfile.LibsndfileError:
         return None
     # A recorder that never finished its header leaves a length of 0, which FFmpeg reads past.
-    is_read_whole = sound.subtype.startswith(HEADERLESS) if layout.overruns else sound.frames > 0
+    is_read_whole = sound.subtype.startswith(RAW_SUBTYPES) if layout.overruns else sound.frames > 0
     if not is_read_whole or sound.subtype.startswith(LEFT_TO_FFMPEG):
         sound.close()
         return None

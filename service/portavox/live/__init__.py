@@ -1,1 +1,1 @@
-"""Speech as it is spoken: from a client's events to turns, and from turns to settled words."""
+"""Speech as it is spoken: from samples to turns, and from turns to settled words."""
