@@ -14,7 +14,9 @@ from portavox.live.pace import Pace
 from portavox.live.prefix import StablePrefix
 from portavox.live.session import Session
 from portavox.settings import PipelineSettings
+from portavox.speech.spans import Span
 from portavox_models.results import Result, Transcript, Word
+from support import clips
 
 RATE = 16_000
 
@@ -35,6 +37,12 @@ def test_a_word_is_stable_when_two_partials_agree_and_speech_has_moved_on():
     assert spelled(prefix.agree(hearing("the sun is up now"), 2.4)) == "sun is"
     assert spelled(prefix.agree(hearing("the sun is up now"), 9.0)) == "up"
     assert spelled(prefix.conclude(hearing("a sun is up now."))) == "now."
+
+
+def test_the_prefix_stops_at_a_skipped_voice_so_that_its_words_can_still_come():
+    prefix, skipping = StablePrefix(), hearing("one two") + hearing("five six seven", 2)
+    assert [spelled(prefix.agree(skipping, end, [Span(1.1, 1.8)])) for end in (8, 9)] == ["", "one two"]
+    assert spelled(prefix.conclude(hearing("one two three four five"))) == "three four five"
 
 
 def test_an_unsure_word_waits_longer():
@@ -105,9 +113,9 @@ class Counter:
 
 
 @asynccontextmanager
-async def counting():
+async def counting(model=Counter):
     """A session, a function that speaks into it, its events, and the seconds that the model has heard."""
-    engine, model, events, spoken = Engine(PipelineSettings()), Counter(), [], 0
+    engine, model, events, spoken = Engine(PipelineSettings()), model(), [], 0
     await engine.load(lambda: model)
 
     async def send(event):
@@ -146,6 +154,29 @@ def test_a_long_turn_loses_and_doubles_no_word_whichever_partials_are_made(at_on
             await session.finish()
         assert words_of(events, Stable) == words_of(events, Final) == [str(n) for n in range(200)]
         assert max(heard) <= (15 if at_once == 5 else 30)
+
+    asyncio.run(run())
+
+
+def test_a_voice_that_no_partial_had_words_for_is_reported_whole():
+    class Deaf(Counter):
+        def _result(self, waveform):
+            self.heard.append(len(waveform) / RATE)
+            return Result(Transcript("", ()))
+
+    speech = np.concatenate([clip["audio"] for clip in clips()], dtype=np.float32)
+
+    async def run():
+        async with counting(Deaf) as (session, _, events, heard):
+            for count, block in enumerate(np.array_split(speech, 2), 1):
+                await session.append(block)
+                while len(heard) < count:
+                    await asyncio.sleep(0.001)
+            await session.append(np.zeros(RATE // 4, np.float32))
+            await session.finish()
+        [warning] = events[-1].warnings
+        assert warning.code == "missed_speech"
+        assert (warning.start, warning.end) == pytest.approx((0, len(speech) / RATE), abs=0.3)
 
     asyncio.run(run())
 

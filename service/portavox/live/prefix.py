@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from portavox.speech.spans import Span
 from portavox.speech.words import is_same
 from portavox_models.results import Word
 
@@ -19,17 +20,22 @@ class StablePrefix:
         self._last: Word | None = None
         self._unsettled: Sequence[Word] = ()
 
-    def agree(self, heard: Sequence[Word], end: float) -> Sequence[Word]:
-        """The new words on which this partial, which stops at `end`, agrees with the one before."""
+    def agree(self, heard: Sequence[Word], end: float, missed: Sequence[Span] = ()) -> Sequence[Word]:
+        """The new words on which this partial, which stops at `end`, agrees with the one before.
+
+        The prefix stops at a voice that was `missed`, so that the final hearing can recover its words.
+        """
         words, count = self._new(heard), 0
+        barrier = min((span.start for span in missed if span.end > self.open_from), default=math.inf)
         # The last word always waits: its punctuation depends on what comes next.
         for word, before in zip(words[:-1], self._unsettled, strict=False):
             wait = SURE_WAIT if word.confidence >= SURE else UNSURE_WAIT
-            if word.word != before.word or word.end + wait > end:
+            if word.word != before.word or word.end + wait > end or word.start > barrier:
                 break
             count += 1
         self._unsettled = words[count:]
-        self.open_from = max(self.open_from, words[count].start if words else end - UNSURE_WAIT)
+        unsettled_from = words[count].start if words else end - UNSURE_WAIT
+        self.open_from = max(self.open_from, min(unsettled_from, barrier))
         return self._settle(words[:count])
 
     def conclude(self, heard: Sequence[Word], until: float = math.inf) -> Sequence[Word]:

@@ -102,7 +102,7 @@ class Turn:
             return ()
         self._partial = piece, result
         hearing = await self._listener.review(piece, result, Priority.PARTIAL)
-        return self._prefix.agree(hearing.words, piece.span.end)
+        return self._prefix.agree(hearing.words, piece.span.end, hearing.missed)
 
     async def _conclude(self, piece: Piece) -> Sequence[Word]:
         is_last = self.ended.is_set() and not self._pieces
@@ -112,7 +112,7 @@ class Turn:
             hearing = await self._listener.hear(self._open_part(piece), self._priority())
         else:
             return ()
-        self.missed += hearing.missed
+        self.missed += [span for span in hearing.missed if span.end > self._prefix.open_from]
         return self._prefix.conclude(hearing.words, math.inf if is_last else piece.own.end)
 
     def _open_part(self, piece: Piece) -> Piece:

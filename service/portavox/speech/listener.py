@@ -47,7 +47,8 @@ class Listener:
         words, wordless = await review(piece.waveform, (await result).transcript.words, again)
         stretches = (Span(span.start + start, span.start + end) for start, end in wordless)
         missed = [stretch.within(piece.own) for stretch in stretches if stretch.meets(piece.own)]
-        self.ticket.metrics.missed.inc(sum(stretch.seconds for stretch in missed))
+        if again:
+            self.ticket.metrics.missed.inc(sum(stretch.seconds for stretch in missed))
         return Hearing(span, next_start, placed(words, span), missed)
 
     async def _hear_again(self, waveform: Waveform, priority: Priority) -> Sequence[Word]:

@@ -43,7 +43,7 @@ async def review(
     )
     words = voiced_words(words, voice)
     if recognize is None:
-        return words, ()
+        return words, wordless(voice, words)
     tried: dict[float, list[Span]] = {0: [], PADDING: []}
     for choose, padding in ((_passages, 0), (_utterances, 0), (_utterances, PADDING), (_halves, PADDING)):
         stretches = [
