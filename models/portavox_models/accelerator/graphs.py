@@ -115,7 +115,7 @@ def record(step: Step) -> Step:
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     with _rehearsing(stream):
         step()
-    _capture(step, graph, None, stream)
+    _capture(step, graph, torch.cuda.graph_pool_handle(), stream)
     return graph.replay
 
 
@@ -133,8 +133,15 @@ def _rehearsing(stream: Any) -> Iterator[None]:
 def _capture(step: Step, graph: Any, pool: Any, stream: Any) -> None:
     # The outer context restores the stream, which torch.cuda.graph does not after a failure.
     capturing = torch.cuda.graph(graph, pool=pool, stream=stream, capture_error_mode="thread_local")
-    with CAPTURE_LOCK, torch.cuda.stream(stream), capturing:
-        step()
+    try:
+        with CAPTURE_LOCK, torch.cuda.stream(stream), capturing:
+            step()
+    except RuntimeError:
+        # PyTorch 2.11 leaves its allocator in a failed capture, where it frees nothing and may abort.
+        # Where the capture did end, this raises.
+        with contextlib.suppress(AttributeError, RuntimeError):
+            torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
+        raise
 
 
 def _restore(state: Sequence[Tensor], values: Sequence[Tensor]) -> None:
