@@ -43,7 +43,7 @@ def run(step: Step, context: Context, environment: dict[str, str], deadline: flo
     )
     record.touch()
     with log.open("w") as output:
-        command = [sys.executable, "-u", "-m", __name__, record]
+        command = [sys.executable, "-u", "-m", __name__, str(record)]
         process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment, process_group=0
         )

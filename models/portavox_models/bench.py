@@ -6,7 +6,6 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,6 +27,7 @@ from portavox_models.selftest import policy
 from portavox_models.starter import sample
 
 LEAST_RUNS, LEAST_SECONDS = 3, 1.0  # for each figure
+OVERLAPPED_BATCHES = 4  # in a run on a GPU, whose host works on one batch while it computes another
 CPU_PEAK_SIZE, GPU_PEAK_SIZE = 2048, 8192  # of the square product that measures the peak
 LEAST_PEAK_ROWS, PEAK_SECONDS = 64, 1.0  # a slow precision multiplies fewer rows, to take about this long
 
@@ -122,7 +122,7 @@ def measure_loaded(
         recognizer.run(jobs[:1])  # projects the positions, which later runs do not repeat
         with recognizer.runner.graphs.paused(), register_module_forward_hook(work):  # a replay calls no hook
             recognizer.run(jobs)
-        elapsed = statistics.median(times(partial(recognizer.run, jobs)))
+        elapsed = _seconds_per_batch(recognizer, jobs)
         yield Measurement(
             model=recognizer.name,
             device=report.device,
@@ -137,6 +137,14 @@ def measure_loaded(
             share_of_peak=work.flops / elapsed / peak,
             fallbacks=tuple(map(str, report.fallbacks)),
         )
+
+
+def _seconds_per_batch(recognizer: Recognizer, jobs: list[Job]) -> float:
+    batches = [jobs]
+    if recognizer.report.backend != "cpu":
+        recognizer.run(jobs)  # captures its graphs
+        batches *= OVERLAPPED_BATCHES
+    return statistics.median(times(lambda: list(recognizer.runner.run_all(batches)))) / len(batches)
 
 
 def _peak_flops(placement: Placement) -> float:
