@@ -46,9 +46,10 @@ class Runner:
 
     def run_all(self, batches: Iterable[Sequence[Job]]) -> Iterator[list[Result]]:
         """As `run` for each, but the batch before is finished and the next prepared while one is encoded."""
-        preparations = (cache(partial(self.prepare, jobs)) for jobs in batches)
+        preparations: Iterable[Callable[[], Batch]] = (cache(partial(self.prepare, jobs)) for jobs in batches)
+        nothing: Callable[[], Batch] = list
         finishing: list[Callable[[], list[Result]]] = []
-        for prepared, upcoming in pairwise(chain(preparations, [list])):
+        for prepared, upcoming in pairwise(chain(preparations, [nothing])):
             self._chores = [*finishing, upcoming]
             try:
                 outputs = self.compute(prepared())

@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from portavox_models import Recognizer
 from portavox_models import batch as staging
 from portavox_models.decoding.transducer import STEPS_PER_RUN
 from portavox_models.results import Job, SearchOptions
-from support import clips
+from support import NEMO, clips
 from support.parity import FAMILIES, assert_parity, load
 from support.simulated_device import watch
 
@@ -35,17 +36,22 @@ def family(request):
 
 @pytest.fixture(scope="module")
 def recognizer(family):
-    return load(family)
+    return load(family, graphs=family != "starter")  # it is full-size, and a capture takes four passes
 
 
 def test_results_are_the_cpus(family, recognizer):
-    for precision, each in {"fp32": load(family, precision="fp32"), "bf16": recognizer}.items():
+    for precision, each in {
+        "fp32": load(family, precision="fp32", graphs=family != "starter"),
+        "bf16": recognizer,
+    }.items():
         assert (each.backend.name, each.backend.precision) == ("Simulated GPU", precision)
         assert each.backend.fallbacks == []
         assert_parity(each, family)
 
 
-def test_a_warm_batch_takes_one_encoder_replay_and_no_blocking_copy(recognizer):
+def test_a_warm_batch_takes_one_encoder_replay_and_no_blocking_copy(family, recognizer):
+    if family == "starter":
+        recognizer = Recognizer.load(NEMO.parent / "transformers/wav2vec2_bin")
     recognizer.run(batch(2, 2))
     with watch() as preparing:
         prepared = recognizer.prepare(batch(1.9, 0.4))
