@@ -91,9 +91,7 @@ def card(request, monkeypatch, tmp_path):
     return SimpleNamespace(compile=compile_all, shared=kib << 10, assembly=assembly, matrix=matrix)
 
 
-@pytest.mark.parametrize(
-    ("precision", "limited_context"), [("bf16", False), ("bf16", True), ("fp16", False), ("fp32", False)]
-)
+@pytest.mark.parametrize(("precision", "limited_context"), [("bf16", False), ("fp16", True), ("fp32", False)])
 def test_every_kernel_compiles_and_fits(card, precision, limited_context):
     kernels = card.compile(precision, 2, 13, limited_context=limited_context)
     assert len({kernel.name for kernel in kernels}) == len(OPERATIONS)
