@@ -17,7 +17,7 @@ from portavox.cli.files import STANDARD_INPUT, Input
 from portavox_models.cache import cache_folder
 from portavox_models.errors import PortavoxError
 
-SAMPLED_BYTES = 1 << 16
+SAMPLES, SAMPLE_BYTES = 32, 1 << 16  # to hash all of a video would slow a run that resumes
 
 
 def name_outputs(inputs: Sequence[Input], suffix: str, folder: Path | None) -> list[Input]:
@@ -86,10 +86,13 @@ def _record(output: Path) -> Path:
 
 
 def _identity(recording: Path) -> str:
-    """By its size and its middle, so that it survives a copy. No two pipes are the same."""
+    """By its content, so that it survives a copy. No two pipes are the same."""
     if recording == STANDARD_INPUT or not recording.is_file():
         return uuid4().hex
     with recording.open("rb") as file:
         size = file.seek(0, os.SEEK_END)
-        file.seek(max(0, size - SAMPLED_BYTES) // 2)
-        return f"{size} {hashlib.sha256(file.read(SAMPLED_BYTES)).hexdigest()}"
+        digest = hashlib.sha256()
+        for start in range(0, size, max(SAMPLE_BYTES, size // SAMPLES)):
+            file.seek(start)
+            digest.update(file.read(SAMPLE_BYTES))
+        return f"{size} {digest.hexdigest()}"
