@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
+from portavox.speech import levels
 from portavox.speech.cutting import Cutter, Piece
 from portavox.speech.listener import Hearing
+from portavox.speech.spans import Span
 from portavox.speech.stitching import Stitcher
 from portavox.speech.words import placed
 from portavox_models.results import Token, Word
@@ -76,6 +78,11 @@ def test_faint_speech_is_not_taken_for_a_pause(loud, faint):
     speech = sample.waveform()
     audio = np.tile(np.r_[loud * speech, faint * np.tile(speech, 3)], 4)
     assert not any(piece.is_pause for piece in cut(audio))
+
+
+def test_a_clipped_word_in_a_long_silence_is_not_still():
+    power = levels.measure(np.r_[noise(1), noise(3, 0), noise(0.12, 0.01), noise(3, 0)])
+    assert levels.is_still(power, Span(1.2, 3.8)) and not levels.is_still(power, Span(1.2, 7))
 
 
 def hear(piece, spoken, chance, garbled):

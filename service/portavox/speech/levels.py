@@ -8,6 +8,7 @@ from portavox_models.results import SAMPLE_RATE, Waveform
 STEP = 0.02  # seconds; each level is the power of that much audio
 FRAME = round(STEP * SAMPLE_RATE)
 SYLLABLE = 8  # frames
+BRIEFEST = 5  # frames; a clipped "no" is loud for no longer
 DITHER = 1e-9  # the power of the last bit of 16-bit audio
 QUIET = 10 ** (-15 / 10)  # against the loud level
 STIR = 10 ** (5 / 10)  # against the stretch's own floor: steady noise seldom rises this far
@@ -21,14 +22,14 @@ def measure(waveform: Waveform) -> Waveform:
     return levels
 
 
-def loud_level(levels: Waveform) -> float:
-    """What the sound reaches for a syllable's length, so that a click does not set it."""
-    return float(np.sort(levels)[-SYLLABLE:][0]) if len(levels) else 0.0
+def loud_level(levels: Waveform, frames: int = SYLLABLE) -> float:
+    """What the sound reaches for that many frames, so that a click does not set it."""
+    return float(np.sort(levels)[-frames:][0]) if len(levels) else 0.0
 
 
 def is_still(levels: Waveform, span: Span) -> bool:
     """Whether `span` is plainly no speech: silent, or both steady and well below the rest."""
     part = levels[max(0, round(span.start / STEP)) : round(span.end / STEP)]
-    if (peak := loud_level(part)) <= DITHER:
+    if (peak := loud_level(part, BRIEFEST)) <= DITHER:
         return True
     return peak <= min(QUIET * loud_level(levels), STIR * float(np.sort(part)[len(part) // 4]))

@@ -11,7 +11,16 @@ import numpy as np
 
 from portavox.speech import levels
 from portavox.speech.cutting import PAUSE
-from portavox.speech.doubts import FEW_WORDS, GAP, confidence, find_doubts, is_weak, voiced_words, wordless
+from portavox.speech.doubts import (
+    FEW_WORDS,
+    GAP,
+    WEAK,
+    confidence,
+    find_doubts,
+    is_weak,
+    voiced_words,
+    wordless,
+)
 from portavox.speech.spans import Span, joined
 from portavox.speech.voice import find_voice
 from portavox.speech.words import is_same, phrases, placed, span_of
@@ -24,9 +33,11 @@ PADDING = 0.5  # seconds on each side
 PADDING_HISS = 10 ** (
     -30 / 20
 )  # against the sound; beside digital silence, single words stay lost more often
+FADE = 0.05  # seconds; a sound that starts abruptly is heard as a consonant
 SHORTEST_HALF = 1.5  # seconds
 SMALL_PART = 0.8  # of the audio; a stretch that is more, cut out, would only give the same words again
 CREDIBLE = 0.4  # the mean confidence below which a second hearing is a guess
+SCRAP = 1.5  # seconds; so little beside other words is often a murmur, for which a model makes words up
 BETTER = 1.05  # the evidence that a second hearing needs, against that of the words it replaces
 
 Recognize = Callable[[Waveform], Awaitable[Sequence[Word]]]
@@ -102,7 +113,9 @@ def _halves(waveform: Waveform, words: Sequence[Word], voice: Sequence[Span]) ->
 async def _hear(recognize: Recognize, waveform: Waveform, span: Span, padding: float) -> list[Word]:
     part = span.of(waveform)
     if padding:
-        level, part = PADDING_HISS * part.std(), np.pad(part, round(padding * SAMPLE_RATE))
+        to_edge = np.minimum(np.arange(len(part)), np.arange(len(part))[::-1]) / SAMPLE_RATE
+        faded = part * np.minimum(to_edge / FADE, 1, dtype=np.float32)
+        level, part = PADDING_HISS * part.std(), np.pad(faded, round(padding * SAMPLE_RATE))
         part += level * np.random.default_rng(0).standard_normal(len(part), np.float32)
     return placed(await recognize(part), span, padding)
 
@@ -117,7 +130,8 @@ def _merge(words: Sequence[Word], stretch: Span, heard: Sequence[Word]) -> Seque
     if heard and after and is_same(heard[-1], after[0], span_of(heard[-1]).seconds + GAP):
         heard = heard[:-1]
     is_better = _evidence(heard) > BETTER * _evidence(_inside(words, stretch))
-    if is_better and confidence(heard) >= CREDIBLE:
+    is_scrap = stretch.seconds < SCRAP and bool(before or after)
+    if is_better and confidence(heard) >= (WEAK if is_scrap else CREDIBLE):
         return [*before, *heard, *after]
     return words
 
