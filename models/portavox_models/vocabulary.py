@@ -49,9 +49,12 @@ class Vocabulary:
     def spell(self, ids: Iterable[int]) -> list[str]:
         """What each token adds to the text, given its neighbours. Join some, and make them `readable`."""
         spellings = [self._spellings[id] for id in ids]
-        text = restore("".join(spellings), self.alphabet)
+        text = restore(joined := "".join(spellings), self.alphabet)
+        gaps = list(self._gap.finditer(text)) if self._gap else []
+        if text == joined and not gaps:
+            return spellings
         characters = list(text)
-        for gap in self._gap.finditer(text) if self._gap else ():
+        for gap in gaps:
             characters[gap.start()] = ""
         return ["".join(characters[a:b]) for a, b in pairwise(accumulate(map(len, spellings), initial=0))]
 
@@ -68,6 +71,8 @@ class Vocabulary:
 
 def readable(spelling: str) -> str:
     """Put together the characters that came as bytes."""
+    if spelling.isprintable():  # which a lone surrogate is not
+        return spelling
     return spelling.encode(errors="surrogateescape").decode(errors="replace")
 
 

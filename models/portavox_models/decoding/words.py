@@ -3,7 +3,10 @@
 import math
 import unicodedata
 from collections.abc import Sequence
+from functools import cache
 from itertools import pairwise, starmap
+
+import numpy as np
 
 from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.model import Model
@@ -14,10 +17,8 @@ from portavox_models.vocabulary import Vocabulary, readable
 
 def transcript_of(model: Model, hypothesis: Hypothesis, duration: float) -> Transcript:
     vocabulary = model.vocabulary
-    starts, ends = (
-        [min(round(frame * model.encoder.frame_seconds, 4), duration) for frame in frames]
-        for frames in (hypothesis.starts, hypothesis.ends)
-    )
+    seconds = np.array([hypothesis.starts, hypothesis.ends]) * model.encoder.frame_seconds
+    starts, ends = np.minimum(seconds.round(4), duration).tolist()
     ids, is_tdt = hypothesis.ids, model.head.loss_type == "tdt"
     words = group_words(vocabulary, ids, starts, ends, hypothesis.logprobs, marks_hold_pauses=is_tdt)
     return Transcript(vocabulary.decode(ids), words)
@@ -36,17 +37,21 @@ def group_words(
     words = []
     for span in _word_spans(spellings):
         tokens: list[Token] = []
+        first = last = None  # of the tokens that are more than a space
+        lowest = math.inf
         for index in span:
-            start, end = starts[index], ends[index]
-            if marks_hold_pauses and _is_mark(vocabulary.pieces[ids[index]].strip()) and _spoken(tokens):
+            id, start, end, logprob = ids[index], starts[index], ends[index], logprobs[index]
+            if last and marks_hold_pauses and _is_mark(vocabulary.pieces[id]):
                 start = end = tokens[-1].end
-            tokens.append(Token(ids[index], readable(spellings[index]), start, end, logprobs[index]))
-        spoken = _spoken(tokens)
+            tokens.append(token := Token(id, readable(spellings[index]), start, end, logprob))
+            if token.text.strip():
+                first, last = first or token, token
+                lowest = lowest if lowest < logprob else logprob
+        assert first and last
         # Between letters a space falls anywhere in the pause. Among subwords it is the word's first sound.
-        start = spoken[0].start if vocabulary.is_characters else tokens[0].start
+        start = first.start if vocabulary.is_characters else tokens[0].start
         text = readable("".join(spellings[span.start : span.stop])).strip()
-        confidence = math.exp(min(token.logprob for token in spoken))
-        words.append(Word(text, start, spoken[-1].end, confidence, tuple(tokens)))
+        words.append(Word(text, start, last.end, math.exp(lowest), tuple(tokens)))
     return tuple(words)
 
 
@@ -63,9 +68,7 @@ def _word_spans(spellings: Sequence[str]) -> list[range]:
     return list(starmap(range, pairwise([*firsts, len(spellings)])))
 
 
-def _is_mark(text: str) -> bool:
+@cache
+def _is_mark(piece: str) -> bool:
+    text = piece.strip()
     return len(text) == 1 and text != UNKNOWN and unicodedata.category(text).startswith("P")
-
-
-def _spoken(tokens: list[Token]) -> list[Token]:
-    return [token for token in tokens if token.text.strip()]
