@@ -20,7 +20,7 @@ from portavox_models import checkpoints
 from portavox_models.encoders.features import mel_filters
 
 TOKENS_PER_SECOND = {"parakeet": 5.0, "jasper": 14.0}  # of read English: subwords, and characters
-SHARPNESS = 30.0  # of the logits. Unsure words would make the server listen to them again
+SHARPNESS = 60.0  # of the logits. Unsure words would make the server listen to them again
 BRANCH = 0.3  # the gain of a residual branch. At 1 a deep random model gives every frame the same output
 DURATION_BIASES = (-100.0, 0.5, 0.5, 0.0, -0.5)  # a random model would never leave a frame after a 0
 SPACE_SHARE = 0.18  # of characters
