@@ -378,6 +378,7 @@ def register():
     torch.cuda.CUDAGraph, torch.cuda.graph, torch.cuda.graph_pool_handle = Graph, Graph.record, Pool
     torch.cuda.Stream, torch.cuda.current_stream, torch.cuda.stream = Stream, Stream.current, Stream.use
     torch.empty = empty
+    torch.cuda.current_device, torch._C._cuda_endAllocateToPool = lambda: 0, lambda device, pool: None
     return everything, library
 
 
