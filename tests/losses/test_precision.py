@@ -1,6 +1,7 @@
 """Half-precision logits."""
 
 import functools
+import importlib
 
 import pytest
 import torch
@@ -86,22 +87,26 @@ def test_the_logits_are_never_whole_in_fp32_and_nothing_is_fp64(loss):
     assert torch.float64 not in seen.largest
 
 
-def break_log_softmax(monkeypatch, error, dtypes):
+@pytest.fixture
+def break_log_softmax(monkeypatch):
     working = torch.log_softmax
 
-    def broken(logits, *args, **kwargs):
-        if logits.dtype in dtypes:
-            raise error
-        return working(logits, *args, **kwargs)
+    def break_it(error, dtypes):
+        def broken(logits, *args, **kwargs):
+            if logits.dtype in dtypes:
+                raise error
+            return working(logits, *args, **kwargs)
 
-    monkeypatch.setattr(precision, "_unsupported", set())
-    monkeypatch.setattr(torch, "log_softmax", broken)
+        monkeypatch.setattr(torch, "log_softmax", broken)
+
+    yield break_it
+    importlib.reload(precision)  # a process remembers which kernels it lacks
 
 
-def test_a_missing_half_kernel_is_upcast_with_one_warning(monkeypatch):
+def test_a_missing_half_kernel_is_upcast_with_one_warning(break_log_softmax):
     inputs = batch(12, 4, 9, torch.bfloat16)
     expected = rnnt_loss(*inputs)
-    break_log_softmax(monkeypatch, RuntimeError("not implemented for 'BFloat16'"), [torch.bfloat16])
+    break_log_softmax(RuntimeError("not implemented for 'BFloat16'"), [torch.bfloat16])
     with pytest.warns(RuntimeWarning, match="log_softmax.*not implemented for 'BFloat16'") as warnings:
         costs = [rnnt_loss(*inputs) for _ in range(2)]
     assert len(warnings) == 1
@@ -115,8 +120,10 @@ def test_a_missing_half_kernel_is_upcast_with_one_warning(monkeypatch):
         (RuntimeError("device lost"), [torch.bfloat16, torch.float32]),
     ],
 )
-def test_other_failures_are_not_blamed_on_precision(monkeypatch, error, dtypes):
-    break_log_softmax(monkeypatch, error, dtypes)
+def test_other_failures_are_not_blamed_on_precision(break_log_softmax, error, dtypes):
+    break_log_softmax(error, dtypes)
     with pytest.raises(type(error), match=str(error)):
         rnnt_loss(*batch(12, 4, 9, torch.bfloat16))
-    assert not precision._unsupported
+    break_log_softmax(RuntimeError("no kernel"), [torch.bfloat16])
+    with pytest.warns(RuntimeWarning, match="no kernel"):  # so half precision was tried again
+        rnnt_loss(*batch(12, 4, 9, torch.bfloat16))
