@@ -116,7 +116,7 @@ def test_ctrl_c_keeps_the_results_that_were_behind_an_unfinished_one(folder, fla
     os.mkfifo(folder / "endless.wav")
     with (
         start(folder, "endless.wav", "calls/one.flac", *flags) as process,
-        (folder / "endless.wav").open("wb"),
+        (folder / "endless.wav").open("r+b", buffering=0),  # "wb" would wait for a reader that may have died
     ):
         assert b"calls/one.flac" in process.stderr.readline()
         process.send_signal(signal.SIGINT)
