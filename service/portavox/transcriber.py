@@ -1,6 +1,7 @@
 """The Python library: recordings in, transcriptions out."""
 
 import math
+import os
 import weakref
 from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -10,7 +11,7 @@ from typing import Any, Self, TypeVar
 
 from anyio.from_thread import start_blocking_portal
 
-from portavox.audio.inputs import Audio, opened, size_of
+from portavox.audio.inputs import Audio, opened, size_of, snapshot
 from portavox.engine import Engine, Ticket
 from portavox.formats.transcription import Transcription
 from portavox.settings import PipelineSettings, validated
@@ -38,7 +39,7 @@ class Transcriber:
         chosen = validated(PipelineSettings, settings | ({} if model is None else {"model": str(model)}))
         if "max_audio_seconds" not in chosen.model_fields_set:  # that default protects a server
             chosen = chosen.model_copy(update={"max_audio_seconds": math.inf})
-        self.limits = audio_limits(chosen)
+        self.limits, self._pid = audio_limits(chosen), os.getpid()
         with ExitStack() as stack:
             self._portal = stack.enter_context(start_blocking_portal())
             stack.callback(self._portal.call, self._portal.stop, True)  # cancels what still runs
@@ -92,6 +93,8 @@ class Transcriber:
         is_array = getattr(recordings, "ndim", 0) == 2  # each frame of it would pass for a recording
         if isinstance(recordings, str | bytes | Path) or hasattr(recordings, "read") or is_array:
             raise InputError("transcribe_many takes a list of recordings. For one, call transcribe.")
+        if not (isinstance(recordings, list) and len(recordings) == 1):
+            recordings = map(snapshot, recordings)
         options, limits = self.options([language or ""], keywords, channels, track), self.limits
 
         async def work(numbered: tuple[int, Audio], ticket: Ticket) -> Transcription:
@@ -135,6 +138,10 @@ class Transcriber:
                     yield from finished(None)
             while running:
                 yield from finished(None)
+        except Exception:  # from `items`, whose earlier ones still get their turn
+            while running and self._close.alive:
+                yield from finished(None)
+            raise
         finally:
             for future in running if self._close.alive else ():
                 future.cancel()
@@ -142,6 +149,8 @@ class Transcriber:
     def _open_engine(self) -> Engine:
         if not self._close.alive:
             raise PortavoxError(_CLOSED)
+        if self._pid != os.getpid():  # its threads stayed behind, so a call would wait for ever
+            raise PortavoxError("A transcriber does not survive a fork. Make one in each process.")
         return self._engine
 
 

@@ -1,8 +1,11 @@
 import asyncio
 import io
+import multiprocessing
 import os
+import pickle
 import subprocess
 import sys
+import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -86,6 +89,8 @@ def test_channels_and_warnings(transcriber):
         (np.array([AUDIO, AUDIO]), {"sample_rate": RATE}, r"\[frames, channels\]"),
         (AUDIO * np.nan, {"sample_rate": RATE}, "non-finite"),
         (None, {}, "Audio is a path"),
+        ((AUDIO, RATE), {}, "one array"),
+        (torch.zeros(9, requires_grad=True), {"sample_rate": RATE}, "detach"),
         (b"not audio", {}, "not audio"),
         (io.StringIO(), {}, "'rb'"),
         (CLIP["path"], {"sample_rate": RATE}, "is for arrays"),
@@ -96,8 +101,10 @@ def test_channels_and_warnings(transcriber):
     ],
 )
 def test_bad_input_names_its_cause(transcriber, audio, options, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError, match=message) as raised:
         transcriber.transcribe(audio, **options)
+    sent = pickle.loads(pickle.dumps(raised.value))  # as a pool of processes does
+    assert (repr(sent), vars(sent)) == (repr(raised.value), vars(raised.value))
 
 
 def test_many_come_in_order_share_batches_and_fail_in_turn(transcriber, monkeypatch):
@@ -111,6 +118,47 @@ def test_many_come_in_order_share_batches_and_fail_in_turn(transcriber, monkeypa
     for one in ("talk.wav", np.zeros((16_000, 2), np.float32)):
         with pytest.raises(InputError, match="list of recordings"):
             transcriber.transcribe_many(one, sample_rate=16_000)
+
+
+def test_a_generator_may_refill_its_array_and_fails_in_its_turn(transcriber):
+    def refilled():
+        buffer = np.empty(max(len(clip["audio"]) for clip in CLIPS), np.float32)
+        for clip in CLIPS:
+            part = buffer[: len(clip["audio"])]
+            part[:] = clip["audio"]
+            yield part
+        buffer[:] = 0
+        raise KeyError
+
+    results = transcriber.transcribe_many(refilled(), sample_rate=RATE)
+    assert [next(results).text for _ in CLIPS] == [clip["written"] for clip in CLIPS]
+    with pytest.raises(KeyError):
+        next(results)
+
+
+def test_a_generator_may_close_its_files(transcriber, tmp_path):
+    with tarfile.open(tmp_path / "clips.tgz", "w:gz") as archive:
+        for clip in CLIPS:
+            archive.add(clip["path"])
+
+    def members():
+        with tarfile.open(tmp_path / "clips.tgz") as archive:
+            yield from map(archive.extractfile, archive)
+
+    texts = [result.text for result in transcriber.transcribe_many(members())]
+    assert texts == [clip["written"] for clip in CLIPS]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_is_refused_rather_than_left_waiting(transcriber):
+    def refused():
+        with pytest.raises(PortavoxError, match="fork"):
+            transcriber.transcribe(CLIP["path"])
+
+    child = multiprocessing.get_context("fork").Process(target=refused, daemon=True)
+    child.start()
+    child.join(PATIENCE)
+    assert child.exitcode == 0
 
 
 def test_threads_and_event_loops_may_call_it(transcriber):

@@ -27,8 +27,21 @@ _SUBTYPES = {"float32": "FLOAT", "int16": "PCM_16", "int32": "PCM_32"}
 async def opened(audio: Audio, sample_rate: int | None = None) -> AsyncIterator[IO[bytes]]:
     """A file that the caller opened stays open."""
     with ExitStack() as owned:
-        # A pipe may never end, and Ctrl-C must not wait for it.
-        yield await to_thread.run_sync(_open, audio, sample_rate, owned, abandon_on_cancel=True)
+        # A pipe may never end, and Ctrl-C must not wait for it. An array is soon written.
+        yield await to_thread.run_sync(
+            _open, audio, sample_rate, owned, abandon_on_cancel=sample_rate is None
+        )
+
+
+def snapshot(audio: Any) -> Any:
+    """What it holds now. A generator may go on to close a file or refill an array, and the members of an
+    archive cannot be read at the same time.
+    """
+    if hasattr(audio, "read") and not isinstance(audio, io.TextIOBase):
+        if getattr(audio, "seekable", bool)():
+            audio.seek(0)
+        return audio.read()
+    return _as_array(audio).copy() if hasattr(audio, "shape") else audio
 
 
 def size_of(audio: Audio) -> int:
@@ -56,8 +69,15 @@ def _open(audio: Any, sample_rate: int | None, owned: ExitStack) -> IO[bytes]:
     if is_file:
         shutil.copyfileobj(audio, copy)
     else:
-        _write_samples(np.asarray(audio), sample_rate, copy)
+        _write_samples(_as_array(audio), sample_rate, copy)
     return copy
+
+
+def _as_array(audio: Any) -> np.ndarray[Any]:
+    try:
+        return np.asarray(audio)
+    except (ValueError, TypeError, RuntimeError) as error:  # a ragged list, or a tensor that NumPy refuses
+        raise InputError(f"Audio is a path, bytes, a file, or one array of samples: {error}") from error
 
 
 def _write_samples(samples: np.ndarray[Any], sample_rate: Any, file: IO[bytes]) -> None:

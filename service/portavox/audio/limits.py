@@ -26,6 +26,10 @@ class AudioError(RequestError):
     def __init__(self, code: Cause, message: str, param: str = "file") -> None:
         super().__init__(message, code, param)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """An error that cannot be unpickled hangs or breaks a pool of processes."""
+        return type(self), (self.code, str(self), self.param)
+
 
 def check_track(track: int, count: int) -> None:
     if not 0 <= track < count:
