@@ -156,6 +156,12 @@ def test_a_mistyped_name_fails_before_any_model_is_loaded(tmp_path):
     assert (status, errors) == (1, "portavox: tlak.wav: No such file or directory\n")
 
 
+def test_an_output_that_cannot_be_named_is_named_in_the_error(tmp_path):
+    shutil.copy(CLIPS[0]["path"], tmp_path / f"{'a' * 253}.a")
+    status, _, errors = run(tmp_path, ".", "--beside")
+    assert status == 1 and "aaa.txt" in errors and "File name too long" in errors
+
+
 def outputs(*paths, folder=None):
     return [str(item.output) for item in name_outputs(find_inputs(list(map(Path, paths))), "txt", folder)]
 

@@ -1,6 +1,7 @@
 """`portavox score` and `portavox evaluate` as processes."""
 
 import json
+import signal
 import subprocess
 import sys
 
@@ -9,15 +10,18 @@ import pytest
 import soundfile
 
 from support import NEMO, clips
-from support.server import environment
+from support.server import PATIENCE, environment
 
 CLIPS = clips()
 
 
-def portavox(command, manifest, *flags):
+def command_line(command, manifest, *flags):
     model = ["--model", NEMO / "jasper.nemo", "--device", "cpu", "--precision", "fp32"]
-    arguments = [sys.executable, "-m", "portavox", command, manifest, *model, *flags]
-    return subprocess.run(arguments, capture_output=True, encoding="utf-8", env=environment())
+    return [sys.executable, "-m", "portavox", command, manifest, *model, *flags]
+
+
+def portavox(*arguments):
+    return subprocess.run(command_line(*arguments), capture_output=True, encoding="utf-8", env=environment())
 
 
 @pytest.fixture
@@ -114,3 +118,17 @@ def test_a_useless_manifest_is_one_clear_error(tmp_path, content, message):
     assert (done.returncode, done.stdout) == (1, "")
     assert message in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
+
+
+def test_ctrl_c_keeps_the_rows_that_are_done(table):
+    good, rows = f"{CLIPS[0]['path']};{CLIPS[0]['written']}\n", table.with_name("rows.jsonl")
+    table.write_text(f"audio;text\n{good * 3}noise.wav;hello\n{good * 2000}")
+    command = command_line("evaluate", table, "--json", "--rows", rows, "--max-batch-size", "1")
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment()) as run:
+        assert b"noise.wav" in run.stderr.readline()
+        run.send_signal(signal.SIGINT)
+        output, errors = run.communicate(timeout=PATIENCE)
+    report = json.loads(output)
+    assert (run.returncode, report["wer"], report["bad_rows"] <= 1) == (130, 0, True)
+    assert f"those of {report['rows']} of 2004 rows".encode() in errors
+    assert len(rows.read_text().splitlines()) == report["rows"]

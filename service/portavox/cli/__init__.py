@@ -13,14 +13,13 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from portavox.cli.console import note
+from portavox.cli.console import INTERRUPTED, note
 from portavox.cli.options import Command, with_setting_flags
 from portavox_models.errors import PortavoxError
 
 COMMANDS = ("serve", "transcribe", "evaluate", "score", "doctor", "bench", "loadtest")
 # The load test parses its own flags, since it also runs as a script without typer.
 _CONTEXTS = {"loadtest": {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}}
-_INTERRUPTED = 130  # the shell's status for Ctrl-C
 
 
 def main() -> None:
@@ -30,11 +29,12 @@ def main() -> None:
     try:
         _application(sys.argv[1:])(prog_name="portavox")
     except (PortavoxError, OSError) as error:  # the latter from a full disk behind standard output
-        note(f"portavox: {getattr(error, 'strerror', None) or error}")
+        name = f"{error.filename}: " if isinstance(error, OSError) and error.filename else ""
+        note(f"portavox: {name}{getattr(error, 'strerror', None) or error}")
         exit_now(1)
     except SystemExit as stop:
-        if stop.code == _INTERRUPTED:
-            exit_now(_INTERRUPTED)
+        if stop.code == INTERRUPTED:
+            exit_now(INTERRUPTED)
         raise
 
 

@@ -10,6 +10,7 @@ from portavox_models.errors import InputError, OutOfMemoryError
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+INTERRUPTED = 130  # the shell's status for Ctrl-C
 FILE_ERRORS = InputError, OutOfMemoryError, OSError  # that end one recording, and not the run
 _CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 

@@ -13,7 +13,7 @@ from portavox.audio import AudioLimits, AudioWarning, Recording
 from portavox.audio.inputs import opened
 from portavox.audio.source import Samples
 from portavox.audio.warnings import TRUNCATED
-from portavox.cli.console import FILE_ERRORS, note, progress_bar
+from portavox.cli.console import FILE_ERRORS, INTERRUPTED, note, progress_bar
 from portavox.engine import Ticket
 from portavox.manifests import Problem, Row, read_manifest
 from portavox.settings import PipelineSettings
@@ -34,6 +34,7 @@ Answer = TypeVar("Answer")
 class Run(Generic[Answer]):
     answers: list[tuple[Row, Answer]]  # in the manifest's order; at least one
     bad_rows: int
+    status: int  # to exit with
     audio_seconds: float
     seconds: float  # on the clock, once the model had loaded
     model: str
@@ -99,7 +100,7 @@ def run_manifest(
     track: int | None,
     max_seconds: float = math.inf,
 ) -> Run[Answer]:
-    """Do `work` on each row. Bad rows and progress go to stderr."""
+    """Do `work` on each row. Bad rows and progress go to stderr. Ctrl-C keeps the rows that are done."""
     manifest = read_manifest(path)
     for problem in manifest.problems:
         note(f"portavox: {path}, {problem}")
@@ -117,19 +118,27 @@ def run_manifest(
     def report(row: Row, what: object) -> None:
         note(f"portavox: {path}, {Problem(row.line, f'{row.audio}: {what}')}")
 
-    heard = {}
+    heard, bad_rows, total = {}, len(manifest.problems), len(manifest.rows) + len(manifest.problems)
+    status = 0
     with Transcriber(**settings.as_keywords()) as transcriber, progress_bar() as progress:
         start, outcomes = time.perf_counter(), transcriber.run_each(hear, manifest.rows)
-        for row, outcome in progress.track(outcomes, len(manifest.rows), description="Rows"):
-            try:
-                heard[row] = outcome.result()
-            except FILE_ERRORS as error:
-                report(row, error)
+        try:
+            for row, outcome in progress.track(outcomes, len(manifest.rows), description="Rows"):
+                try:
+                    heard[row] = outcome.result()
+                except FILE_ERRORS as error:
+                    report(row, error)
+                    bad_rows += 1
+        except KeyboardInterrupt:
+            if not heard:
+                raise
+            note(f"portavox: interrupted, so the results are those of {len(heard)} of {total} rows")
+            status = INTERRUPTED
         seconds = time.perf_counter() - start
     if not (answers := [(row, heard[row][0]) for row in manifest.rows if row in heard]):
         raise PortavoxError(f"No row of {path} could be used.")
-    total = len(manifest.rows) + len(manifest.problems)
-    if bad_rows := total - len(answers):
+    if bad_rows:
         note(f"portavox: {bad_rows} of {total} rows were left out")
+        status = status or 1
     audio_seconds = sum(length for _, length in heard.values())
-    return Run(answers, bad_rows, audio_seconds, seconds, transcriber.model, transcriber.precision)
+    return Run(answers, bad_rows, status, audio_seconds, seconds, transcriber.model, transcriber.precision)

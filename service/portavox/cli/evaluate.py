@@ -62,8 +62,7 @@ def evaluate(
     print(json.dumps(report) if as_json else _SUMMARY.format(percent=percent, **report))
     if rows:
         _write(rows, results, "w")
-    if run.bad_rows:
-        raise typer.Exit(1)
+    raise typer.Exit(run.status)
 
 
 def _compare(row: Row, heard: str, normalize: Normalizer) -> dict[str, Any]:

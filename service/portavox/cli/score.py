@@ -34,8 +34,7 @@ def score(
     reports.sort(key=lambda report: -math.inf if report["loss"] is None else -report["loss"])
     sys.stdout.buffer.write("".join(map(json_line, reports)).encode())  # UTF-8, whatever the locale
     sys.stdout.buffer.flush()
-    if run.bad_rows:
-        raise typer.Exit(1)
+    raise typer.Exit(run.status)
 
 
 def _report(row: Row, result: "Result", seconds: float) -> dict[str, Any]:
