@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from portavox_models import batch, scoring
-from portavox_models.accelerator import faults, memory, shapes
+from portavox_models.accelerator import faults, memory, shapes, transfer
 from portavox_models.accelerator.graphs import ENCODING, Graphs
 from portavox_models.accelerator.placement import Placement
 from portavox_models.accelerator.report import DeviceReport
@@ -99,7 +99,7 @@ class Runner:
 
     def _compute_or_halve(self, part: Part) -> Outputs:
         try:
-            with torch.inference_mode(), self.placement.autocast():
+            with torch.inference_mode(), self.placement.autocast(), transfer.current(self.placement.device):
                 return [self.compute_whole(part)]
         except (RuntimeError, MemoryError) as error:
             cause = faults.describe(error)

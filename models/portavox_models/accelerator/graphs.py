@@ -97,6 +97,7 @@ class Graphs:
         try:
             _capture(step, graph, pool, stream)
             self._pool_and_stream = pool, stream
+            _restore(state, before)  # work that escaped the capture has run, and would pass for the replay's
             distance = _distance(outcome(graph.replay), expected)
             if distance <= TOLERANCE or distance <= SCATTER_MARGIN * _distance(outcome(step), expected):
                 return graph.replay

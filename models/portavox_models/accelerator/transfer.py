@@ -69,14 +69,20 @@ def fetch(*tensors: Tensor) -> Callable[[], list[NDArray[Any]]]:
     return wait
 
 
+def current(device: torch.device) -> contextlib.AbstractContextManager[object]:
+    """Streams, graphs and Triton follow the thread's current card. A new thread's is the first one."""
+    return (
+        torch.get_device_module(device).device(device) if _has_streams(device) else contextlib.nullcontext()
+    )
+
+
 def _has_streams(device: torch.device) -> bool:
     return device.type not in ("cpu", "mps")
 
 
 @contextlib.contextmanager
 def _beside(device: torch.device) -> Iterator[None]:
-    """A new thread's device is the first card, where it would open a context of its own."""
-    with CAPTURE_LOCK, torch.get_device_module(device).device(device):
+    with CAPTURE_LOCK, current(device):
         yield
 
 

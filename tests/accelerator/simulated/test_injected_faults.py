@@ -1,5 +1,6 @@
 """Faults of a GPU's kernels and runtime, each of which must end in correct text or a clear error."""
 
+import contextlib
 import gc
 import importlib.util
 import json
@@ -254,6 +255,33 @@ def test_a_lone_clip_gets_the_memory_that_graphs_hold():
     with watch(no_room_for_a_pool):
         assert recognizer.transcribe(AUDIO[:1])[0].text == reference(TDT)[0][0].text
     assert (len(graphs), fallbacks(recognizer)) == (0, {})
+
+
+def test_work_that_escapes_a_capture_does_not_prove_the_empty_graph(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "graph", lambda graph, **_: contextlib.nullcontext())
+    monkeypatch.setattr(Graph, "replay", lambda graph: None)
+    recognizer = load(TDT)
+    assert recognizer.transcribe(AUDIO[:1])[0].text == reference(TDT)[0][0].text
+    assert fallbacks(recognizer) == {"encoder_graph": "eager encoding", "graph": "eager decoding"}
+
+
+def test_a_batch_runs_with_its_own_card_current(monkeypatch):
+    recognizer, cards, used = load(TDT), ["another"], set()
+
+    @contextlib.contextmanager
+    def select(module, card):
+        cards.append(card)
+        yield
+        cards.pop()
+
+    def note(name, args, result):
+        used.add(cards[-1])
+        return result
+
+    monkeypatch.setattr(simulated_device.DeviceModule, "device", select)
+    with watch(note):
+        recognizer.transcribe(AUDIO[:1])
+    assert used == {GPU.torch_device}
 
 
 def test_an_upload_that_fails_is_tried_again_on_the_devices_thread():
