@@ -1,6 +1,7 @@
 """Replay an encoder pass, or several decoding steps, as one launch where it would be hundreds."""
 
 import contextlib
+import gc
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -135,7 +136,7 @@ def _capture(step: Step, graph: Any, pool: Any, stream: Any) -> None:
     # The outer context restores the stream, which torch.cuda.graph does not after a failure.
     capturing = torch.cuda.graph(graph, pool=pool, stream=stream, capture_error_mode="thread_local")
     try:
-        with CAPTURE_LOCK, torch.cuda.stream(stream), capturing:
+        with CAPTURE_LOCK, _uncollected(), torch.cuda.stream(stream), capturing:
             step()
     except RuntimeError:
         # PyTorch 2.11 leaves its allocator in a failed capture, where it frees nothing and may abort.
@@ -143,6 +144,18 @@ def _capture(step: Step, graph: Any, pool: Any, stream: Any) -> None:
         with contextlib.suppress(AttributeError, RuntimeError):
             torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
         raise
+
+
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """The garbage may hold a discarded model's graphs, and to destroy a graph spoils a capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _restore(state: Sequence[Tensor], values: Sequence[Tensor]) -> None:

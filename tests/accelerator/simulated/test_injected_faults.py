@@ -284,6 +284,18 @@ def test_a_batch_runs_with_its_own_card_current(monkeypatch):
     assert used == {GPU.torch_device}
 
 
+def test_no_garbage_is_collected_during_a_capture():
+    recognizer, collecting = load(TDT), set()
+
+    def note(name, args, result):
+        collecting.add((simulated_device.current.recording is not None, gc.isenabled()))
+        return result
+
+    with watch(note):
+        recognizer.transcribe(AUDIO[:1])
+    assert collecting == {(True, False), (False, True)}
+
+
 def test_an_upload_that_fails_is_tried_again_on_the_devices_thread():
     recognizer = load(TDT)
     with watch(dead()):
