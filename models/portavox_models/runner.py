@@ -85,14 +85,19 @@ class Runner:
         if self.placement.fixed_shapes:
             wanted = shapes.warm_up_shapes(max_batch_size, max_batch_seconds)
         letters = sorted(filter(str.isalpha, self.model.vocabulary.alphabet))
+        budget = self.max_batch_seconds
         boosted = set()
         for rows, length in wanted:
-            if rows == 1 or rows * length <= self.max_batch_seconds * SAMPLE_RATE:
-                job = Job(np.resize(speech, length))
-                self.compute(self.prepare([job] * rows))
-                if self.report.graphs and rows not in boosted:  # its longest, whose search serves the others
-                    boosted.add(rows)
-                    self.compute(self.prepare([Job(job.waveform, SearchOptions(tuple(letters[:1])))] * rows))
+            if rows > 1 and rows * length > budget * SAMPLE_RATE:
+                continue
+            job = Job(np.resize(speech, length))
+            self.compute(self.prepare([job] * rows))
+            # The first of a size is its longest, whose search serves the others.
+            if self.report.graphs and rows not in boosted and self.max_batch_seconds == budget:
+                boosted.add(rows)
+                self.compute(self.prepare([Job(job.waveform, SearchOptions(tuple(letters[:1])))] * rows))
+            if self.max_batch_seconds < budget:  # memory ran out, and the graphs so far are gone
+                budget, boosted = self.max_batch_seconds, set()
 
     def padded_seconds(self, samples: Sequence[int]) -> float:
         return math.prod(batch.padded_shape(self.placement, samples)) / SAMPLE_RATE

@@ -17,7 +17,7 @@ from portavox_models import CheckpointError, Recognizer, checkpoints
 from portavox_models.accelerator import detection, faults, runtime
 from portavox_models.errors import DeviceError, DeviceLostError, OutOfMemoryError
 from portavox_models.kernels.base import Kernel
-from portavox_models.results import Job
+from portavox_models.results import SAMPLE_RATE, Job
 from portavox_models.selftest import startup, verdict
 from portavox_models.starter import sample
 from support import NEMO, ROOT, clips, simulated_device
@@ -294,6 +294,23 @@ def test_no_garbage_is_collected_during_a_capture():
     with watch(note):
         recognizer.transcribe(AUDIO[:1])
     assert collecting == {(True, False), (False, True)}
+
+
+def test_a_warm_up_that_runs_out_of_memory_still_captures_all_that_fits(monkeypatch):
+    monkeypatch.setattr("portavox_models.accelerator.shapes.LONGEST_WARMED", 4 * SAMPLE_RATE)
+
+    def no_room_for_two_long_clips(name, args, result):
+        if name == "_fft_r2c" and result.shape[:2] == (2, 400):
+            raise torch.OutOfMemoryError("HIP out of memory.")
+        return result
+
+    recognizer = load(TDT)
+    with watch(no_room_for_two_long_clips) as warm:
+        recognizer.warm_up(2, 8)
+    with watch() as served:
+        recognizer.transcribe([AUDIO[0][:SAMPLE_RATE]] * 2, keywords=["bee"])
+    assert recognizer.max_batch_seconds == 4
+    assert set() < set(served.replays) <= set(warm.replays)
 
 
 def test_an_upload_that_fails_is_tried_again_on_the_devices_thread():
