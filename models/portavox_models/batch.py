@@ -17,6 +17,7 @@ from portavox_models.results import SAMPLE_RATE, Job, Result, Transcript
 
 SILENCE = 1e-4  # peak to peak: three steps of 16-bit audio, which normalisation would blow up into noise
 MOST_ELEMENTS = 2**31 - 1  # in one tensor: many GPU kernels index in 32 bits
+MOST_KEYWORD_LETTERS = 1 << 15  # in a part's different lists, whose one table grows with the square of this
 NO_WORDS = Transcript("", ())
 
 
@@ -91,7 +92,10 @@ def _parts(model: Model, placement: Placement, clips: list[Clip]) -> Iterator[Pa
         return
     shape = count, length = padded_shape(placement, [len(clip.job.waveform) for clip in rows])
     widest = max(model.encoder.widest(length), model.encoder.frames(length) * model.head.width)
-    if placement.fixed_shapes and count > 1 and count * widest > MOST_ELEMENTS:
+    too_wide = placement.fixed_shapes and count > 1 and count * widest > MOST_ELEMENTS
+    lists = {tuple(clip.job.options.keywords) for clip in rows} - {()}
+    letters = sum(len(keyword) for keywords in lists for keyword in keywords)
+    if too_wide or (len(lists) > 1 and letters > MOST_KEYWORD_LETTERS):
         yield from halves(model, placement, clips)
     else:
         yield Part(clips, rows, _upload(model, placement.device, rows, shape))

@@ -138,6 +138,15 @@ def test_a_batch_is_split_before_a_tensor_grows_too_large(monkeypatch):
     assert {operands[0][0] for name, *operands in seen.shapes if name == "_fft_r2c"} == {1, 2}
 
 
+def test_a_batch_is_split_before_its_keywords_table_grows_too_large(monkeypatch):
+    recognizer = load("jasper", precision="fp32", graphs=False)
+    jobs = batch(1, 2, keywords=("bee", "hive")) + batch(1, 2, keywords=("honey",))
+    (whole,) = recognizer.prepare(jobs)
+    monkeypatch.setattr(staging, "MOST_KEYWORD_LETTERS", 6)
+    assert [len(part.rows) for part in recognizer.prepare(jobs)] == [2, 2]
+    assert heard(recognizer.run(jobs)) == heard(recognizer.finish(recognizer.compute([whole])))
+
+
 @pytest.mark.parametrize("model", ["jasper", "fastconformer_tdt"])
 def test_scoring_multiplies_matrices_of_few_shapes(model):
     recognizer = load(model, graphs=False)
