@@ -63,7 +63,7 @@ def parity(context: Context, precision: str, group: str) -> Iterator[Finding]:
 
 
 def _parity(name: str, context: Context, path: Path, precision: str, options: dict[str, Any]) -> Finding:
-    clips, plain = _clips(context), options | {"convolution": "direct"}
+    clips, plain = _clips(context), dict[str, Any](options, convolution="direct")
     reference = Recognizer.load(path, device="cpu", precision="fp32", **plain)
     recognizer = Recognizer.load(path, device=context.device, precision=precision, **options)
     expected, found = reference.transcribe(clips), recognizer.transcribe(clips)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from portavox.audio import Recording
 from portavox.speech.spans import Span
 from portavox.speech.voice import find_voice
 from portavox_models.starter import sample
@@ -29,6 +30,13 @@ def test_speech_is_heard(name):
 @pytest.mark.parametrize("sound", [hold_music(6), NOISE, 0 * NOISE[:1]], ids=["music", "noise", "nothing"])
 def test_other_sounds_are_not(sound):
     assert not voice(sound)
+
+
+@pytest.mark.parametrize("start", [3.4, 3.6, 4.0, 4.4])
+def test_a_word_that_the_end_cuts_off_is_heard(shared, start):
+    with (shared / "speech/earnings/054.ogg").open("rb") as file:
+        audio = Recording(file).read()
+    assert find_voice(audio, Span(start, len(audio) / RATE))[-1].end > 4.5
 
 
 def test_a_voice_is_timed_on_the_whole_waveform():

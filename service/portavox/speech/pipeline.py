@@ -42,7 +42,7 @@ class Pipeline:
     def transcription(self) -> Transcription:
         """All that `stream` has given so far."""
         warnings = self._recording.warnings + missed_speech(self._missed)
-        return Transcription(self._segments, self._recording.duration, warnings, self._language)
+        return Transcription(tuple(self._segments), self._recording.duration, warnings, self._language)
 
     async def run(self) -> Transcription:
         async for _ in self.stream():

@@ -56,8 +56,16 @@ def find_voice(waveform: Waveform, span: Span) -> list[Span]:
     """The voiced parts of `span`, however faint it is beside the rest."""
     if not (part := span.of(waveform)).any():
         return []
-    padded = np.pad(part * (0.5 / max(float(np.abs(part).max()), 1e-9)), (ONSET * WINDOW, WINDOW), "reflect")
+    # A word that the end of the audio cuts off must get its chance to last for a syllable.
+    tail = SYLLABLE if span.end * SAMPLE_RATE >= len(waveform) - 1 else 1
+    padded = np.pad(
+        part * (0.5 / max(float(np.abs(part).max()), 1e-9)), (ONSET * WINDOW, tail * WINDOW), "reflect"
+    )
     voiced = np.array(Voice().feed(padded))[ONSET:] > FAINTEST_VOICE
     step = WINDOW / SAMPLE_RATE
-    found = [run for run in runs(voiced, step) if round(run.seconds / step) >= SYLLABLE]
+    found = [
+        run
+        for run in runs(voiced, step)
+        if round(run.seconds / step) >= SYLLABLE and run.start < span.seconds
+    ]
     return [Span(span.start + run.start, span.start + run.end).within(span) for run in found]
