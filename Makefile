@@ -15,8 +15,9 @@ install:
 serve: .venv/installed
 	$(BIN)/portavox serve $(ARGS)
 
+# By file, since a file's tests share servers. Spinning threads would stall the other worker.
 test: .venv/installed
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

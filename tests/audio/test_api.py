@@ -111,7 +111,7 @@ def test_a_stream_of_bad_audio_is_still_a_400(create):
 
 
 def test_an_error_late_in_a_stream_raises_in_the_client_and_is_logged(server, create):
-    audio = np.r_[np.zeros(100 * RATE), np.nan]
+    audio = np.r_[np.resize(support.clips()[0]["audio"], 420 * RATE), np.nan]
     with pytest.raises(openai.APIError, match="non-finite"):
         list(create(with_libsndfile(audio, subtype="FLOAT"), stream=True))
     logged = {"status": 200, "code": "non_finite_audio"}.items()

@@ -13,7 +13,7 @@ from support.server import environment
 LOSSES = [rnnt_loss, partial(tdt_loss, durations=[0, 1, 2]), partial(multiblank_loss, durations=[2, 4])]
 
 
-def test_a_device_with_no_fp64_gives_the_cpus_results_in_three_syncs():
+def test_a_device_with_no_fp64_gives_the_cpus_results_in_three_reads():
     subprocess.run([sys.executable, __file__], check=True, env=environment(PYTHONPATH=ROOT / "tests"))
 
 
@@ -38,7 +38,8 @@ def main():
             moved = [tensor.to(DEVICE) for tensor in batch]
             with watch(refuse_fp64) as seen, torch.autocast("sim", torch.bfloat16):
                 results = run(loss, *moved)
-            assert seen.syncs == 3, seen.syncs  # the targets and the two lengths, to check them
+            reads = seen.syncs - seen.uploads
+            assert reads == 3, reads  # the targets and the two lengths, to check them
             torch.testing.assert_close([result.cpu() for result in results], list(run(loss, *batch)))
 
 

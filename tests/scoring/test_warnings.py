@@ -47,7 +47,10 @@ def test_a_missing_end_is_reported_for_the_rows_that_reach_it(warnings_of):
 
 
 def test_missed_speech_is_reported_at_the_time_that_it_has_in_the_file(warnings_of, monkeypatch):
-    monkeypatch.setattr(Recognizer, "run", lambda _, jobs: [Result(Transcript("", ())) for _ in jobs])
+    finish = Recognizer.finish
+    monkeypatch.setattr(
+        Recognizer, "finish", lambda *args: [Result(Transcript("", ())) for _ in finish(*args)]
+    )
     [(_, message)] = warnings_of(ENCODINGS["mp3"](SPEECH), (2, 1.5))
     start, end = map(float, re.search(r"voice from (\S+) to (\S+) s", message).groups())
     assert 2 <= start < end <= 3.5

@@ -15,8 +15,12 @@ FAULTS = {
 }
 
 
+wanted = ""
+
+
 def fault(name, args, result):
-    if name not in ("convolution", "native_layer_norm", "where"):
+    global wanted
+    if wanted != "dead" and name not in ("convolution", "native_layer_norm", "where"):
         return result
     while (wanted := Path(os.environ["FAULT_FILE"]).read_text()) == "busy":
         time.sleep(0.01)

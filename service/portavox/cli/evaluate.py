@@ -62,7 +62,8 @@ def evaluate(
     print(json.dumps(report) if as_json else _SUMMARY.format(percent=percent, **report))
     if rows:
         _write(rows, results, "w")
-    raise typer.Exit(run.status)
+    if run.status:
+        raise typer.Exit(run.status)
 
 
 def _compare(row: Row, heard: str, normalize: Normalizer) -> dict[str, Any]:

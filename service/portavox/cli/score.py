@@ -34,7 +34,8 @@ def score(
     reports.sort(key=lambda report: -math.inf if report["loss"] is None else -report["loss"])
     sys.stdout.buffer.write("".join(map(json_line, reports)).encode())  # UTF-8, whatever the locale
     sys.stdout.buffer.flush()
-    raise typer.Exit(run.status)
+    if run.status:
+        raise typer.Exit(run.status)
 
 
 def _report(row: Row, result: "Result", seconds: float) -> dict[str, Any]:
