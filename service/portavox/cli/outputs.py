@@ -44,23 +44,27 @@ def unwritten(inputs: Sequence[Input]) -> Iterator[Input]:
     """Those that have no text yet. One whose name was taken by another recording gets its long name."""
     taken = {item.output for item in inputs}
     for item in inputs:
-        output = item.output
-        if output and output.is_file() and _is_text_of(output, item.path) is False:
+        if (output := item.output) is None:
+            yield item
+            continue
+        if (is_own := _is_text_of(output, item.path)) is False:
             output = output.with_name(item.name.name + output.suffix)
-            if output in taken or (output.is_file() and _is_text_of(output, item.path) is False):
+            if output in taken or (is_own := _is_text_of(output, item.path)) is False:
                 raise PortavoxError(
                     f"{output} is the text of another recording than {item.path} (see --overwrite)"
                 )
             note(f"{item.path}: {item.output} is the text of another recording, so its own is {output}")
-        if output and output.is_file():
-            doubt = "" if _is_text_of(output, item.path) else ", though it may be another recording's text"
+        if output.is_file():
+            doubt = "" if is_own else ", though it may be another recording's text"
             note(f"{item.path}: skipped, since {output} exists{doubt} (see --overwrite)")
         else:
             yield replace(item, output=output)
 
 
 def _is_text_of(output: Path, recording: Path) -> bool | None:
-    """None if nothing says where `output` came from."""
+    """None if there is no `output`, or nothing says where it came from."""
+    if not output.is_file():
+        return None
     try:
         return _record(output).read_text() == _identity(recording)
     except OSError:
