@@ -26,10 +26,10 @@ def is_weak(phrase: Sequence[Word]) -> bool:
 def find_doubts(waveform: Waveform, words: Sequence[Word]) -> list[Span]:
     """The stretches between strong phrases that hold weak ones, or a sound that might be speech."""
     whole, found = Span(0, len(waveform) / SAMPLE_RATE), phrases(words, GAP)
-    weak = [span_of(*phrase) for phrase in found if is_weak(phrase)]
     between = whole.without(span_of(*phrase) for phrase in found if not is_weak(phrase))
-    gaps = [span for span in between if span.seconds >= GAP or span == whole]
-    power = levels.measure(waveform) if gaps else waveform[:0]
+    if not (gaps := [span for span in between if span.seconds >= GAP or span == whole]):
+        return []
+    weak, power = [span_of(*phrase) for phrase in found if is_weak(phrase)], levels.measure(waveform)
     return [
         gap
         for gap in gaps

@@ -30,9 +30,8 @@ MARGIN = 0.3  # seconds around a voice: words begin and end more softly than the
 PASSAGE_GAP = 1.0  # seconds
 SURE = 0.9  # a mean confidence that a second hearing seldom improves
 PADDING = 0.5  # seconds on each side
-PADDING_HISS = 10 ** (
-    -30 / 20
-)  # against the sound; beside digital silence, single words stay lost more often
+# Against the sound. Beside digital silence, single words stay lost more often.
+PADDING_HISS = 10 ** (-30 / 20)
 FADE = 0.05  # seconds; a sound that starts abruptly is heard as a consonant
 SHORTEST_HALF = 1.5  # seconds
 SMALL_PART = 0.8  # of the audio; a stretch that is more, cut out, would only give the same words again
