@@ -57,6 +57,7 @@ def test_style_can_be_ignored(server):
     right, short = reply.json()["candidates"]
     assert (right["normalized_text"], right["unscripted"]) == ("Hello, little bee.", [])
     assert right["loss"] < 0.1
+    assert reply.json()["heard"] == "Hello, little bee."
     little = RECORD[0]["words"][1]
     assert short["unscripted"] == [{"start": little["start"], "end": little["end"], "text": "little"}]
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
@@ -11,16 +12,19 @@ from pydantic import BaseModel, Field
 from portavox.api.errors import ERROR_RESPONSES
 from portavox.api.service import service_of
 from portavox.api.uploads import Model, Track, accept_upload, form_schema, warnings_header
-from portavox.audio import Recording
+from portavox.audio import AudioWarning, Recording
 from portavox.errors import RequestError
 from portavox.settings import Settings
 from portavox.speech import scoring
+from portavox.speech.options import Options
 from portavox.speech.pipeline import audio_limits
 from portavox_models.errors import InputError
 from portavox_models.results import LossType, Style, Unscripted
 from portavox_models.score_limits import ScoreLimits
 
 router = APIRouter()
+
+_ONLY_WITH_TRANSCRIPT: dict[str, Any] = {"heard": True, "candidates": {"__all__": {"unscripted"}}}
 
 
 class ScoreForm(BaseModel):
@@ -54,6 +58,7 @@ class Scores(BaseModel):
     duration: float
     loss_type: LossType
     candidates: list[ScoredCandidate]
+    heard: str | None = Field(None, description="With style=ignore: the recording's transcript.")
 
 
 @router.post(
@@ -67,16 +72,25 @@ async def score(request: Request) -> Response:
     longest = min(settings.max_score_seconds, settings.max_audio_seconds)
     limits = replace(audio_limits(settings), max_seconds=longest)
     recording = Recording(upload.file, limits, track=upload.form.track)
-    result, seconds = await scoring.score(recording, upload.ticket, texts, style)
+    warnings: tuple[AudioWarning, ...] = ()
+    if style == "exact":
+        heard = None
+        candidates, seconds = await scoring.score_exactly(recording, upload.ticket, texts)
+    else:
+        candidates, transcription = await scoring.transcribe_and_score(
+            recording, upload.ticket, Options.checked(model), texts, style, settings.spool_dir
+        )
+        heard, seconds, warnings = transcription.text, transcription.duration, transcription.warnings
     scores = Scores(
         model=model.name,
         duration=seconds,
         loss_type=model.loss_type,
-        candidates=[ScoredCandidate.model_validate(candidate) for candidate in result.candidates],
+        candidates=[ScoredCandidate.model_validate(candidate) for candidate in candidates],
+        heard=heard,
     )
-    headers = warnings_header(recording.warnings)
-    left_out = {"candidates": {"__all__": {"unscripted"}}} if style == "exact" else None
-    return Response(scores.model_dump_json(exclude=left_out), media_type="application/json", headers=headers)
+    headers = warnings_header(recording.warnings + warnings)
+    body = scores.model_dump_json(exclude=_ONLY_WITH_TRANSCRIPT if style == "exact" else None)
+    return Response(body, media_type="application/json", headers=headers)
 
 
 def _check_texts(texts: list[str], settings: Settings, normalize: Callable[[str], str]) -> None:

@@ -5,7 +5,7 @@ import math
 import sys
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby, islice
@@ -16,6 +16,7 @@ from portavox.audio.inputs import opened
 from portavox.cli.console import FILE_ERRORS, INTERRUPTED, note, progress_bar
 from portavox.cli.excerpts import Decoded, Excerpt
 from portavox.engine import Ticket
+from portavox.errors import RequestError
 from portavox.manifests import Problem, Row, read_manifest
 from portavox.node.devices import devices_of
 from portavox.node.pool import Advance, open_pool
@@ -23,13 +24,14 @@ from portavox.settings import PipelineSettings, ScoreSettings
 from portavox.speech import scoring
 from portavox.speech.options import Options
 from portavox.speech.pipeline import Pipeline
-from portavox.speech.spans import Span
+from portavox.text import ENGLISH
 from portavox.transcriber import Transcriber
 from portavox_models.errors import PortavoxError
-from portavox_models.results import Result, Style
+from portavox_models.results import Result, Style, Transcript
 from portavox_models.score_limits import ScoreLimits
 
 Answer = TypeVar("Answer")
+RowWork = Callable[[Row, Excerpt, Ticket, Options], Awaitable[Answer]]
 
 
 @dataclass(frozen=True)
@@ -43,15 +45,14 @@ class Run(Generic[Answer]):
     precision: str
 
 
-async def transcribe_row(row: Row, excerpt: Excerpt, ticket: Ticket) -> str:
-    heard = await Pipeline(excerpt, ticket, Options.checked(ticket.choice)).run()
-    missed = [(each.start or 0, each.end or 0) for each in heard.warnings if each.code == "missed_speech"]
-    excerpt.missed = [Span(row.offset + start, row.offset + end) for start, end in missed]
-    return heard.text
+async def transcribe_row(row: Row, excerpt: Excerpt, ticket: Ticket, options: Options) -> str:
+    transcription = await Pipeline(excerpt, ticket, options).run()
+    excerpt.add_warnings_of(transcription)
+    return transcription.text
 
 
 async def score_row(
-    settings: ScoreSettings, style: Style, row: Row, excerpt: Excerpt, ticket: Ticket
+    settings: ScoreSettings, style: Style, row: Row, excerpt: Excerpt, ticket: Ticket, options: Options
 ) -> tuple[Result, float]:
     """A row beyond a limit is scored in pieces, or refused if that limit was given."""
     spelled = await asyncio.to_thread(ticket.model.normalize, row.text, style)
@@ -59,18 +60,28 @@ async def score_row(
         ScoreLimits(characters=settings.max_score_characters, total_characters=sys.maxsize).check([spelled])
     is_long = await asyncio.to_thread(excerpt.is_longer_than, settings.max_score_seconds)
     if is_long or len(spelled) > settings.max_score_characters:
-        return await scoring.score_in_pieces(excerpt, ticket, row.text, style), excerpt.seconds
-    return await scoring.score(excerpt, ticket, [row.text], style, transcribe=True)
+        candidates, transcription = await scoring.score_in_pieces(excerpt, ticket, options, row.text, style)
+    else:
+        candidates, transcription = await scoring.transcribe_and_score(
+            excerpt, ticket, options, [row.text], style
+        )
+    excerpt.add_warnings_of(transcription)
+    return Result(Transcript(transcription.text, tuple(transcription.words)), candidates), excerpt.seconds
 
 
 def run_manifest(
     path: Path,
     settings: PipelineSettings,
-    work: Callable[[Row, Excerpt, Ticket], Awaitable[Answer]],
+    work: RowWork[Answer],
     track: int | None,
     max_seconds: float = math.inf,
+    languages: Sequence[str] = (),
+    keywords: Sequence[str] = (),
 ) -> Run[Answer]:
-    """Do `work` on each row. Bad rows and progress go to stderr. Ctrl-C keeps the rows that are done."""
+    """Do `work` on each row. Bad rows and progress go to stderr. Ctrl-C keeps the rows that are done.
+
+    `languages` are for the rows that name none.
+    """
     manifest = read_manifest(path)
     for problem in manifest.problems:
         note(f"portavox: {path}, {problem}")
@@ -78,7 +89,9 @@ def run_manifest(
         raise PortavoxError(f"No row of {path} could be used.")
 
     devices = devices_of(settings.device)[: len(manifest.rows)]
-    groups, prepare = _grouped(manifest.rows, len(devices)), partial(_prepare, work, track, max_seconds)
+    groups = _grouped(manifest.rows, len(devices))
+    row_languages = {row.language for row in manifest.rows if row.language}
+    prepare = partial(_prepare, work, track, max_seconds, languages, keywords, row_languages)
 
     def report(row: Row, what: object) -> None:
         note(f"portavox: {path}, {Problem(row.line, f'{row.audio}: {what}')}")
@@ -138,15 +151,27 @@ def _grouped(rows: Sequence[Row], devices: int) -> list[list[_Task]]:
 
 
 def _prepare(
-    work: Callable[[Row, Excerpt, Ticket], Awaitable[Answer]],
+    work: RowWork[Answer],
     track: int | None,
     max_seconds: float,
+    languages: Sequence[str],
+    keywords: Sequence[str],
+    row_languages: Collection[str],
     transcriber: Transcriber,
     _: Advance,
 ) -> Callable[[_Task, Ticket], Awaitable[tuple[Answer, float, list[str]]]]:
     """A row's answer comes with its seconds and its warnings."""
     decoded: dict[int | None, Decoded] = {}
     rows_done: Counter[int | None] = Counter()
+    default_options = transcriber.options(languages, keywords, "mix", track)
+    options_by_language: dict[str | None, Options] = {None: default_options}
+    refusals: dict[str | None, str] = {}
+    for language in row_languages:
+        code = "en" if language.lower() in ENGLISH else language
+        try:
+            options_by_language[language] = transcriber.options([code], keywords, "mix", track)
+        except RequestError as error:  # leaving such rows out would flatter the model
+            refusals[language] = f"The row's language was not used. {error}"
 
     async def hear(task: _Task, ticket: Ticket) -> tuple[Answer, float, list[str]]:
         row, group, group_size = task
@@ -155,11 +180,15 @@ def _prepare(
                 decoded[group] = Decoded(row.audio, transcriber.limits, track)
             async with opened(row.audio) as file:
                 excerpt = Excerpt(file, row, transcriber.limits, track, max_seconds, decoded.get(group))
-                answer = await work(row, excerpt, ticket)
+                options = options_by_language.get(row.language, default_options)
+                answer = await work(row, excerpt, ticket, options)
         finally:
             rows_done[group] += 1
             if rows_done[group] == group_size and group in decoded:
                 decoded.pop(group).close()
-        return answer, excerpt.seconds, [warning.message for warning in excerpt.warnings]
+        warnings = [warning.message for warning in excerpt.warnings]
+        if row.language in refusals:
+            warnings.append(refusals[row.language])
+        return answer, excerpt.seconds, warnings
 
     return hear

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from portavox.cli.console import json_line
-from portavox.cli.options import Track
+from portavox.cli.options import DefaultLanguages, Keywords, Track
 from portavox.manifests import Row
 from portavox.settings import PipelineSettings
 from portavox.text import comparable, whisper_normalized
@@ -34,6 +34,8 @@ def evaluate(
         Path | None,
         typer.Option(metavar="FILE", dir_okay=False, help="Write each row's result, as JSON Lines."),
     ] = None,
+    keyword: Keywords = None,
+    language: DefaultLanguages = None,
 ) -> None:
     """Measure the word error rate and the speed on a data set."""
     from portavox.cli.dataset import run_manifest, transcribe_row
@@ -42,8 +44,12 @@ def evaluate(
         raise PortavoxError("--rows names the manifest, which it would overwrite.")
     if rows:
         _write(rows, [], "a")  # a wrong path should not cost a whole run
-    run = run_manifest(manifest, settings, transcribe_row, track)
-    results = [_compare(row, heard, normalize) for row, heard in run.answers]
+    languages = language or []
+    run = run_manifest(manifest, settings, transcribe_row, track, languages=languages, keywords=keyword or [])
+    default_language = languages[0] if len(languages) == 1 and languages != ["auto"] else None
+    results = [
+        _compare(row, heard, normalize, row.language or default_language) for row, heard in run.answers
+    ]
     counts = {name: sum(result[name] for result in results) for name in ("words", *_ERRORS)}
     wer = _wer(counts)
     report = {
@@ -66,11 +72,11 @@ def evaluate(
         raise typer.Exit(run.status)
 
 
-def _compare(row: Row, heard: str, normalize: Normalizer) -> dict[str, Any]:
+def _compare(row: Row, heard: str, normalize: Normalizer, language: str | None) -> dict[str, Any]:
     import jiwer
 
     reference, hypothesis = (
-        whisper_normalized(text, row.language) if normalize == "whisper" else comparable(text)
+        whisper_normalized(text, language) if normalize == "whisper" else comparable(text)
         for text in (row.text, heard)
     )
     found = jiwer.process_words(reference, hypothesis)

@@ -14,6 +14,7 @@ import numpy as np
 from portavox.audio import AudioLimits, AudioWarning, Recording
 from portavox.audio.source import Samples
 from portavox.audio.warnings import TRUNCATED
+from portavox.formats.transcription import Transcription
 from portavox.manifests import Row
 from portavox.speech.spans import Span
 from portavox.speech.stitching import missed_speech
@@ -82,7 +83,7 @@ class Excerpt(Recording):
     ) -> None:
         super().__init__(file, limits, track=track)
         self.seconds = 0.0
-        self.missed: list[Span] = []  # voice that got no words, on the file's clock
+        self._of_transcription: list[AudioWarning] = []  # on the file's clock
         self._span = Span(row.offset, row.offset + (row.duration or math.inf))
         self._own_limits, self._decoded = AudioLimits(max_seconds), decoded
         self._start = round(row.offset * SAMPLE_RATE)
@@ -94,7 +95,23 @@ class Excerpt(Recording):
     def warnings(self) -> tuple[AudioWarning, ...]:
         """Decoding starts before the part and runs past it, and what it finds there is not the row's."""
         of_file = self._decoded.recording.warnings if self._decoded else super().warnings
-        return (*filter(self._is_affected_by, of_file), *missed_speech(self.missed))
+        return (*filter(self._is_affected_by, of_file), *self._of_transcription)
+
+    def add_warnings_of(self, transcription: Transcription) -> None:
+        """Take over the warnings from transcribing this part, and move their times to the file's clock."""
+        offset, from_decoding = self._span.start, self.warnings
+        for warning in transcription.warnings:
+            if warning in from_decoding:
+                continue
+            if warning.start is None or warning.end is None or not offset:
+                self._of_transcription.append(warning)
+            elif warning.code == "missed_speech":
+                self._of_transcription += missed_speech([Span(offset + warning.start, offset + warning.end)])
+            else:
+                message = f"{warning.message} Times count from the row's offset, {offset:g} s."
+                self._of_transcription.append(
+                    AudioWarning(warning.code, message, offset + warning.start, offset + warning.end)
+                )
 
     def _is_affected_by(self, warning: AudioWarning) -> bool:
         if warning.start is None or warning.end is None:

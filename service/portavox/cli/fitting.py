@@ -36,8 +36,11 @@ class Trial(NamedTuple):
     ratings: dict[str, Rating]
 
 
-async def try_row(row: Row, excerpt: Excerpt, ticket: Ticket) -> Trial:
-    """Case, punctuation and digits count for nothing, since the models differ in them by design."""
+async def try_row(row: Row, excerpt: Excerpt, ticket: Ticket, _: Options) -> Trial:
+    """Case, punctuation and digits count for nothing, since the models differ in them by design.
+
+    The row's language is not sent, since it would rule out the models that do not know it.
+    """
     waveform, options = await asyncio.to_thread(excerpt.read), Options.checked(ticket.choice)
     reference = whisper_normalized(row.text, row.language)
     trial = Trial(len(reference.split()), {}, {})

@@ -17,6 +17,14 @@ Track = Annotated[
     int | None,
     typer.Option(min=0, metavar="NUMBER", help="Which sound track, from 0. Default: the file's own."),
 ]
+Keywords = Annotated[
+    list[str] | None,
+    typer.Option(metavar="TEXT", help="A name or term to favour, or WRITTEN=SPOKEN. Repeat it."),
+]
+DefaultLanguages = Annotated[
+    list[str] | None,
+    typer.Option(metavar="CODE", help="An ISO 639-1 code for rows with no language. Repeat it for several."),
+]
 LineLength = Annotated[
     int, typer.Option(min=1, metavar="NUMBER", help="Most characters in a subtitle's line.")
 ]

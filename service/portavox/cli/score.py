@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from portavox.cli.console import json_line
-from portavox.cli.options import Track
+from portavox.cli.options import DefaultLanguages, Keywords, Track
 from portavox.manifests import Row
 from portavox.settings import ScoreSettings
 
@@ -28,13 +28,16 @@ def score(
         typer.Option(help="With ignore, case, punctuation and digits cost nothing."),
     ] = "exact",
     track: Track = None,
+    keyword: Keywords = None,
+    language: DefaultLanguages = None,
 ) -> None:
     """Rank a data set's rows by how badly their text fits their audio: one JSON line a row, worst first."""
     from portavox.cli.dataset import run_manifest, score_row
 
     settings = settings.for_each_model()[0]  # an ensemble only transcribes
     longest = settings.max_score_seconds if "max_score_seconds" in settings.model_fields_set else math.inf
-    run = run_manifest(manifest, settings, partial(score_row, settings, style), track, longest)
+    work = partial(score_row, settings, style)
+    run = run_manifest(manifest, settings, work, track, longest, language or [], keyword or [])
     reports = [_report(row, *scored, style) for row, scored in run.answers]
     reports.sort(key=lambda report: -math.inf if report["loss"] is None else -report["loss"])
     sys.stdout.buffer.write("".join(map(json_line, reports)).encode())  # UTF-8, whatever the locale

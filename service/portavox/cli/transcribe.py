@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from portavox.cli.console import note
-from portavox.cli.options import LineCount, LineLength, Track
+from portavox.cli.options import Keywords, LineCount, LineLength, Track
 from portavox.formats.subtitles import LINE_COUNT, LINE_LENGTH, Layout
 from portavox.settings import PipelineSettings
 from portavox_models.errors import PortavoxError
@@ -30,10 +30,7 @@ def transcribe(
     ] = None,
     beside: Annotated[bool, typer.Option("--beside", help="Write a file beside each input.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that already exist.")] = False,
-    keyword: Annotated[
-        list[str] | None,
-        typer.Option(metavar="TEXT", help="A name or term to favour, or WRITTEN=SPOKEN. Repeat it."),
-    ] = None,
+    keyword: Keywords = None,
     prompt: Annotated[str, typer.Option(metavar="TEXT", help="Favour the unusual words of this text.")] = "",
     channels: Annotated[
         Literal["mix", "separate"], typer.Option(help="separate transcribes and labels each channel.")

@@ -13,7 +13,7 @@ import numpy as np
 from portavox.speech.cutting import Piece
 from portavox.speech.spans import Span
 from portavox_models.matching import Link
-from portavox_models.results import SAMPLE_RATE, Job, Result, Style, Token, Word
+from portavox_models.results import SAMPLE_RATE, Frames, Job, Result, Style, Token, Word
 
 IN_MEMORY_BYTES = 8 << 20
 LONGEST_WORD = 0.5  # seconds by which a cut in speech may move to the start of a word
@@ -68,6 +68,15 @@ class Archive:
             Passage(*each, heard[firsts[n] : firsts[n + 1]])
             for n, each in enumerate(zip(kept, spans, strict=True))
         ]
+
+    def frames_of(self, span: Span) -> Frames | None:
+        """Return the encoder's frames for exactly this span, if one piece covers it and they were kept."""
+        for kept in self._kept:
+            if kept.span == span:
+                self._file.seek(kept.position)
+                values: Frames = np.load(self._file).astype(np.float32)
+                return values if values.ndim == 2 else None
+        return None
 
     def job(self, passage: Passage, text: str, style: Style) -> Job:
         """To score `text` on the passage's own clock."""

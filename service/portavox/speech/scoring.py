@@ -1,44 +1,79 @@
 """Texts scored against a recording: whole, or piece by piece where it is long."""
 
 import asyncio
-from collections.abc import Sequence
+import io
+from collections.abc import Generator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from portavox import tracing
 from portavox.audio import Recording
+from portavox.audio.source import Samples
 from portavox.engine import Ticket
+from portavox.formats.transcription import Transcription
 from portavox.speech.options import Options
 from portavox.speech.passages import Archive, Passage, moved, spread
 from portavox.speech.pipeline import Pipeline
+from portavox.speech.spans import Span
 from portavox_models import spoken
 from portavox_models.matching import match
-from portavox_models.results import SAMPLE_RATE, Candidate, Job, Result, Style, Transcript, Unscripted, Word
+from portavox_models.results import SAMPLE_RATE, Candidate, Job, Style, Unscripted, Waveform, Word
 from portavox_models.score_limits import ScoreLimits
 
 
-async def score(
-    recording: Recording,
-    ticket: Ticket,
-    texts: Sequence[str],
-    style: Style = "exact",
-    transcribe: bool = False,
-) -> tuple[Result, float]:
-    """The result, and the seconds that were heard."""
+class _Decoded(Recording):
+    """A waveform that has been decoded already, in the form that the pipeline reads."""
+
+    def __init__(self, waveform: Waveform) -> None:
+        super().__init__(io.BytesIO())
+        self._waveform = waveform
+        self.channels, self.duration = 1, len(waveform) / SAMPLE_RATE
+
+    def blocks(self) -> Generator[Samples]:
+        yield self._waveform[None]
+
+
+async def score_exactly(
+    recording: Recording, ticket: Ticket, texts: Sequence[str]
+) -> tuple[tuple[Candidate, ...], float]:
+    """Score texts as they are written, which needs no transcript. Also returns the seconds of audio."""
     ticket.takes_turns = True
     with tracing.span("decode"):
         waveform = await asyncio.to_thread(recording.read)
-    result = await ticket.submit(Job(waveform, transcribe=transcribe, candidates=tuple(texts), style=style))
+    result = await ticket.submit(Job(waveform, transcribe=False, candidates=tuple(texts)))
     ticket.metrics.audio.inc(seconds := len(waveform) / SAMPLE_RATE)
-    return result, seconds
+    return result.candidates, seconds
 
 
-async def score_in_pieces(recording: Recording, ticket: Ticket, text: str, style: Style) -> Result:
+async def transcribe_and_score(
+    recording: Recording,
+    ticket: Ticket,
+    options: Options,
+    texts: Sequence[str],
+    style: Style,
+    spool_dir: Path | None = None,
+) -> tuple[tuple[Candidate, ...], Transcription]:
+    """Transcribe a recording as any other request does, repair included, then score texts on all of it."""
+    ticket.takes_turns = True
+    with tracing.span("decode"):
+        waveform = await asyncio.to_thread(recording.read)
+    with Archive(spool_dir) as archive:
+        transcription = await Pipeline(_Decoded(waveform), ticket, replace(options, archive=archive)).run()
+        frames = archive.frames_of(Span(0, len(waveform) / SAMPLE_RATE))
+    words = tuple(transcription.words)
+    job = Job(waveform, transcribe=False, candidates=tuple(texts), style=style, heard=words, frames=frames)
+    return (await ticket.submit(job)).candidates, transcription
+
+
+async def score_in_pieces(
+    recording: Recording, ticket: Ticket, options: Options, text: str, style: Style
+) -> tuple[tuple[Candidate, ...], Transcription]:
     """The transcript divides the text among the pieces, and the loss is the sum of theirs."""
     ticket.takes_turns = True
     normalized = await asyncio.to_thread(ticket.model.normalize, text, style)
     candidate = Candidate(text, normalized, None, None, 0.0, ())
     with Archive() as archive:
-        transcription = await Pipeline(recording, ticket, Options(archive=archive)).run()
+        transcription = await Pipeline(recording, ticket, replace(options, archive=archive)).run()
         heard = [word for word in transcription.words if spoken.letters(word.word)]
         passages, parts = archive.passages(heard), []
         shares = await asyncio.to_thread(_shares, text.split(), heard, passages, ticket.model.languages)
@@ -65,7 +100,7 @@ async def score_in_pieces(recording: Recording, ticket: Ticket, text: str, style
                 for gap in part.unscripted
             ),
         )
-    return Result(Transcript(transcription.text, tuple(transcription.words)), (candidate,))
+    return (candidate,), transcription
 
 
 def _shares(
