@@ -88,6 +88,36 @@ def test_an_update_changes_only_what_it_names(server):
         assert client.update(format={"type": "audio/pcmu"}) == options | {"format": {"type": "audio/pcmu"}}
 
 
+def test_fields_that_an_update_leaves_out_keep_their_values_at_every_level(server):
+    hints = {"languages": ["en", "de"], "prompt": "We have BallOOns."}
+    detection = {"type": "semantic_vad", "eagerness": "low", "silence_duration_ms": 900}
+    with session(server) as client:
+        client.update(transcription=hints, turn_detection=detection)
+        options = client.update(transcription={"keywords": ["Buy=sell"]}, turn_detection={"threshold": 0.7})
+        assert options["transcription"].items() >= (hints | {"keywords": ["Buy=sell"]}).items()
+        assert options["turn_detection"].items() >= (detection | {"threshold": 0.7}).items()
+        assert client.update(format={"type": "audio/pcm"}, transcription={}, turn_detection={}) == options
+
+        client.send("transcription_session.update", session={"turn_detection": {"prefix_padding_ms": 100}})
+        older = client.until("transcription_session.updated")["session"]
+        assert older["turn_detection"] == options["turn_detection"] | {"prefix_padding_ms": 100}
+
+        client.update(turn_detection=None)
+        assert client.say(CLIPS[3]["audio"])["transcript"] == "We don't Buy yellow BallOOns here."
+        client.update(format={"type": "audio/pcmu"})
+        assert client.update(format={"rate": 8_000})["format"] == {"type": "audio/pcmu"}
+
+
+def test_null_or_an_empty_value_clears_a_field(server):
+    with session(server) as client:
+        client.update(transcription={"keywords": ["a"], "prompt": "B", "language": "en"})
+        assert client.update(transcription={"keywords": [], "prompt": None})["transcription"].keys() == {
+            "model",
+            "language",
+        }
+        assert client.update(transcription=None)["transcription"].keys() == {"model"}
+
+
 @pytest.mark.parametrize("model", ["gpt-live-transcribe", "gpt-realtime-whisper-2026-05-07"])
 def test_a_model_whose_clients_commit_has_no_detection_unless_it_is_asked_for(server, model):
     with connect(address(server), proxy=None) as socket:

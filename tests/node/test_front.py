@@ -126,6 +126,7 @@ def test_flags_and_headers_reach_the_workers(server):
     for name in ("jasper", "ensemble"):
         reply = server.transcribe(CLIP["path"], model=name)
         assert reply.headers["x-portavox-model"] == name and reply.json()["text"]
+    assert server.transcribe(CLIP["path"], model="jaspre").json()["error"]["code"] == "model_not_found"
     assert server.transcribe(bytes(5 << 20)).json()["error"]["code"] == "upload_too_large"
     for path in ("/v1/models", "/v1/backends"):
         assert server.client.get(path, headers={"Authorization": "Bearer wrong"}).status_code == 401

@@ -74,7 +74,7 @@ def test_one_connection_carries_many_utterances(server):
             texts = []
             for clip in CLIPS:
                 await send(
-                    client, [Transcribe(name="whisper", language="en-US"), *audio_events(clip["audio"])]
+                    client, [Transcribe(name="whisper-1", language="en-US"), *audio_events(clip["audio"])]
                 )
                 texts.append(transcript_in(await until(client, "transcript-stop")))
             return texts
@@ -147,6 +147,7 @@ def test_pings_are_answered_and_the_unknown_is_dropped(server):
     [
         ([Transcribe(language="English"), *audio_events(silence(60))], "invalid_value"),
         ([Event("transcribe", {"transcript_names": [1] * 100_000})], "invalid_value"),
+        ([Transcribe(name="jaspre"), *audio_events(silence(1))], "model_not_found"),
         ([Event("audio-start")], "invalid_value"),
         ([AudioStart(RATE, 0, 1)], "invalid_value"),
         ([AudioStart(0, 2, 1)], "unsupported_sample_rate"),

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from websockets.exceptions import InvalidStatus
 
 from portavox_models import Recognizer
 from portavox_models.starter import sample
@@ -65,16 +66,37 @@ def test_under_mixed_load_each_reply_is_that_models_own(server, alone):
     assert [reply.json()["text"] for reply in unknown] == [alone[name] for name in NAMES * 3]
 
 
-@pytest.mark.parametrize("name", ["", "whisper-1", "nvidia/parakeet-ctc-0.6b", str(NEMO / "quartznet.nemo")])
-def test_any_other_name_gets_the_default_and_loads_nothing(server, alone, name):
+@pytest.mark.parametrize("name", ["", "any", "whisper-1", "gpt-4o-mini-transcribe-2025-12-15"])
+def test_openais_names_and_any_get_the_default(server, alone, name):
     reply = server.transcribe(UNKNOWN, model=name, response_format="verbose_json")
     assert (reply.headers["x-portavox-model"], reply.json()["text"]) == (DEFAULT, alone[DEFAULT])
     assert "model" not in reply.json()["segments"][0]
 
 
+@pytest.mark.parametrize("name", ["jaspre", "nvidia/parakeet-ctc-0.6b", str(NEMO / "quartznet.nemo")])
+@pytest.mark.parametrize("route", ["transcriptions", "scores", "alignments"])
+def test_any_other_name_is_not_found_and_loads_nothing(server, route, name):
+    fields = {"text": KNOWN["text"], "model": name}
+    reply = server.client.post(f"/v1/audio/{route}", files={"file": UNKNOWN}, data=fields)
+    error = reply.json()["error"]
+    assert (reply.status_code, error["code"], error["param"]) == (404, "model_not_found", "model")
+    assert JASPER in error["message"]
+
+
+def test_a_session_refuses_a_mistyped_name_and_keeps_its_model(server):
+    with pytest.raises(InvalidStatus) as refusal, live.session(server, query="?model=jaspre"):
+        pass
+    assert refusal.value.response.status_code == 404
+    with live.session(server, query="?model=gpt-realtime") as client:
+        client.update(transcription={"model": JASPER})
+        client.send("session.update", session={"input_audio_transcription": {"model": "jaspre"}})
+        assert client.until("error")["error"]["code"] == "model_not_found"
+        assert client.update()["transcription"]["model"] == JASPER
+
+
 @pytest.mark.parametrize("route", ["scores", "alignments"])
 def test_scores_and_alignments_take_a_model_too(server, route):
-    for name, answering in {JASPER: JASPER, "ensemble": RNNT, "other": DEFAULT}.items():
+    for name, answering in {JASPER: JASPER, "ensemble": RNNT, "any": DEFAULT}.items():
         files, fields = {"file": KNOWN["path"].read_bytes()}, {"text": KNOWN["text"], "model": name}
         reply = server.client.post(f"/v1/audio/{route}", files=files, data=fields)
         assert reply.json()["model"] == reply.headers["x-portavox-model"] == answering

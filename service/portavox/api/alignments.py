@@ -1,6 +1,7 @@
 """`POST /v1/audio/alignments`: when is each word of this text spoken?"""
 
 import asyncio
+from dataclasses import replace
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
@@ -53,6 +54,7 @@ async def align(request: Request) -> Response:
     recording = options.recording(upload.file, audio_limits(settings))
     script = alignment.checked_script(form.text)
     aligned = await alignment.align(recording, upload.ticket, options, script, settings.spool_dir)
+    aligned = replace(aligned, warnings=upload.warnings + aligned.warnings)
 
     def write() -> str | bytes:
         if form.response_format == "json":

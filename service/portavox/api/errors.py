@@ -41,6 +41,7 @@ ACCESS_RESPONSES = error_responses(
 ERROR_RESPONSES = ACCESS_RESPONSES | error_responses(
     {
         400: "The form or the audio cannot be used.",
+        404: "Several models are loaded, and none has this name.",
         408: "The upload stalled.",
         413: "The upload is past a limit.",
         429: "Overloaded: try again after `Retry-After` seconds.",

@@ -14,6 +14,7 @@ from portavox.api.service import service_of
 from portavox.api.uploads import Model, Track, accept_upload, form_schema, warnings_header
 from portavox.audio import AudioWarning, Recording
 from portavox.errors import RequestError
+from portavox.formats import replies
 from portavox.settings import Settings
 from portavox.speech import scoring
 from portavox.speech.options import Options
@@ -59,6 +60,7 @@ class Scores(BaseModel):
     loss_type: LossType
     candidates: list[ScoredCandidate]
     heard: str | None = Field(None, description="With style=ignore: the recording's transcript.")
+    warnings: list[replies.ReplyWarning] = []
 
 
 @router.post(
@@ -81,15 +83,18 @@ async def score(request: Request) -> Response:
             recording, upload.ticket, Options.checked(model), texts, style, settings.spool_dir
         )
         heard, seconds, warnings = transcription.text, transcription.duration, transcription.warnings
+    warnings = tuple(dict.fromkeys(upload.warnings + recording.warnings + warnings))
     scores = Scores(
         model=model.name,
         duration=seconds,
         loss_type=model.loss_type,
         candidates=[ScoredCandidate.model_validate(candidate) for candidate in candidates],
         heard=heard,
+        warnings=replies.extras((), replies.Detail(), warnings).get("warnings", []),
     )
-    headers = warnings_header(recording.warnings + warnings)
-    body = scores.model_dump_json(exclude=_ONLY_WITH_TRANSCRIPT if style == "exact" else None)
+    headers = warnings_header(warnings)
+    left_out = _ONLY_WITH_TRANSCRIPT if style == "exact" else {}
+    body = scores.model_dump_json(exclude=left_out if warnings else left_out | {"warnings": True})
     return Response(body, media_type="application/json", headers=headers)
 
 

@@ -1,6 +1,5 @@
 """What the server says about itself: the model, the device, the probes and the metrics."""
 
-import re
 import time
 from typing import Literal
 
@@ -9,7 +8,8 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic import BaseModel, Field
 from starlette.responses import PlainTextResponse
 
-from portavox.api.errors import ACCESS_RESPONSES, ApiError, error_responses
+from portavox.api.errors import ACCESS_RESPONSES, error_responses
+from portavox.api.model_names import find_model, model_not_found
 from portavox.api.service import service_of
 from portavox.engine import State, UnavailableError
 from portavox.formats.devices import Backend
@@ -17,7 +17,6 @@ from portavox.formats.devices import Backend
 router = APIRouter(tags=["Status"])
 
 _STARTED = int(time.time())
-_OPENAI_MODEL = re.compile(r"whisper-1|gpt-[\w-]*(transcribe|whisper)[\w-]*")
 
 
 class ModelInfo(BaseModel):
@@ -51,11 +50,10 @@ async def list_models(request: Request) -> ModelList:
 
 @router.get("/v1/models/{id:path}", responses=ACCESS_RESPONSES | error_responses({404: "No such model."}))
 async def retrieve_model(id: str, request: Request) -> ModelInfo:
-    """A model of the list. The name of one of OpenAI's transcription models gives the default."""
+    """A model of the list. `any` and the names of OpenAI's speech models give the default."""
     models = service_of(request).engine.models
-    if not (model := models.find(id) or (models.default if _OPENAI_MODEL.fullmatch(id) else None)):
-        message = f"There is no model {id[:100]!r}. GET /v1/models lists them."
-        raise ApiError(404, message, code="model_not_found", param="model")
+    if not (model := find_model(models, id)):
+        raise model_not_found(models, id)
     return ModelInfo(id=model.name, languages=list(model.languages))
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from portavox.api.errors import ERROR_RESPONSES, ApiError
 from portavox.api.service import service_of
 from portavox.api.transcriptions import MEDIA_TYPES
-from portavox.api.uploads import LineCount, LineLength, accept_upload, form_schema
+from portavox.api.uploads import LineCount, LineLength, accept_upload, form_schema, warnings_header
 from portavox.formats.subtitles import LINE_COUNT, LINE_LENGTH
 from portavox.formats.timed_words import read_timed_words
 
@@ -45,4 +45,5 @@ async def write_subtitles(request: Request) -> Response:
         writer = said.srt if form.response_format == "srt" else said.vtt
         return writer(form.max_line_length, form.max_line_count)
 
-    return Response(await asyncio.to_thread(write), media_type=MEDIA_TYPES[form.response_format])
+    body, headers = await asyncio.to_thread(write), warnings_header(upload.warnings)
+    return Response(body, media_type=MEDIA_TYPES[form.response_format], headers=headers)

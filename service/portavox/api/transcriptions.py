@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
+from dataclasses import replace
 from itertools import count
 from typing import Any, Literal
 
@@ -27,11 +28,13 @@ from portavox.api.uploads import (
     form_schema,
     warnings_header,
 )
+from portavox.audio import AudioWarning
 from portavox.engine import Ticket
 from portavox.formats import replies
 from portavox.formats.replies import Detail, DiarizedReply, ResponseFormat, TranscriptionReply
 from portavox.formats.segments import Segment
 from portavox.formats.subtitles import LINE_COUNT, LINE_LENGTH, Layout
+from portavox.formats.transcription import Transcription
 from portavox.settings import Settings
 from portavox.speech.options import Channels, Options, check_keywords
 from portavox.speech.pipeline import Pipeline, audio_limits
@@ -110,16 +113,20 @@ async def transcribe(request: Request) -> Response:
         parts = pipeline.stream()
         first = await anext(parts)  # until now, bad audio and overload can still have their own status
         headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-        events = _events(first, parts, pipeline, detail, exchange_of(request.scope))
+        events = _events(first, parts, pipeline, detail, upload.warnings, exchange_of(request.scope))
         return StreamingResponse(events, media_type="text/event-stream", headers=headers)
 
-    transcription = await pipeline.run()
+    transcription = _with_warnings(await pipeline.run(), upload.warnings)
     if transcription.duration > LONG_REPLY_SECONDS:
         body = await asyncio.to_thread(replies.render, transcription, form.response_format, detail)
     else:
         body = replies.render(transcription, form.response_format, detail)
     headers = warnings_header(transcription.warnings)
     return Response(body, media_type=MEDIA_TYPES[form.response_format], headers=headers)
+
+
+def _with_warnings(transcription: Transcription, warnings: tuple[AudioWarning, ...]) -> Transcription:
+    return replace(transcription, warnings=warnings + transcription.warnings)
 
 
 def _shows_language(form: TranscriptionForm) -> bool:
@@ -165,6 +172,7 @@ async def _events(
     parts: AsyncGenerator[list[Segment]],
     pipeline: Pipeline,
     detail: Detail,
+    warnings: tuple[AudioWarning, ...],
     exchange: Exchange,
 ) -> AsyncIterator[bytes]:
     previous, numbers = None, count()
@@ -183,7 +191,8 @@ async def _events(
                     yield b": working\n\n"
                     sent_at = time.monotonic()
                 part = await anext(parts, None)
-        yield await asyncio.to_thread(lambda: _event(replies.done_event(pipeline.transcription, detail)))
+        transcription = _with_warnings(pipeline.transcription, warnings)
+        yield await asyncio.to_thread(lambda: _event(replies.done_event(transcription, detail)))
     except Exception as error:
         failure = as_api_error(error)
         exchange.error_code = failure.code  # the status is already 200, so only this tells the log

@@ -15,8 +15,10 @@ from starlette.responses import Response
 
 from portavox.api.errors import ApiError
 from portavox.api.exchange import exchange_of
+from portavox.api.model_names import requested_model
 from portavox.api.multipart import FILE_FIELD, read_form, spool
 from portavox.api.service import service_of
+from portavox.api.unused_fields import check_unused_fields
 from portavox.audio import AudioWarning
 from portavox.engine import Ticket
 from portavox.engine.models import members_of
@@ -25,7 +27,7 @@ Form = TypeVar("Form", bound=BaseModel)
 Track = Annotated[int | None, Field(ge=0, description="Which sound track, from 0. Default: the file's own.")]
 Model = Annotated[
     str,
-    Field(description="A name from /v1/models. Any other gets the default, which X-Portavox-Model names."),
+    Field(description="A name from /v1/models. OpenAI's names and `any` mean the default."),
 ]
 LineLength = Annotated[int, Field(ge=1, description="Most characters in a line of a subtitle.")]
 LineCount = Annotated[int, Field(ge=1, description="Most lines in a subtitle.")]
@@ -36,6 +38,7 @@ class Upload(Generic[Form]):
     file: BinaryIO
     form: Form
     ticket: Ticket
+    warnings: tuple[AudioWarning, ...]  # about the request's fields, for the route to add to its reply
 
 
 class UploadRoute(APIRoute):
@@ -54,15 +57,25 @@ async def accept_upload(request: Request, form_type: type[Form], transcribes: bo
     service, exchange = service_of(request), exchange_of(request.scope)
     ticket, place = exchange.resources.enter_context(service.admit_upload(exchange.client))
     exchange.ticket = ticket
+    query = _query_fields(request, service.settings.max_form_fields)
     file = exchange.resources.enter_context(spool(service.settings.spool_dir))
     async with place.provisional():
         fields = await read_form(request, file, service)
     form = _validate(form_type, fields)
-    exchange.cancel_when_client_leaves(request.receive)
     models = service.engine.models
-    choice = await models.hold(ticket, getattr(form, "model", ""))
+    choice = requested_model(models, getattr(form, "model", ""))
+    # A name in the query string does no harm if it means the model that answers anyway.
+    query = [
+        (name, value)
+        for name, value in query
+        if name != "model" or requested_model(models, value) is not choice
+    ]
+    body = [(name, value) for name, values in fields.items() for value in values]
+    warnings = check_unused_fields(dict(form), body, query)
+    exchange.cancel_when_client_leaves(request.receive)
+    await models.hold(ticket, choice.name)
     models.use(ticket, choice if transcribes else members_of(choice)[0])
-    return Upload(file, form, ticket)
+    return Upload(file, form, ticket, warnings)
 
 
 def warnings_header(warnings: Iterable[AudioWarning]) -> dict[str, str]:
@@ -95,6 +108,16 @@ def _inline(node: Any, definitions: dict[str, Any]) -> Any:
         return node
     target = definitions[node["$ref"].rpartition("/")[2]] if "$ref" in node else {}
     return {key: _inline(value, definitions) for key, value in (target | node).items() if key != "$ref"}
+
+
+def _query_fields(request: Request, max_fields: int) -> list[tuple[str, str]]:
+    """Return the query string's names and values, with the names written as `read_form` gives them."""
+    query: bytes = request.scope["query_string"]
+    if not query:
+        return []
+    if query.count(b"&") >= max_fields:
+        raise ApiError(413, f"The query string has more than {max_fields} fields.", code="too_many_fields")
+    return [(name.removesuffix("[]"), value) for name, value in request.query_params.multi_items()]
 
 
 def _validate(form_type: type[Form], fields: dict[str, list[str]]) -> Form:

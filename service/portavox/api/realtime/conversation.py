@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Awaitable, Callable
 
 from portavox.api.errors import as_api_error
+from portavox.api.model_names import requested_model
 from portavox.api.realtime import protocol
 from portavox.api.realtime.protocol import Config, Hints, Message, StoredAudio
 from portavox.engine import Models, Ticket
@@ -86,7 +87,8 @@ class Conversation:
             hints = config.hints or Hints()
             check_keywords(hints.keywords, self._settings)
             languages = [hints.language, *hints.languages]
-            choice = await self._models.hold(self._ticket, hints.model or self._ticket.choice.name)
+            choice = requested_model(self._models, hints.model or self._ticket.choice.name)
+            await self._models.hold(self._ticket, choice.name)
             self.session.options = await Options.for_ticket(
                 self._ticket, languages, hints.keywords, hints.prompt, choice
             )

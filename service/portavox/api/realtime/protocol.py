@@ -12,6 +12,8 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 from pydantic_core import from_json
@@ -110,6 +112,22 @@ class Config(_Part):
         default=None, max_length=16
     )
 
+    @field_validator("hints", "turn_detection", mode="before")
+    @classmethod
+    def _keep_omitted_fields(cls, given: Any, info: ValidationInfo) -> Any:
+        """Fill an update's object from the session's present options, which are the validation's context."""
+        present = getattr(info.context, str(info.field_name), None)
+        return dict(present) | given if present and isinstance(given, dict) else given
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _keep_omitted_format(cls, given: Any, info: ValidationInfo) -> Any:
+        """Fill the format likewise, unless its type changes: each type has rates of its own."""
+        if not isinstance(info.context, Config) or not isinstance(given, dict):
+            return given
+        present = info.context.format
+        return dict(present) | given if given.get("type", present.type) == present.type else given
+
     @property
     def detection(self) -> TurnDetection | None:
         """The default depends on the model that the client thinks it has."""
@@ -118,8 +136,8 @@ class Config(_Part):
         return None if is_default and commits else self.turn_detection
 
     def updated(self, event: Message) -> Self:
-        """With the options that the event names. The others stay as they are."""
-        change = _validate(_Update, event).session
+        """Return a copy with the event's changes. What it leaves out, at any level, keeps its value."""
+        change = _validate(_Update, event, context=self).session
         names = change.model_fields_set - {"audio"}
         options = {name: getattr(change, name) for name in names}
         if "hints" in names and self.hints and not (hints := change.hints or Hints()).model:
@@ -205,9 +223,9 @@ def _too_long(most_kb: int) -> RequestError:
     )
 
 
-def _validate(shape: type[Model], event: Message) -> Model:
+def _validate(shape: type[Model], event: Message, context: Config | None = None) -> Model:
     try:
-        return shape.model_validate(event)
+        return shape.model_validate(event, context=context)
     except ValidationError as error:
         problem = error.errors()[0]
         param = ".".join(map(str, problem["loc"]))

@@ -13,6 +13,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from portavox.api.errors import ApiError, as_api_error
 from portavox.api.exchange import exchange_of
+from portavox.api.model_names import requested_model
 from portavox.api.realtime import protocol
 from portavox.api.realtime.conversation import Conversation
 from portavox.api.realtime.inbox import Inbox
@@ -34,7 +35,8 @@ async def realtime(socket: WebSocket) -> None:
     _check_origin(socket, service.settings.cors_origin)
     with service.admit_session(exchange.client) as exchange.ticket:
         models = service.engine.models
-        await models.assign(exchange.ticket, socket.query_params.get("model", ""))
+        model = requested_model(models, socket.query_params.get("model", ""))
+        await models.assign(exchange.ticket, model.name)
         await asyncio.to_thread(voice.load_network)
         # A browser that offers subprotocols hangs up unless one is chosen. The key is the last resort.
         offered = socket.scope["subprotocols"]

@@ -9,6 +9,7 @@ from typing import Self
 
 from wyoming.asr import Transcript
 
+from portavox.api.model_names import requested_model
 from portavox.api.service import Service
 from portavox.api.wyoming.protocol import Format, Wishes
 from portavox.audio.raw import Decoder, InterleavedDecoder
@@ -100,8 +101,8 @@ class Utterance:
 
 def _model_for(wishes: Wishes, models: Models) -> str:
     """Home Assistant names none, and offers the languages of all. So the first that knows its language."""
-    if wishes.name and models.find(wishes.name):
-        return wishes.name
+    if wishes.name:
+        return requested_model(models, wishes.name).name
     for model in models.choices.values():
         with suppress(RequestError):
             choose_languages([wishes.language or ""], model.languages)
