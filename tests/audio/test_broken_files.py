@@ -129,13 +129,16 @@ def test_tags_behind_a_wav_are_not_taken_for_sound(tail):
 
 
 @pytest.mark.parametrize(
-    "data",
-    [encoded("wav", 0) + chunk(b"LIST", b"INFO") + PICTURE, encoded("wav-float-44k", 0) + b"\xff" * 9_000],
+    ("data", "code"),
+    [
+        (encoded("wav", 0) + chunk(b"LIST", b"INFO") + PICTURE, "unread_data"),
+        (encoded("wav-float-44k", 0) + b"\xff" * 9_000, "damaged"),
+    ],
     ids=["behind a chunk", "not numbers"],
 )
-def test_bytes_behind_a_wav_that_cannot_be_read_are_reported(data):
+def test_bytes_behind_a_wav_that_cannot_be_read_are_reported(data, code):
     audio, warnings = decode(data)
-    assert (len(audio), codes(warnings)) == (RATE, ["damaged"])
+    assert (len(audio), codes(warnings)) == (RATE, [code])
 
 
 @pytest.mark.parametrize("name", sorted(ENCODINGS.keys() - {"mpeg-ts"}))

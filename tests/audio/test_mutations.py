@@ -1,6 +1,5 @@
 """Broken files give audio or an `AudioError`: never another exception, a crash or a hang."""
 
-import contextlib
 import faulthandler
 import io
 import os
@@ -11,9 +10,10 @@ import pytest
 
 import support
 from portavox.audio import AudioError, AudioLimits, Recording
-from support.recordings import ENCODINGS
+from support.recordings import ENCODINGS, likeness
 
 ROUNDS = int(os.environ.get("PORTAVOX_TEST_MUTATIONS", "40"))
+MIN_SURVIVING_SHARE = 0.1  # of the mutated files, which must still give half of their audio
 EDGES = [b"\0\0\0\0", b"\xff\xff\xff\xff", b"\x7f\xff\xff\xff", b"\xff\xff\xff\x7f", b"\1\0\0\0", b"\0\0\0\1"]
 
 
@@ -50,10 +50,19 @@ def watchdog():
 @pytest.mark.parametrize("name", ENCODINGS)
 def test_mutated_files_decode_or_are_refused(name, watchdog):
     audio = support.clips()[0]["audio"][2_000:10_000]
+    if name.startswith("ogg"):  # damage costs a whole page, so there must be several
+        audio = np.tile(audio, 6)
     original = ENCODINGS[name](audio)
+    whole = Recording(io.BytesIO(original)).read()
+    assert likeness(audio, whole) > 0.8
+    survivors = 0
     for seed in range(ROUNDS):
         file = io.BytesIO(mutate(original, random.Random(f"{name} {seed}")))
-        with contextlib.suppress(AudioError):
+        try:
             waveform = Recording(file, AudioLimits(max_seconds=60)).read()
-            assert np.isfinite(waveform).all(), seed
-            assert len(waveform) <= 60 * 16_000 + 1, seed
+        except AudioError:
+            continue
+        assert np.isfinite(waveform).all(), seed
+        assert len(waveform) <= 60 * 16_000 + 1, seed
+        survivors += len(waveform) >= len(whole) // 2
+    assert survivors >= int(MIN_SURVIVING_SHARE * ROUNDS)

@@ -28,6 +28,13 @@ def test_both_of_two_joined_files_are_heard(hear, name):
     assert (heard["text"], heard["codes"]) == (f"{FIRST} {SECOND}", [])
 
 
+@pytest.mark.parametrize("pair", ["flac-then-wav", "m4a-then-tsmp2", "wav-then-ps"])
+def test_joined_files_of_different_formats_are_transcribed_whole(hear, pair):
+    result = hear(f"joined-{pair}.bin")
+    assert (result["text"], result["codes"]) == (f"{FIRST} {SECOND}", [])
+    assert result["duration"] == pytest.approx(5.6, abs=0.25)  # lossy codecs add padding
+
+
 def test_a_second_sound_track_is_reported_and_can_be_chosen(hear):
     default, second = hear("two-tracks.mkv"), hear("two-tracks.mkv", track=1)
     assert (default["text"], default["codes"]) == (FIRST, ["other_tracks"])

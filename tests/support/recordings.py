@@ -118,3 +118,16 @@ NARROW_BAND = {
     "wav-gsm": _sndfile("WAV", "GSM610", 8_000),
 }
 ENCODINGS = LOSSLESS | LOSSY | NARROW_BAND
+RARER = {
+    "mov": _ffmpeg("mov", "pcm_s24be", 48_000, video=True),
+    "avi": _ffmpeg("avi", "libmp3lame", 48_000, video=True),
+    "mpeg-ps": _ffmpeg("vob", "mp2", 48_000, video=True),
+    "video-cd": _ffmpeg("vcd", "mp2", 44_100),
+    "m2ts": _ffmpeg("mpegts", "ac3", 48_000, mpegts_m2ts_mode="1"),
+    "mxf": _ffmpeg("mxf", "pcm_s16le", 48_000, video=True),
+    "flv": _ffmpeg("flv", "aac", 48_000),
+    "ac3": _ffmpeg("ac3", "ac3", 44_100),
+    "eac3": _ffmpeg("eac3", "eac3", 48_000),
+    "mp2": _ffmpeg("mp2", "mp2", 22_050, bit_rate=64_000),
+    "wavpack": _ffmpeg("wv", "wavpack", 48_000),
+}

@@ -1,5 +1,6 @@
 """Compressed audio, and the sound track of a video, through the FFmpeg libraries that PyAV ships."""
 
+import re
 from bisect import bisect_right, insort
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
@@ -16,9 +17,10 @@ from numpy.typing import NDArray
 from portavox.audio import mp3
 from portavox.audio.containers import Layout
 from portavox.audio.limits import AudioError, AudioLimits, check_track
+from portavox.audio.signatures import has_data_from
 from portavox.audio.source import Block, Source, block_frames, to_float
 from portavox.audio.timeline import SHORTEST_LOSS, Decoded, Timeline
-from portavox.audio.warnings import TRUNCATED, damaged, other_tracks
+from portavox.audio.warnings import TRUNCATED, UNREAD_DATA, damaged, other_tracks
 
 # Only containers that hold their own audio: a playlist or script would name other files and URLs.
 CONTAINERS = (
@@ -31,6 +33,11 @@ MAX_BAD_PACKETS = 10_000  # in a row: minutes of audio
 MAX_PACKET_BYTES = 64 << 20  # FFmpeg keeps all that it reads while it looks for the end of a packet
 LONGEST_PADDING = 1 << 20  # bytes
 AMR_PAUSE_BYTES = 6  # a phone sends packets no longer than this while nobody speaks
+# Between and behind their packets these have indexes and stuffing, so only a survey can tell where they end.
+NEED_SURVEY = ("asf", "mov", "mpeg", "mxf")
+TAG_START = re.compile(rb"APETAGEX|ID3[\2-\4]\0")
+PROBE_BYTES = 1 << 15
+MAX_RANDOM_CHI_SQUARE = 370  # random bytes give 255, give or take 23
 SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 
 Packet: TypeAlias = "av.Packet[Any]"
@@ -48,10 +55,13 @@ def read_blocks(source: Source, layout: Layout, limits: AudioLimits, track: int 
 
 
 def _open(source: Source, layout: Layout) -> InputContainer:
+    overruns = layout.overruns and not _is_random(source.read_at(layout.end, PROBE_BYTES))
+    options = _options() | ({"ignore_length": "1"} if overruns else {})
     source.seek(0)
     if source.read_at(4, 4) != b"ftyp":  # an MP4's index may be spread over all of it
         source.longest_run = MAX_PACKET_BYTES
-    options = _options() | ({"ignore_length": "1"} if layout.overruns else {})
+    if layout.stops_at_end:
+        source.stop_at = layout.end
     try:
         return av.open(source, "r", container_options=options, metadata_errors="ignore")
     except av.FFmpegError:
@@ -63,6 +73,12 @@ def _open(source: Source, layout: Layout) -> InputContainer:
             "The file is not audio in a supported format (such as WAV, FLAC, MP3, Ogg, M4A, MP4 or WebM), "
             "or its header is damaged.",
         ) from None
+
+
+def _is_random(data: bytes) -> bool:
+    """Return whether all byte values are about equally frequent. In ADPCM and GSM they are not."""
+    counts = np.bincount(np.frombuffer(data, np.uint8), minlength=256)
+    return bool(256 * counts.var() <= MAX_RANDOM_CHI_SQUARE * counts.mean())
 
 
 @cache
@@ -91,6 +107,9 @@ class _Track:
             self._codec.options = {"err_detect": "crccheck+explode"}  # or damage decodes as loud noise
         self._holes, self._holes_passed = list(layout.holes), 0
         self._ends_badly = False
+        self._layout = layout
+        self._last_decoded: Packet | None = None
+        self._last_other: Packet | None = None  # of the picture, or of another track
 
     def measure(self, limits: AudioLimits) -> None:
         """Refuse a long file before hours of it are transcribed. Its header may be wrong, so count."""
@@ -130,6 +149,8 @@ class _Track:
                         insort(self._holes, packet.pos or furthest)
                     if packet.stream is self._stream:
                         yield packet
+                    elif packet.size and packet.stream.type in ("audio", "video"):
+                        self._last_other = packet
                 return
             except av.FFmpegError:
                 self._ends_badly = True
@@ -165,7 +186,7 @@ class _Track:
                 passed = max(self._holes_passed, bisect_right(self._holes, packet.pos or 0))
                 after_damage |= bool(failures) or (passed > self._holes_passed and not is_broadcast)
                 doubtful |= packet.is_corrupt or passed > self._holes_passed
-                failures, self._holes_passed = 0, passed
+                failures, self._holes_passed, self._last_decoded = 0, passed, packet
                 last = bytes(packet) if self._format == "mp3" else b""
             for frame in frames:
                 if frame.samples and frame.sample_rate:
@@ -185,11 +206,37 @@ class _Track:
         is_damaged = self._holes or damaged() in self._source.warnings
         if not seconds and (self._ends_badly or is_damaged or self._format in HEADERLESS):
             raise AudioError("corrupt_audio", "The audio is corrupt: none of it can be decoded.")
-        if self._ends_badly or (seconds < self._promised_seconds() and not self._holes):
+        is_short = seconds < self._promised_seconds() and not self._holes
+        has_unread_data = not is_short and self._has_unread_data()
+        if has_unread_data:
+            self._source.warn(UNREAD_DATA)
+        if is_short or (self._ends_badly and not has_unread_data):
             self._source.warn(TRUNCATED)
         elif self._holes_passed < len(self._holes):
             stated = (self._container.duration or 0) / av.time_base
             self._source.warn(damaged(seconds, max(seconds, stated)))
+
+    def _has_unread_data(self) -> bool:
+        """Return whether data follows both the container's end and the last packet that was of use."""
+        end = self._layout.end
+        if not end and self._format.startswith(NEED_SURVEY):
+            return False
+        if end in self._holes:  # it is reported as damage
+            return False
+        for packet in (self._last_decoded, self._last_other):
+            if packet is not None and packet.pos is not None and packet.pos >= self._layout.end:
+                end = max(end, self._end_of(packet, packet.pos))
+        return bool(end) and has_data_from(self._source, end)
+
+    def _end_of(self, packet: Packet, start: int) -> int:
+        """Return where a packet ends. A FLAC's last one takes in all that follows, so go by the header."""
+        if self._format != "flac":
+            return start + packet.size
+        max_frame_bytes = int.from_bytes((self._codec.extradata or b"")[7:10])
+        uncompressed_bytes = 4 * (packet.duration or 0) * self._codec.channels
+        frames = 1 if self._stream.duration else 2  # with no stated length, a cut frame may follow
+        end = min(start + frames * (max_frame_bytes or uncompressed_bytes or packet.size), self._source.size)
+        return self._source.window(0, end).find(TAG_START, start) or end
 
     def _promised_seconds(self) -> float:
         """The least length that the header allows, or 0. FFmpeg guesses most others from the bit rate."""

@@ -2,7 +2,7 @@
 
 import re
 
-from portavox.audio import mp3
+from portavox.audio import frames, mp3
 from portavox.audio.source import Source
 
 # Each is too long to turn up in sound by chance, so a file can be searched for it.
@@ -25,21 +25,79 @@ SIGNATURES = [
         rb"#!AMR(?:-WB)?\n",
         rb"FLV\x01.\0\0\0\x09",
         rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11",
+        rb"MAC [\x8c\x96]\x0f..\x34\0\0\0",
+        rb"wvpk.{5}\x04.{6}\0{4}(?!\0{4}).{5}[\x08-\x0f\x18-\x1f]",  # the first block with samples
+        re.escape(frames.MXF_HEADER_KEY),
     )
 ]
+SIGNATURE_BYTES = 32  # the longest
+# Four fixed bytes of each signature.
+MAGIC_NUMBERS = (
+    *(b"RIFF", b"RIFX", b"RF64", b"BW64", b"riff", b"FORM", b".snd", b"NIST", b"caff", b"fLaC", b"OggS"),
+    *(b"\x1a\x45\xdf\xa3", b"ftyp", b"#!AM", b"FLV\x01", b"\x30\x26\xb2\x75", b"MAC ", b"wvpk"),
+    frames.MXF_HEADER_KEY[:4],
+)
+# By the length of a packet, which starts with a G. Camcorders put a 4-byte timestamp before each.
+TRANSPORT_STREAMS = {
+    length: re.compile(rb"G(?:.{%d}G){3}" % (length - 1), re.DOTALL) for length in (188, 192)
+}
 MAX_TAGS = 256  # and runs of padding, in a row
 PADDING_BYTES = 1 << 16  # read at a time
+MIN_UNREAD_BYTES = 1_024  # fewer than this behind a recording hold no word
+MAX_FILLER_BYTES = 1 << 20
+FILLER = b"\0\xff\r\n "
 
 
 def signature_at(source: Source, position: int) -> re.Pattern[bytes] | None:
-    head = source.read_at(position, 16)
+    head = source.read_at(position, SIGNATURE_BYTES)
     return next((signature for signature in SIGNATURES if signature.match(head)), None)
 
 
 def recording_at(source: Source, position: int) -> bool:
     """Whether one starts here, or behind the tags that do."""
     position = skip_tags(source, position)
-    return bool(signature_at(source, position)) or mp3.frames_at(source, position)
+    return bool(
+        signature_at(source, position)
+        or frames.framing_at(source, position)
+        or transport_stream_at(source, position)
+    )
+
+
+def transport_stream_at(source: Source, position: int) -> tuple[int, int] | None:
+    """Return the length of a packet and the position of the first G, if an MPEG-TS starts here."""
+    head = source.read_at(position, 1_024)
+    for length, packets in TRANSPORT_STREAMS.items():
+        for timestamp_bytes in range(length - 188, -1, -1):  # its leading zeros may have passed for padding
+            if packets.match(head, timestamp_bytes):
+                return length, position + timestamp_bytes
+    return None
+
+
+def has_data_from(source: Source, position: int) -> bool:
+    """Return whether the rest of the file, without its tags and padding, is large enough to hold a word."""
+    if source.size - position < MIN_UNREAD_BYTES:
+        return False
+    start = skip_tags(source, position)
+    size = start_of_end_tags(source) - start
+    if size > MAX_FILLER_BYTES:
+        return True
+    return len(source.read_at(start, max(size, 0)).translate(None, FILLER)) >= MIN_UNREAD_BYTES
+
+
+def start_of_end_tags(source: Source) -> int:
+    """Step back over ID3v1, Lyrics3 and APE tags, which are made to be found from the end of a file."""
+    end = source.size
+    for _ in range(MAX_TAGS):
+        footer = source.read_at(end - 32, 32)
+        if footer.startswith(b"APETAGEX"):
+            end -= int.from_bytes(footer[12:16], "little")
+        elif lyrics := re.search(rb"(\d{6})LYRICS200\Z", footer):
+            end -= int(lyrics[1]) + len(lyrics[0])
+        elif source.read_at(end - 128, 3) == b"TAG":
+            end -= 128
+        else:
+            break
+    return end
 
 
 def skip_tags(source: Source, position: int) -> int:
@@ -52,10 +110,15 @@ def skip_tags(source: Source, position: int) -> int:
             position += 128
         elif head.startswith(b"APETAGEX"):
             position += 32 + int.from_bytes(head[12:], "little")
-        elif head.startswith((b"\0", b"\r", b"\n")) and not signature_at(source, position):
+        elif head.startswith((b"\0", b"\r", b"\n")) and not _starts_with_zeros(source, position):
             data = source.read_at(position, PADDING_BYTES)
             position += len(data) - len(data.lstrip(b"\0\r\n"))
-            position -= 3 * (source.read_at(position + 1, 4) == b"ftyp")  # an MP4 itself starts with zeros
+            position -= next((zeros for zeros in (3, 2) if _starts_with_zeros(source, position - zeros)), 0)
         else:
             break
     return min(position, source.size)
+
+
+def _starts_with_zeros(source: Source, position: int) -> bool:
+    """Return whether an MP4 or an MPEG-PS starts here. Their first bytes are zeros, but not padding."""
+    return bool(re.match(rb"(?s)\0\0(?:\0.ftyp|\x01\xba)", source.read_at(position, 8)))

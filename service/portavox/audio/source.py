@@ -15,7 +15,7 @@ from portavox.audio.warnings import AudioWarning, add_warning, damaged
 BLOCK_SAMPLES = 1 << 20  # over all channels
 BLOCK_SECONDS = 32
 SEARCH_BYTES = 1 << 15  # read at a time
-LONGEST_PATTERN = 512  # bytes
+LONGEST_PATTERN = 1024  # bytes
 LOUDEST = 2.0**31  # float files may be scaled like integers; anything above would overflow when squared
 
 Samples = NDArray[np.float32]  # [channels, frames]
@@ -58,6 +58,7 @@ class Source:
         self.warnings: list[AudioWarning] = []
         self.run = 0  # bytes read since the last seek, or since a decoder set it back
         self.longest_run = self.size  # past which the file seems to end
+        self.stop_at = self.size  # where the file seems to end, for a decoder
         self._file = file
         self._position = 0
         self._start = 0
@@ -66,7 +67,7 @@ class Source:
     def window(self, start: int, end: int) -> "Source":
         """These bytes as a file of their own, with its own warnings."""
         part = copy(self)
-        part.size = part.longest_run = end - start
+        part.size = part.longest_run = part.stop_at = end - start
         part.warnings, part.run = [], 0
         part._start, part._position = self._start + start, 0
         return part
@@ -96,7 +97,7 @@ class Source:
         if self.run > self.longest_run:
             self.warn(damaged())
             return b""
-        data = self.read_at(self._position, count)
+        data = self.read_at(self._position, max(0, min(count, self.stop_at - self._position)))
         self.run += len(data)
         self._position += len(data)
         return data

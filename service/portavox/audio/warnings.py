@@ -19,6 +19,11 @@ class AudioWarning:
 TRUNCATED = AudioWarning(
     "truncated", "The recording was cut short; this is the text of the part that is there."
 )
+UNREAD_DATA = AudioWarning(
+    "unread_data",
+    "The file holds data behind a recording that was not decoded, so speech may be missing. "
+    "If files were joined, send each by itself.",
+)
 
 
 def damaged(start: float | None = None, end: float | None = None) -> AudioWarning:
