@@ -1,5 +1,6 @@
 """The Python library: recordings in, transcriptions out."""
 
+import ctypes
 import math
 import os
 import weakref
@@ -57,7 +58,7 @@ class Transcriber:
             self._portal = stack.enter_context(start_blocking_portal())
             stack.callback(self._portal.call, self._portal.stop, True)  # cancels what still runs
             self._engine = stack.enter_context(self._portal.wrap_async_context_manager(Engine.open(chosen)))
-            self._close = weakref.finalize(self, stack.pop_all().close)
+            self._close = weakref.finalize(self, _shut_down, stack.pop_all(), self._pid)
         self.model, self.precision = (
             self._engine.models.default.name,
             self._engine.recognizer.report.precision,
@@ -180,6 +181,7 @@ class Transcriber:
         sizes: dict[Future[Answer], int] = {}
 
         def finished(timeout: float | None) -> Iterator[tuple[Item, Future[Answer]]]:
+            self._check_process()
             wait(running, timeout, FIRST_COMPLETED)
             for future in [future for future in running if future.done()]:
                 del sizes[future]
@@ -195,11 +197,11 @@ class Transcriber:
             while running:
                 yield from finished(None)
         except Exception:  # from `items`, whose earlier ones still get their turn
-            while running and self._close.alive:
+            while running and self._is_running():
                 yield from finished(None)
             raise
         finally:
-            for future in running if self._close.alive else ():
+            for future in running if self._is_running() else ():
                 future.cancel()
 
     def start(self, work: Callable[[Item, Ticket], Awaitable[Answer]], item: Item) -> Future[Answer]:
@@ -225,9 +227,24 @@ class Transcriber:
     def _open_engine(self) -> Engine:
         if not self._close.alive:
             raise PortavoxError(_CLOSED)
+        self._check_process()
+        return self._engine
+
+    def _is_running(self) -> bool:
+        return self._close.alive and self._pid == os.getpid()
+
+    def _check_process(self) -> None:
         if self._pid != os.getpid():  # its threads stayed behind, so a call would wait for ever
             raise PortavoxError("A transcriber does not survive a fork. Make one in each process.")
-        return self._engine
+
+
+def _shut_down(resources: ExitStack, owner_pid: int) -> None:
+    """Stop the engine and its event loop. A forked child has neither, and would wait for them for ever."""
+    if os.getpid() == owner_pid:
+        resources.close()
+    else:
+        # Collecting them would close them too, even as Python exits. So they are leaked on purpose.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(resources))
 
 
 async def _admitted(engine: Engine, work: Callable[[Item, Ticket], Awaitable[Answer]], item: Item) -> Answer:

@@ -162,6 +162,41 @@ def test_a_forked_process_is_refused_rather_than_left_waiting(transcriber):
     assert child.exitcode == 0
 
 
+FORKING = """
+import os, signal, sys
+from portavox import Transcriber
+from portavox_models import PortavoxError
+
+model, clip = sys.argv[1:]
+settings = {"device": "cpu", "precision": "fp32", "max_batch_size": 1}
+parents = Transcriber(model, **settings)
+unfinished = parents.transcribe_many([clip] * 20)
+next(unfinished)
+for is_idle in (True, False):
+    if os.fork() == 0:
+        signal.alarm(120)
+        if not is_idle:
+            try:
+                list(unfinished)
+            except PortavoxError as error:
+                print(error)
+            parents.close()
+            print(Transcriber(model, **settings).transcribe(clip).text)
+        sys.exit()
+    assert os.wait()[1] == 0, is_idle
+print(parents.transcribe(clip).text)
+"""
+
+
+def test_a_forked_process_exits_normally_and_can_make_its_own():
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", FORKING, TINY, CLIP["path"]]
+    result = subprocess.run(command, capture_output=True, text=True, env=environment(), timeout=300)
+    assert (result.returncode, result.stderr) == (0, "")
+    refusal, childs, parents = result.stdout.splitlines()
+    assert "does not survive a fork" in refusal
+    assert childs == parents == CLIP["written"]
+
+
 def test_threads_and_event_loops_may_call_it(transcriber):
     async def in_a_loop(clip):
         return transcriber.transcribe(clip["path"]).text

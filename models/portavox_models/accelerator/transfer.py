@@ -1,6 +1,7 @@
 """Copies between host and device that stall neither. A device without streams gets plain copies."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -14,6 +15,10 @@ from torch import Tensor
 CAPTURE_LOCK = threading.Lock()
 # Held by a capture and by a model's loading, whose waits for the whole device would spoil another thread's.
 LOAD_LOCK = threading.RLock()
+# A fork waits for it, or the child could never load a model.
+os.register_at_fork(
+    before=LOAD_LOCK.acquire, after_in_parent=LOAD_LOCK.release, after_in_child=LOAD_LOCK.release
+)
 
 
 def staging(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:

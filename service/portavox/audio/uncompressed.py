@@ -1,5 +1,7 @@
 """WAV, AIFF, SPHERE and AU through libsndfile, which is quick to open and knows their odd variants."""
 
+import os
+import threading
 from collections.abc import Generator
 from contextlib import suppress
 
@@ -22,6 +24,14 @@ NOISE_STEP = 0.12  # of full scale
 NOISE_STEP_RATIO = 0.8  # of its standard deviation
 
 Coding = tuple[int, int, str, str]  # rate, channels, subtype and byte order
+
+
+def _renew_open_lock() -> None:
+    """soundfile opens files under one lock, which stays locked in a child if a thread held it at the fork."""
+    soundfile.SoundFile._sf_error_lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_open_lock)
 
 
 def open_sound(source: Source, layout: Layout) -> soundfile.SoundFile | None:

@@ -1,6 +1,7 @@
 """Which language some words are in: py3langid's opinion of their text, and the lexicon's of their tokens."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Callable, MutableMapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
@@ -27,6 +28,10 @@ Loaded = TypeVar("Loaded")
 _lexicons: WeakKeyDictionary[Vocabulary, Lexicon] = WeakKeyDictionary()
 _identifiers: dict[Languages, LanguageIdentifier] = {}
 _loading = threading.Lock()
+# A fork waits for it, or it would stay locked in the child.
+os.register_at_fork(
+    before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
+)
 
 
 def is_sure(sentence: Sequence[Word]) -> bool:
