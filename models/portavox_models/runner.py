@@ -28,6 +28,7 @@ from portavox_models.errors import DeviceLostError, OutOfMemoryError
 from portavox_models.heads import CtcHead
 from portavox_models.keywords import KeywordCompiler
 from portavox_models.model import Model
+from portavox_models.progress import load_progress
 from portavox_models.results import SAMPLE_RATE, Candidate, Frames, Job, Result, SearchOptions, Waveform
 from portavox_models.steps import Steps, at_once, within
 from portavox_models.voiceprints.printer import VoicePrinter
@@ -115,6 +116,7 @@ class Runner:
         for rows, length in wanted:
             if rows > 1 and rows * length > budget * SAMPLE_RATE:
                 continue
+            load_progress.note_step()
             job = Job(np.resize(speech, length))
             self.compute(self.prepare([job] * rows))
             # The first of a size is its longest, whose search serves the others.

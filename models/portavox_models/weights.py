@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from torch import Tensor
 
 from portavox_models.errors import CheckpointError
+from portavox_models.progress import load_progress
 
 Stored = Tensor | Callable[[], Tensor]  # or the function that reads it
 
@@ -36,6 +37,7 @@ class Weights:
                 f"The weight {name} has shape {list(tensor.shape)}, but the config implies {list(shape)}."
             )
         self._taken.add(name)
+        load_progress.note_step()
         return tensor.float()
 
     def skip(self, name: str = "") -> None:

@@ -3,8 +3,11 @@
 import asyncio
 import errno
 
-from portavox.node import supervisor
-from portavox.settings import Settings
+import pytest
+
+from portavox.node import pool, supervisor
+from portavox.settings import PipelineSettings, Settings
+from portavox_models.errors import DeviceLostError
 from support import workers
 from support.server import PATIENCE
 
@@ -29,6 +32,53 @@ def test_a_worker_that_crashes_twice_while_it_loads_cannot_load(monkeypatch):
     monkeypatch.setattr(supervisor, "work", workers.crashing)
     worker = supervised(until=lambda worker: worker.cannot_load or worker.restarts == 3)
     assert (worker.restarts, worker.failure) == (2, "The process for cpu was killed by signal 9.")
+
+
+async def wait_until(condition):
+    async with asyncio.timeout(PATIENCE):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
+def test_a_slow_download_is_waited_for_and_a_hung_load_is_killed(monkeypatch, tmp_path):
+    monkeypatch.setattr(supervisor, "work", workers.slow_download_then_hang)
+
+    async def run():
+        settings = Settings(device="cpu", device_timeout=0.1, spool_dir=tmp_path)
+        worker = supervisor.Supervisor(settings, 0, 2, lambda: worker.stop())
+        running = asyncio.create_task(worker.run())
+        await wait_until((tmp_path / "started").exists)
+        monkeypatch.setattr(supervisor, "_GRACE", 1.4)
+        await asyncio.sleep(2.5)
+        assert (worker.status, worker.restarts) == ("loading", 0)
+        (tmp_path / "downloaded").touch()
+        await asyncio.wait_for(running, PATIENCE)
+        assert "hung while it loaded" in worker.failure
+
+    asyncio.run(run())
+
+
+def test_a_worker_that_is_frozen_while_it_loads_does_not_block_a_stop(monkeypatch):
+    monkeypatch.setattr(supervisor, "work", workers.frozen_while_loading)
+    monkeypatch.setattr(supervisor, "_LOADING_GRACE_SECONDS", 0.1)
+
+    async def run():
+        worker = supervisor.Supervisor(Settings(device="cpu"), 0, 2, lambda: None)
+        running = asyncio.create_task(worker.run())
+        await wait_until(lambda: worker.status == "loading")
+        worker.stop()
+        await asyncio.wait_for(running, PATIENCE / 2)
+        assert worker.has_drained
+
+    asyncio.run(run())
+
+
+def test_a_command_gives_up_on_a_worker_that_hangs_while_it_loads(monkeypatch):
+    monkeypatch.setattr(pool, "_work", workers.silent)
+    monkeypatch.setattr(pool, "MAX_LOAD_STALL_SECONDS", 0.1)
+    opened = pool.open_pool(PipelineSettings(), ["cpu", "cpu"], prepare=None)
+    with pytest.raises(DeviceLostError, match="hung while it loaded"), opened:
+        pass
 
 
 def test_a_process_that_cannot_be_made_is_tried_again(monkeypatch):

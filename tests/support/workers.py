@@ -16,6 +16,34 @@ def hanging(link, *_):
     time.sleep(300)
 
 
+def slow_download_then_hang(link, settings, *_):
+    """The real worker, whose model downloads until the file `downloaded` appears, and then hangs."""
+    from portavox import server
+    from portavox.node.worker import _Inlet
+    from portavox_models.progress import load_progress
+
+    def load(settings):
+        with load_progress.downloading():
+            (settings.spool_dir / "started").touch()
+            while not (settings.spool_dir / "downloaded").exists():
+                time.sleep(0.05)
+        time.sleep(300)
+
+    server.load_recognizer = load
+    _Inlet(link).run(settings)
+
+
+def frozen_while_loading(link, *_):
+    """As in a driver that holds the GIL: it neither reports nor obeys SIGTERM."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    link.send(SimpleNamespace(status="loading", detail=""))
+    time.sleep(300)
+
+
+def silent(*_):
+    time.sleep(300)
+
+
 def crashing(*_):
     os.kill(os.getpid(), signal.SIGKILL)
 

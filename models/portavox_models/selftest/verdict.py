@@ -12,6 +12,7 @@ from portavox_models.accelerator.native import Library
 from portavox_models.accelerator.placement import Convolution, Kind, Placement
 from portavox_models.accelerator.report import Check, Fallback, KernelChoice
 from portavox_models.cache import cache_folder
+from portavox_models.progress import load_progress
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ class Verdict:
 
     def record(self, check: Check) -> Check:
         self.checks.append(check)
+        load_progress.note_step()
         return check
 
     def give_up(self, choice: KernelChoice, reason: str) -> Fallback:

@@ -1,6 +1,8 @@
 """Many recordings through a transcriber on each device, for the commands."""
 
 import logging
+import threading
+import time
 import traceback
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -17,6 +19,10 @@ from portavox.node.devices import explain
 from portavox.settings import PipelineSettings
 from portavox.transcriber import Transcriber, Window
 from portavox_models.errors import DeviceLostError, InputError, OutOfMemoryError, PortavoxError
+from portavox_models.progress import load_progress
+
+MAX_LOAD_STALL_SECONDS = 600  # without progress, after which a worker that is loading counts as hung
+HEARTBEAT_SECONDS = 0.25
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -75,7 +81,7 @@ class _Worker(Generic[Item, Answer]):
     def __init__(self, child: Child, device: str) -> None:
         self.backlog: deque[tuple[Item, int]] = deque()  # the rest of its group, each with its size
         self.running: dict[int, tuple[Item, int]] = {}
-        self._child, self._device, self._numbers = child, device, count()
+        self._child, self.device, self._numbers = child, device, count()
 
     @property
     def sizes(self) -> list[int]:
@@ -101,16 +107,26 @@ class _Worker(Generic[Item, Answer]):
         try:
             yield
         except (EOFError, ConnectionError):
-            raise DeviceLostError(f"The process for {self._device} {self._child.end()}.") from None
+            raise DeviceLostError(f"The process for {self.device} {self._child.end()}.") from None
 
 
 def _load(workers: dict[Connection, _Worker[Item, Answer]]) -> list[_Loaded]:
     """The first to fail is heard at once, though another may be in a download."""
     loaded: dict[Connection, _Loaded] = {}
-    while len(loaded) < len(workers):
-        for link in _readable([link for link in workers if link not in loaded]):
-            loaded[link] = workers[link].receive()
-            workers[link].window = loaded[link].window
+    progress_at = dict.fromkeys(workers, time.monotonic())
+    while progress_at:
+        for link in _readable(list(progress_at), HEARTBEAT_SECONDS):
+            if isinstance(message := workers[link].receive(), _Loaded):
+                loaded[link], workers[link].window = message, message.window
+                del progress_at[link]
+            else:
+                progress_at[link] = time.monotonic() - message
+        for link, since in progress_at.items():
+            if time.monotonic() - since > MAX_LOAD_STALL_SECONDS:
+                raise DeviceLostError(
+                    f"The process for {workers[link].device} hung while it loaded: "
+                    f"no progress for {MAX_LOAD_STALL_SECONDS} s."
+                )
     return list(loaded.values())
 
 
@@ -137,8 +153,8 @@ def _deal(
             yield workers[link].running.pop(number)[0], outcome
 
 
-def _readable(links: list[Connection]) -> list[Connection]:
-    ready = wait(links)
+def _readable(links: list[Connection], timeout: float | None = None) -> list[Connection]:
+    ready = wait(links, timeout)
     return [link for link in links if link in ready]
 
 
@@ -159,7 +175,8 @@ def _work(link: Connection, keywords: dict[str, Any], workers: int, prepare: Pre
         send((number, None, _portable(error, device)) if error else (number, outcome.result(), None))
 
     try:
-        transcriber = Transcriber(**keywords)
+        with _reporting_progress(link):
+            transcriber = Transcriber(**keywords)
         work = prepare(transcriber, lambda share: send(float(share)))
     except PortavoxError as error:
         link.send(PortavoxError(explain(error, device)))
@@ -168,6 +185,24 @@ def _work(link: Connection, keywords: dict[str, Any], workers: int, prepare: Pre
     while True:
         number, item = link.recv()
         transcriber.start(work, item).add_done_callback(partial(finished, number))
+
+
+@contextmanager
+def _reporting_progress(link: Connection) -> Iterator[None]:
+    """Keep sending the seconds since loading last got further. The process exits if its parent has gone."""
+    done = threading.Event()
+
+    def report() -> None:
+        while not done.wait(HEARTBEAT_SECONDS):
+            link.send(load_progress.stalled_seconds())
+
+    reporter = threading.Thread(target=exit_on_error, args=(report,))
+    reporter.start()
+    try:
+        yield
+    finally:
+        done.set()
+        reporter.join()
 
 
 def _portable(error: BaseException, device: str) -> BaseException:

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from portavox.engine import State
 from portavox.node.channel import Channel
 from portavox.node.child import Child
-from portavox.node.worker import FAILED, Report, work
+from portavox.node.worker import FAILED, PROGRESS, Report, work
 from portavox.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -20,6 +20,7 @@ DOWN = "down"  # the status of a worker that takes no requests: it has ended, or
 
 _BROKEN = (State.HUNG, State.LOST)
 _GRACE = 30  # seconds for a worker to end once its device has failed
+_LOADING_GRACE_SECONDS = 3  # for a worker to end that is stopped while it loads, and so holds no work
 _STEADY = 60  # seconds of serving, after which its end no longer counts as one in a row
 _LONGEST_PAUSE = 60  # seconds before a restart
 _BUSY_PAUSE = 0.01  # seconds before another try to reach a worker
@@ -69,6 +70,8 @@ class Supervisor:
         self._stop.set()
         if self._child:
             self._child.process.terminate()
+            if not self._ready_at and self.status in (DOWN, State.LOADING):
+                self._kill_after(self._child, _LOADING_GRACE_SECONDS)
 
     async def connect(self, *clients: socket.socket) -> Channel:
         """Raises OSError if the process has gone. It gets a copy of each of `clients`."""
@@ -94,6 +97,7 @@ class Supervisor:
             self.failure, self.cannot_load = f"Cannot start a process for {self.device}: {error}", True
             return
         log.info("Started a worker", extra=self._named(pid=child.process.pid))
+        self._await_progress(child)
         loop, closed = asyncio.get_running_loop(), asyncio.Event()
 
         def read() -> None:
@@ -121,6 +125,10 @@ class Supervisor:
         if report.status == FAILED:
             self._reason = report.detail
             return
+        if report.status == PROGRESS:
+            if not self.is_stopping:
+                self._await_progress(child)
+            return
         before, self.status = self.status, report.status
         if report.status in _BROKEN:
             if before not in _BROKEN:  # only a new process can use the device again
@@ -133,11 +141,21 @@ class Supervisor:
             self._ready_at = time.monotonic()
             self._on_change()
 
-    def _kill_after(self, child: Child, seconds: float | None) -> None:
+    def _await_progress(self, child: Child) -> None:
+        """Kill a worker that is loading, unless it reports progress in time."""
+        seconds = self._device_timeout + _GRACE
+        reason = f"The process for {self.device} hung while it loaded: no progress for {seconds:g} s."
+        self._kill_after(child, seconds, f"{reason} If it is only slow, raise --device-timeout.")
+
+    def _kill_after(self, child: Child, seconds: float | None, reason: str = "") -> None:
+        def kill() -> None:
+            self._reason = self._reason or reason
+            child.process.kill()
+
         if self._killer:
             self._killer.cancel()
         if seconds is not None:
-            self._killer = asyncio.get_running_loop().call_later(seconds, child.process.kill)
+            self._killer = asyncio.get_running_loop().call_later(seconds, kill)
 
     def _named(self, **more: object) -> dict[str, object]:
         return {"fields": {"worker": self.number, "device": self.device, **more}}

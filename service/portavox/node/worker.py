@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import sys
+import time
 from collections.abc import Coroutine
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
@@ -12,18 +13,21 @@ from typing import Any, NamedTuple
 from starlette.types import ASGIApp, Message, Scope
 
 from portavox import logs
+from portavox.engine import State
 from portavox.node.channel import DONE, METRICS, WANTED, Channel
 from portavox.node.devices import explain
 from portavox.server import LAST_WRITES, Server
 from portavox.settings import Settings
 from portavox_models.errors import PortavoxError
+from portavox_models.progress import load_progress
 
 FAILED = "failed"  # a worker's last status, if it knows why it ends
+PROGRESS = "progress"  # beside its status: it has got further with loading
 _HEARTBEAT = 0.25  # seconds between reports
 
 
 class Report(NamedTuple):
-    status: str  # as /healthz gives it, or FAILED
+    status: str  # as /healthz gives it, or FAILED or PROGRESS
     detail: str = ""  # what runs, when it has just loaded; or why it failed
 
 
@@ -64,8 +68,15 @@ class _Inlet:
 
     async def serve(self, app: ASGIApp) -> None:
         asyncio.get_running_loop().add_reader(self._socket, self._accept, app)
+        last_report_at = time.monotonic()
         while not self.stop.is_set():
             self._report()
+            now = time.monotonic()
+            is_loading = self._server.service.status == State.LOADING
+            if is_loading and load_progress.stalled_seconds() <= now - last_report_at:
+                with suppress(OSError):
+                    self._link.send(Report(PROGRESS))
+            last_report_at = now
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.stop.wait(), _HEARTBEAT)
         if self._answering:
