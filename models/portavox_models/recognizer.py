@@ -74,8 +74,6 @@ class Recognizer:
         fingerprint = checkpoint.fingerprint
 
         def start() -> Runner:
-            if checkpoint.fingerprint != fingerprint:
-                raise CheckpointError(f"The files of {checkpoint.name} have changed. Restart to use them.")
             with transfer.LOAD_LOCK:
                 placed = startup.start(
                     partial(checkpoint.build, decoder),
@@ -91,7 +89,14 @@ class Recognizer:
             return Runner(*placed)
 
         recognizer = cls(checkpoint.name, start(), speaker_model)
-        recognizer._start = start
+        digest = checkpoint.content_digest  # only now, since loading may have repaired a cached file
+
+        def restart() -> Runner:
+            if checkpoint.content_digest != digest:
+                raise CheckpointError(f"The files of {checkpoint.name} have changed. Restart to use them.")
+            return start()
+
+        recognizer._start = restart
         return recognizer
 
     def unload(self) -> None:

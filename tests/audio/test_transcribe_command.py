@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import support
-from portavox.cli.files import find_inputs
-from portavox.cli.outputs import name_outputs
+from portavox.cli.files import Input, find_inputs
+from portavox.cli.outputs import name_outputs, unwritten, write_whole
 from portavox_models.errors import PortavoxError
 from support.recordings import ENCODINGS, with_libsndfile
 from support.server import PATIENCE, TINY, environment
@@ -112,6 +112,15 @@ def test_a_second_run_skips_the_same_recording_but_not_another_with_its_stem(fol
     shutil.copy(CLIPS[3]["path"], folder / "one.wav")
     status, _, errors = run(folder, "one.wav", "--output-dir", "out")
     assert status == 1 and "out/one.wav.txt is the text of another recording" in errors
+
+
+def test_a_truncated_record_in_the_cache_does_not_disown_a_text(tmp_path, monkeypatch):
+    monkeypatch.setenv("PORTAVOX_CACHE_DIR", str(tmp_path / "cache"))
+    item = Input(CLIPS[0]["path"], Path("one.flac"), output=tmp_path / "one.txt")
+    write_whole(item.output, "Text.", item.path)
+    [record] = tmp_path.glob("cache/*/*")
+    os.truncate(record, 20)
+    assert list(unwritten([item])) == []
 
 
 @pytest.mark.parametrize("flags", [[], ["--beside"]], ids=["stdout", "files"])

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import logging
+import os
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ import pytest
 from huggingface_hub import constants, hf_hub_download
 
 from portavox_models import CheckpointError
-from portavox_models.checkpoints import PARAKEET, STARTER_ENCODER, find
+from portavox_models.checkpoints import PARAKEET, STARTER_ENCODER, download, find, speaker_model
 from portavox_models.checkpoints import hub as client
 from support import NEMO
 from support.archives import TRANSFORMERS
@@ -268,6 +269,51 @@ def test_a_named_model_never_falls_back(name, fault, advice, hub):
     hub.faults = {"nvidia|ngc": fault}
     with pytest.raises(CheckpointError, match=advice):
         find(name)
+
+
+@pytest.mark.parametrize(("fault", "attempts"), [("hang", 1), ("drop", 3), (503, 3)])
+@pytest.mark.parametrize(
+    "fetch", [lambda: find("jasper"), lambda: speaker_model.read(None)], ids=["NGC", "MS"]
+)
+def test_ngc_and_modelscope_are_given_up_on_soon(fetch, fault, attempts, hub, monkeypatch):
+    monkeypatch.setenv("MODELSCOPE_ENDPOINT", hub.url)
+    if fault == "hang":
+        monkeypatch.setattr(download, "STALL_SECONDS", 0.2)
+    hub.faults = {".": fault}
+    with pytest.raises(CheckpointError, match=r"Cannot download .*(no usable answer from|answered 503)"):
+        fetch()
+    assert len(hub.requests) == attempts
+
+
+@pytest.mark.parametrize("share", [0, 0.5])
+@pytest.mark.parametrize(
+    ("name", "cached"),
+    [
+        ("jasper", "cache/ngc-v1/*"),
+        ("gzipped/archive", "cache/unpacked-v1/*"),
+        ("gzipped/archive", "hub/*/snapshots/*/model.nemo"),
+        ("parakeet", "hub/*/snapshots/*/model.safetensors"),
+        ("parakeet", "hub/*/snapshots/*/config.json"),
+        ("parakeet", "hub/*/snapshots/*/tokenizer.json"),
+        ("parakeet", "hub/*/refs/main"),
+    ],
+)
+def test_a_truncated_file_in_a_cache_is_replaced(name, cached, share, hub, tmp_path):
+    hub.repositories["gzipped/archive"] = {"model.nemo": JASPER}
+    find(name).build()
+    [path] = tmp_path.glob(cached)
+    whole = path.read_bytes()
+    os.truncate(path, int(share * len(whole)))
+    find(name).build()
+    assert path.read_bytes() == whole
+
+
+def test_a_truncated_file_that_cannot_be_fetched_again_is_named(hub, monkeypatch):
+    path = find("parakeet").path / "model.safetensors"
+    os.truncate(path, 1_000)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(CheckpointError, match=f"damaged file {path}.*HF_HUB_OFFLINE"):
+        find("parakeet").build()
 
 
 def test_offline(hub, monkeypatch):

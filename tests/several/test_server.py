@@ -156,6 +156,7 @@ def test_an_idle_model_leaves_and_comes_back_unless_its_file_has_changed(server,
         wait_until(lambda: not server.metric("portavox_model_loaded", model=RNNT))
 
     wait_until_unloaded()
+    (folder / f"{RNNT}.nemo").touch()  # which is no change
     assert server.client.get(f"/v1/models/{RNNT}").status_code == 200
     assert server.transcribe(UNKNOWN, model=RNNT).json()["text"] == alone[RNNT]
     wait_until_unloaded()

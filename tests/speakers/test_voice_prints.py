@@ -1,5 +1,7 @@
 """CAM++ with its published weights: where they come from, and what it computes."""
 
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -78,7 +80,9 @@ def test_the_download_is_checked_and_kept(tmp_path, monkeypatch):
         files[source.FILE] = weights
         assert "head.conv1.weight" in source.read(None)
         assert "head.conv1.weight" in source.read(None)
-    assert hub.downloads() == [source.FILE] * 2
+        assert hub.downloads() == [source.FILE] * 2
+        os.truncate(tmp_path / "speakers-v1" / source.FILE, 1_000_000)
+        assert "head.conv1.weight" in source.read(None)
     assert not any("Authorization" in headers for *_, headers in hub.requests)
 
 

@@ -2,11 +2,12 @@
 
 import logging
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from portavox_models.checkpoints import nemo, transformers
-from portavox_models.checkpoints.files import archive_files, fingerprint, folder_files
+from portavox_models.checkpoints.files import archive_files, content_digest, fingerprint, folder_files
 from portavox_models.checkpoints.languages import languages_of
 from portavox_models.checkpoints.options import uses_transducer
 from portavox_models.checkpoints.starter_head import transducer_head
@@ -36,18 +37,18 @@ class Checkpoint:
 
     @property
     def fingerprint(self) -> str:
-        """Changes when the files do."""
-        try:
-            return fingerprint(
-                filter(Path.is_file, self.path.iterdir()) if self.path.is_dir() else [self.path]
-            )
-        except OSError as error:
-            raise CheckpointError(f"Cannot load {self.name}: {error}") from error
+        """Changes when the files do, or their times. It reads none of them."""
+        return self._describe_files(fingerprint)
+
+    @property
+    def content_digest(self) -> str:
+        """Changes when the files' contents do, but not when they are touched or copied back."""
+        return self._describe_files(content_digest)
 
     def build(self, decoder: str = "auto") -> Model:
         """The model in FP32 on the CPU. Weights from safetensors are still mapped from the file."""
         try:
-            model = self._read("ctc" if self.is_starter else decoder)
+            model = self._read_or_repair("ctc" if self.is_starter else decoder)
         except Exception as error:
             # Damaged data surfaces from a dozen parsers as nearly any exception.
             known = isinstance(error, CheckpointError | OSError)
@@ -58,6 +59,25 @@ class Checkpoint:
             model.head = transducer_head(model.head)
         model.languages = languages_of(model.vocabulary, self.published_as)
         return model
+
+    def _describe_files(self, describe: Callable[[Iterable[Path]], str]) -> str:
+        try:
+            return describe(filter(Path.is_file, self.path.iterdir()) if self.path.is_dir() else [self.path])
+        except OSError as error:
+            raise CheckpointError(f"Cannot load {self.name}: {error}") from error
+
+    def _read_or_repair(self, decoder: str) -> Model:
+        """If a model from the Hub does not load, replace its damaged files and try once more."""
+        try:
+            return self._read(decoder)
+        except Exception:
+            if self.published_as in ("", JASPER):
+                raise
+            from portavox_models.checkpoints import hub
+
+            if not hub.repair(self.published_as, self.path):
+                raise
+        return self._read(decoder)
 
     def _read(self, decoder: str) -> Model:
         if not self.path.is_dir():

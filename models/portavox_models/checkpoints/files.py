@@ -3,13 +3,15 @@
 import gzip
 import hashlib
 import json
+import logging
 import os
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -19,6 +21,10 @@ from portavox_models.errors import CheckpointError
 MAX_TEXT_BYTES = 64 << 20  # of a config or a tokenizer
 MAX_MEMBERS = 1000
 MAX_EXPANSION = 20  # weights hardly compress, so an archive that grows more than this is a bomb
+DIGEST_EDGE_BYTES = 1 << 20  # at each end of a file, where configs, indexes and checksums lie
+DIGEST_SAMPLES, DIGEST_SAMPLE_BYTES = 1024, 4096  # of the weights in between
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,50 @@ def fingerprint(paths: Iterable[Path]) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
+def content_digest(paths: Iterable[Path]) -> str:
+    """Hash the files' names, sizes and bytes, but not their times. Of a large file it reads about 6 MB."""
+    digest = hashlib.sha256()
+    for path in sorted(paths):
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            digest.update(repr((path.name, size)).encode() + file.read(DIGEST_EDGE_BYTES))
+            for start in range(DIGEST_EDGE_BYTES, size, max(DIGEST_SAMPLE_BYTES, size // DIGEST_SAMPLES)):
+                file.seek(start)
+                digest.update(file.read(DIGEST_SAMPLE_BYTES))
+            file.seek(max(0, size - DIGEST_EDGE_BYTES))
+            digest.update(file.read())
+    return digest.hexdigest()
+
+
+def is_whole_archive(path: Path) -> bool:
+    """Return whether a plain tar has all its members, and the block of zeros that ends it."""
+    with path.open("rb") as file:
+        try:
+            archive = tarfile.TarFile(fileobj=file)
+            list(islice(archive, MAX_MEMBERS))
+        except tarfile.TarError:
+            return False
+        file.seek(archive.offset)
+        return file.read(tarfile.BLOCKSIZE) == bytes(tarfile.BLOCKSIZE)
+
+
+def is_cached(path: Path, is_whole: Callable[[Path], bool]) -> bool:
+    """Return whether this file of our cache can be used. A damaged one is deleted, to be made again."""
+    try:
+        if is_whole(path):
+            return True
+        logger.warning("The cached file %s is damaged, and is replaced.", path)
+        path.unlink()
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except OSError as error:
+        raise CheckpointError(
+            f"The cached file {path} can be neither used nor replaced ({error.strerror}). "
+            "Delete it, or point PORTAVOX_CACHE_DIR at a writable folder."
+        ) from error
+    return False
+
+
 def unpack(source: IO[bytes], target: Path) -> None:
     """Write an archive, gzipped or not, as a plain tar. `target` appears whole or not at all."""
     limit = MAX_EXPANSION * source.seek(0, os.SEEK_END) + MAX_TEXT_BYTES
@@ -104,14 +154,21 @@ def whole_or_absent(target: Path) -> Iterator[IO[bytes]]:
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
             with Path(folder, target.name).open("wb") as file:
                 yield file
+                _sync(file)
             Path(folder, target.name).replace(target)
         return
     with os.fdopen(descriptor, "wb") as file:
         yield file
-        file.flush()
+        _sync(file)
         with suppress(FileExistsError):  # another process was faster
             # Python follows the link in /proc only when it is given some `src_dir_fd`.
             os.link(f"/proc/self/fd/{descriptor}", target, src_dir_fd=descriptor)
+
+
+def _sync(file: IO[bytes]) -> None:
+    """Write it to the disk before it gets its name, or a power cut could leave it truncated."""
+    file.flush()
+    os.fsync(file.fileno())
 
 
 def _is_gzip(file: IO[bytes]) -> bool:
@@ -126,7 +183,7 @@ def _unpacked(path: Path, file: IO[bytes]) -> Path:
     folder = cache_folder() / "unpacked-v1"
     source = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
     target = folder / f"{source}-{fingerprint([path])}.tar"
-    if target.exists():
+    if is_cached(target, is_whole_archive):
         return target
     try:
         folder.mkdir(parents=True, exist_ok=True)

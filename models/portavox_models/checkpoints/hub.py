@@ -1,5 +1,6 @@
 """Get a model from the Hugging Face Hub or from NGC. One that is cached costs no request."""
 
+import hashlib
 import logging
 import os
 import re
@@ -11,19 +12,19 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from huggingface_hub import constants, hf_hub_download, snapshot_download
-from huggingface_hub.file_download import http_get
 from huggingface_hub.utils import build_hf_headers, http_backoff  # type: ignore[attr-defined]
 
 from portavox_models.cache import cache_folder
 from portavox_models.checkpoints import transformers
-from portavox_models.checkpoints.files import folder_files, unpack
+from portavox_models.checkpoints.download import CONNECT_SECONDS, download
+from portavox_models.checkpoints.files import folder_files, is_cached, is_whole_archive, unpack
 from portavox_models.errors import CheckpointError
+from portavox_models.progress import load_progress
 
 JASPER_URL = (
     "https://api.ngc.nvidia.com/v2/models/nvidia/nemo/stt_en_jasper10x5dr"
     "/versions/1.0.0rc1/files/stt_en_jasper10x5dr.nemo"
 )
-CONNECT_SECONDS = 5
 LISTING_SECONDS = 20
 FILE_SECONDS = 120  # a mirror may fetch a file before it sends any of it, and the library waits only 10
 
@@ -45,10 +46,16 @@ def from_hub(repository: str, revision: str | None = None) -> Path:
         cached = Path(
             snapshot_download(repository, revision=revision, allow_patterns=[], local_files_only=True)
         )
-        if model := _choose(repository, folder_files(cached), cached.joinpath):
+        try:
+            model = _choose(repository, folder_files(cached), cached.joinpath)
+        except CheckpointError:  # about its config
+            if not repair(repository, cached):
+                raise
+            model = _choose(repository, folder_files(cached), cached.joinpath)
+        if model:
             return model
 
-    def download(name: str) -> Path:
+    def fetch(name: str) -> Path:
         logger.info("Downloading %s of %s", name, repository)
         return Path(hf_hub_download(repository, name, revision=revision, etag_timeout=FILE_SECONDS))
 
@@ -56,21 +63,50 @@ def from_hub(repository: str, revision: str | None = None) -> Path:
     with downloading(label, constants.ENDPOINT, "HF_HOME", first_contact=True):
         names = _list_files(repository, revision)
     with downloading(label, constants.ENDPOINT, "HF_HOME"):
-        if not (model := _choose(repository, names, download)):
+        if not (model := _choose(repository, names, fetch)):
             raise CheckpointError(f"{label} holds no single .nemo file, and no transformers speech model.")
         _remove_leftovers((model if model.is_dir() else model.parent).parents[1] / "blobs")
     return model
 
 
+def repair(repository: str, model: Path) -> bool:
+    """Download the damaged files of a cached model again, and return whether there were any.
+
+    It reads every byte, so it is for a model that has failed to load.
+    """
+    snapshot = model if model.is_dir() else model.parent
+    damaged = [path for path in snapshot.iterdir() if _is_damaged(path)]
+    for path in damaged:
+        logger.warning("The cached file %s is damaged, and is replaced.", path)
+        with downloading(f"a new copy of the damaged file {path}", constants.ENDPOINT, "HF_HOME"):
+            hf_hub_download(
+                repository, path.name, revision=snapshot.name, etag_timeout=FILE_SECONDS, force_download=True
+            )
+    return bool(damaged)
+
+
+def _is_damaged(link: Path) -> bool:
+    """Check a file of the Hub's cache against the name that it links to: its SHA-256, or Git's hash."""
+    if not (link.is_symlink() and link.is_file()):
+        return False
+    expected = link.readlink().name
+    if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", expected):
+        return False
+    git_hash = hashlib.sha1(b"blob %d\0" % link.stat().st_size, usedforsecurity=False)
+    digest = hashlib.sha256() if len(expected) == 64 else git_hash
+    with link.open("rb") as file:
+        return hashlib.file_digest(file, lambda: digest).hexdigest() != expected
+
+
 def jasper() -> Path:
     target = cache_folder() / "ngc-v1" / "stt_en_jasper10x5dr.nemo"
-    if target.exists():
+    if is_cached(target, is_whole_archive):
         return target
     with downloading(target.stem, JASPER_URL, "PORTAVOX_CACHE_DIR"):
         logger.info("Downloading %s", target.name)
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=target.parent) as file:
-            http_get(JASPER_URL, file, headers={"Accept-Encoding": "identity"})
+            download(JASPER_URL, file)
             file.seek(0)
             if not tarfile.is_tarfile(file):  # a proxy may send a page
                 raise CheckpointError(f"{target.name} arrived damaged and was discarded. Try again.")
@@ -146,7 +182,8 @@ def downloading(name: str, url: str, cache_variable: str, first_contact: bool = 
     if "HF_HUB_DOWNLOAD_TIMEOUT" not in os.environ:
         constants.HF_HUB_DOWNLOAD_TIMEOUT = FILE_SECONDS  # no argument sets it
     try:
-        yield
+        with load_progress.downloading():
+            yield
     except CheckpointError:
         raise
     except Exception as error:  # the library's HTTP client, and so its errors, differ between versions

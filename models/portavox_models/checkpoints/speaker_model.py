@@ -6,10 +6,9 @@ import os
 import tempfile
 from pathlib import Path
 
-from huggingface_hub.file_download import http_get
-
 from portavox_models.cache import cache_folder
-from portavox_models.checkpoints.files import File, whole_or_absent
+from portavox_models.checkpoints.download import download
+from portavox_models.checkpoints.files import File, is_cached, whole_or_absent
 from portavox_models.checkpoints.hub import downloading
 from portavox_models.checkpoints.tensors import read_pickles, read_safetensors
 from portavox_models.errors import CheckpointError
@@ -36,9 +35,13 @@ def read(file: str | Path | None) -> dict[str, Stored]:
         raise CheckpointError(f"{path} is not a file of weights.") from error
 
 
+def _is_intact(content: bytes) -> bool:
+    return hashlib.sha256(content).hexdigest() == SHA256
+
+
 def _downloaded() -> Path:
     target = cache_folder() / "speakers-v1" / FILE
-    if target.exists():
+    if is_cached(target, lambda path: _is_intact(path.read_bytes())):
         return target
     hub = os.environ.get("MODELSCOPE_ENDPOINT") or HUB
     url = f"{hub.rstrip('/')}/models/{REPOSITORY}/resolve/{REVISION}/{FILE}"
@@ -46,9 +49,9 @@ def _downloaded() -> Path:
         logger.info("Downloading %s of %s", FILE, REPOSITORY)
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=target.parent) as file:
-            http_get(url, file, headers={"Accept-Encoding": "identity"})
+            download(url, file)
             file.seek(0)
-            if hashlib.sha256(content := file.read()).hexdigest() != SHA256:
+            if not _is_intact(content := file.read()):
                 raise CheckpointError(f"{FILE} arrived damaged and was discarded. Try again.")
         with whole_or_absent(target) as whole:
             whole.write(content)

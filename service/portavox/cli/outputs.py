@@ -5,6 +5,7 @@ That record is kept in the cache, so that users' folders hold nothing but their 
 
 import hashlib
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -18,6 +19,7 @@ from portavox_models.cache import cache_folder
 from portavox_models.errors import PortavoxError
 
 SAMPLES, SAMPLE_BYTES = 32, 1 << 16  # to hash all of a video would slow a run that resumes
+WHOLE_RECORD = re.compile(r"\d+ [0-9a-f]{64}|[0-9a-f]{32}")  # as `_identity` writes it
 
 
 def name_outputs(inputs: Sequence[Input], suffix: str, folder: Path | None) -> list[Input]:
@@ -66,7 +68,8 @@ def _is_text_of(output: Path, recording: Path) -> bool | None:
     if not output.is_file():
         return None
     try:
-        return _record(output).read_text() == _identity(recording)
+        recorded = _record(output).read_text(errors="replace")
+        return recorded == _identity(recording) if WHOLE_RECORD.fullmatch(recorded) else None
     except OSError:
         return None
 
