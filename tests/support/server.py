@@ -33,6 +33,8 @@ def environment(**variables):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     cache = {name: value for name, value in os.environ.items() if name == "PORTAVOX_CACHE_DIR"}
     merged = inherited | cache | {"OMP_NUM_THREADS": "1"} | variables
+    if variables.get("PYTHONPATH") and inherited.get("PYTHONPATH"):  # it may say which checkout is tested
+        merged["PYTHONPATH"] = f"{variables['PYTHONPATH']}{os.pathsep}{inherited['PYTHONPATH']}"
     return {name: str(value) for name, value in merged.items() if value is not None}
 
 
