@@ -80,10 +80,16 @@ class Port:
         self.url = f"{'https' if settings.tls_cert else 'http'}://{host}:{port}"
         self.wyoming: socket.socket | None = None
         if settings.wyoming_port is not None:
+            if keys and not address.is_loopback and not settings.wyoming_allow:
+                raise PortavoxError(
+                    f"--wyoming-port on --host {settings.host} would bypass the API keys. "
+                    "Name the addresses or networks that may use it with --wyoming-allow "
+                    "(PORTAVOX_WYOMING_ALLOW), such as 192.168.1.0/24."
+                )
             self.wyoming = _listen(settings.host, settings.wyoming_port, "--wyoming-port")
             uri = f"tcp://{host}:{self.wyoming.getsockname()[1]}"
             log.info("Listening for Wyoming", extra={"fields": {"wyoming": uri}})
-            if keys:
+            if keys and not settings.wyoming_allow:
                 log.warning("Wyoming has no keys: anyone who can reach %s can use it", uri)
 
     async def serve(self, app: ASGIApp) -> None:

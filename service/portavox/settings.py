@@ -162,6 +162,11 @@ class Settings(ScoreSettings):
     wyoming_port: int | None = Field(
         None, ge=0, le=65_535, description="A port for Home Assistant's Wyoming protocol, which has no keys."
     )
+    wyoming_allow: Annotated[list[str], NoDecode] = Field(
+        [],
+        description="An address or network that may use Wyoming. Repeat it, or separate with commas. "
+        "Needed if there are keys and --host is not loopback.",
+    )
     api_key: Annotated[list[SecretStr], NoDecode] = Field(
         [], description="A key that clients must send. Repeat it, or separate several with commas."
     )
@@ -221,15 +226,20 @@ class Settings(ScoreSettings):
         "auto", description="auto is text on a terminal and JSON lines elsewhere."
     )
 
-    _split_lists = field_validator("api_key", "cors_origin", "forwarded_allow_ips", mode="before")(
-        _split_on_commas
-    )
+    _split_lists = field_validator(
+        "api_key", "cors_origin", "forwarded_allow_ips", "wyoming_allow", mode="before"
+    )(_split_on_commas)
 
     @field_validator("forwarded_allow_ips")
     @classmethod
     def _are_networks(cls, entries: list[str]) -> list[str]:
         """uvicorn would take a mistake for the name of a socket."""
         return [entry if entry == "*" else str(ip_network(entry)) for entry in entries]
+
+    @field_validator("wyoming_allow")
+    @classmethod
+    def _check_wyoming_networks(cls, entries: list[str]) -> list[str]:
+        return [str(ip_network(entry)) for entry in entries]
 
     @field_validator("port", "wyoming_port", mode="before")
     @classmethod

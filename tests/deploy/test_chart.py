@@ -21,7 +21,12 @@ CUSTOM = EXAMPLE | {
 EVERY_OPTION = {
     "imagePullSecrets": [{"name": "registry"}],
     "monitoring": {"dashboard": True},
-    "wyoming": {"enabled": True, "pool": "12345678901234567890", "service": {"annotations": {"a": "b"}}},
+    "wyoming": {
+        "enabled": True,
+        "pool": "12345678901234567890",
+        "allow": ["10.0.0.0/8"],
+        "service": {"type": "NodePort", "annotations": {"a": "b"}},
+    },
     "gateway": {"nodeSelector": {"a": "b"}, "service": {"type": "LoadBalancer", "annotations": {"a": "b"}}},
     "pools": [
         {
@@ -184,6 +189,14 @@ def test_the_wyoming_service_leads_to_the_pods_that_listen(wyoming, serving):
             assert (is_selected, service["spec"]["ports"][0]["targetPort"]) == (name in serving, "wyoming")
 
 
+def test_wyomings_networks_reach_the_pods_with_the_clients_own_address():
+    wyoming = {"enabled": True, "allow": ["192.168.1.0/24", "fd00::1"], "service": {"type": "LoadBalancer"}}
+    objects = render({"apiKeys": {"secretName": "keys"}, "wyoming": wyoming})
+    (container,) = pod(objects, "cpu")["containers"]
+    assert {"name": "PORTAVOX_WYOMING_ALLOW", "value": "192.168.1.0/24,fd00::1"} in container["env"]
+    assert objects["Service", "portavox-wyoming"]["spec"]["externalTrafficPolicy"] == "Local"
+
+
 def test_a_pool_can_turn_a_default_off():
     pools = [
         {"name": "scaled", "image": "any"},
@@ -222,6 +235,7 @@ def test_the_chart_carries_the_rules_and_the_dashboard():
         ({"gateway": {"replica": 3}}, "replica"),
         ({"gateway": {"service": {"anotations": {}}}}, "anotations"),
         ({"wyoming": {"enabled": True, "pool": "gpu"}}, "no pool is named gpu"),
+        ({"apiKeys": {"secretName": "keys"}, "wyoming": {"enabled": True}}, "wyoming.allow"),
         (CUSTOM | {"keda": {}}, "keda.prometheusAddress"),
         (CUSTOM | {"monitoring": {}}, "monitoring.serviceMonitor"),
         (

@@ -80,6 +80,11 @@ def test_wyoming_is_published_apart_from_the_api(folder):
     assert published(WYOMING_ADDRESS="0.0.0.0", WYOMING_PORT="10301")[10300] == ("0.0.0.0", "10301")
 
 
+def test_wyomings_networks_are_passed_in(folder):
+    portavox = services(folder, ["cpu", "wyoming"], PORTAVOX_WYOMING_ALLOW="192.168.1.0/24")["portavox"]
+    assert portavox["environment"]["PORTAVOX_WYOMING_ALLOW"] == "192.168.1.0/24"
+
+
 def test_the_video_group_may_own_the_amd_device(folder):
     assert "44" in services(folder, ["rocm"], RENDER_GID="44")["portavox"]["group_add"]
 

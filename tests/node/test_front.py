@@ -20,7 +20,7 @@ from support.collector import collecting
 from support.live import session
 from support.server import PATIENCE, TINY, Faults, serve, wait_until
 from support.traffic import FORM, TRANSCRIPTIONS, multipart, open_socket, reply_of, start_upload, wav
-from support.wyoming_client import uri
+from support.wyoming_client import replies_from_address, uri
 
 CLIPS = clips()
 CLIP = CLIPS[4]
@@ -44,6 +44,7 @@ def collector():
 def running(faults, collector):
     flags = ["--device", "cpu,cpu", "--api-key", "key", "--cors-origin", ORIGIN, "--wyoming-port", 0]
     flags += ["--extra-model", NEMO / "jasper.nemo", "--max-sessions", 2, "--max-upload-mb", 4]
+    flags += ["--wyoming-allow", "127.0.0.1"]
     path = os.pathsep.join(map(str, [Path(__file__).with_name("faulty"), ROOT / "tests"]))
     variables = {"FAULTS": faults.folder, "PYTHONPATH": path} | collector.env
     with serve(*flags, env=variables, ready=False) as server:
@@ -131,6 +132,11 @@ def test_flags_and_headers_reach_the_workers(server):
     for path in ("/v1/models", "/v1/backends"):
         assert server.client.get(path, headers={"Authorization": "Bearer wrong"}).status_code == 401
     assert "<title>" in server.client.get("/").text
+
+
+def test_wyoming_refuses_an_address_that_is_not_allowed(server):
+    [refusal] = replies_from_address(server, "127.0.0.2", Ping())
+    assert refusal.data["code"] == "address_not_allowed"
 
 
 def test_a_request_continues_its_callers_trace(server, collector):

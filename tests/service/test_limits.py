@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect as connect_websocket
 
 from support import clips
+from support.live import session
 from support.server import serve, wait_until
 from support.traffic import (
     FORM,
@@ -53,8 +54,12 @@ def spool(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory, spool):
-    key_file = tmp_path_factory.mktemp("keys") / "keys"
+def key_file(tmp_path_factory):
+    return tmp_path_factory.mktemp("keys") / "keys"
+
+
+@pytest.fixture(scope="module")
+def server(key_file, spool):
     key_file.write_text(f"# the second team\r\n{KEYS[2]}\r\n\r\n  {KEYS[3]}  \r\n")
     flags = [part for pair in LIMITS.items() for part in pair]
     flags += ["--api-key-file", key_file, "--cors-origin", ORIGIN, "--spool-dir", spool]
@@ -89,6 +94,21 @@ def test_nothing_else_opens(server, header):
     for path in ["/v1/models", "/v1/backends", TRANSCRIPTIONS, "/v1/audio/scores", "/%761/models"]:
         reply = server.client.request("POST" if "audio" in path else "GET", path, headers=headers)
         assert outcome(reply) == (401, "invalid_api_key")
+
+
+def test_a_revoked_keys_session_ends_and_no_other(server, key_file):
+    kept = key_file.read_text()
+    key_file.write_text(kept + "passing-key\n")
+    with (
+        session(server, additional_headers={"Authorization": "Bearer passing-key"}) as revoked,
+        session(server, additional_headers={"Authorization": f"Bearer {KEYS[2]}"}) as other,
+    ):
+        key_file.write_text(kept)
+        assert revoked.until("error")["error"]["code"] == "invalid_api_key"
+        with pytest.raises(ConnectionClosed) as closed:
+            revoked.until("session.updated")
+        assert closed.value.rcvd.code == 1008
+        other.sync()
 
 
 def test_probes_and_metrics_stay_open(server):

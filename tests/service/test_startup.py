@@ -39,6 +39,7 @@ def refusal(*flags, **variables):
         (["--api-key", ""], {}, "--api-key"),
         (["--tls-cert", __file__], {}, "--tls-key"),
         (["--tls-cert", __file__, "--tls-key", __file__], {}, "--tls-cert"),
+        (["--wyoming-allow", "192.168.1.0/33"], {}, "--wyoming-allow"),
         (["--spool-dir", __file__], {}, "--spool-dir"),
     ],
 )

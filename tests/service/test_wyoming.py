@@ -6,7 +6,9 @@ import json
 import signal
 import socket
 from contextlib import AsyncExitStack
+from functools import partial
 from itertools import pairwise
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -19,7 +21,9 @@ from wyoming.event import Event, read_event
 from wyoming.info import Describe, Info
 from wyoming.ping import Ping
 
+from portavox.api.access import is_in_networks
 from portavox.api.wyoming.connection import SPARE_CONNECTIONS
+from portavox.node.front import Front
 from portavox.server import Server
 from portavox.settings import Settings
 from portavox_models.errors import PortavoxError
@@ -27,7 +31,17 @@ from support import NEMO, clips
 from support.faulty_server import POISON
 from support.live import RATE, session, silence
 from support.server import PATIENCE, TINY, Faults, serve, wait_until
-from support.wyoming_client import audio_events, connect, exchange, say, send, transcript_in, until, uri
+from support.wyoming_client import (
+    audio_events,
+    connect,
+    exchange,
+    replies_from_address,
+    say,
+    send,
+    transcript_in,
+    until,
+    uri,
+)
 
 CLIPS = clips()
 CLIP = CLIPS[4]
@@ -42,6 +56,7 @@ def faults(tmp_path_factory):
 @pytest.fixture(scope="module")
 def running(faults):
     flags = ["--wyoming-port", 0, "--api-key", "key", "--extra-model", NEMO / "jasper.nemo", *LIMITS]
+    flags += ["--wyoming-allow", "127.0.0.0/31,::1"]
     with serve(*flags, **faults.options) as server:
         yield server
 
@@ -211,9 +226,41 @@ def test_connections_are_bounded(server):
     assert code_in(asyncio.run(run())) == "too_many_sessions"
 
 
-def test_it_warns_that_keys_do_not_guard_it(server):
-    (warning,) = (record["message"] for record in server.records() if "has no keys" in record["message"])
-    assert uri(server) in warning
+def test_an_address_outside_the_allowed_networks_is_refused(server):
+    assert code_in(replies_from_address(server, "127.0.0.2", Describe())) == "address_not_allowed"
+    assert "127.0.0.2 may not use Wyoming" in server.logs() and "has no keys" not in server.logs()
+
+
+@pytest.mark.parametrize(
+    ("host", "is_allowed"),
+    [("10.1.2.3", True), ("::ffff:10.1.2.3", True), ("fe80::1%eth0", True), ("11.0.0.1", False), ("", False)],
+)
+def test_addresses_of_both_families_are_matched(host, is_allowed):
+    assert is_in_networks(host, ["10.0.0.0/8", "fe80::/10"]) == is_allowed
+
+
+@pytest.fixture
+def unopened_ports(monkeypatch):
+    """Stand in for the listening sockets, so that no test opens a port beyond loopback."""
+    monkeypatch.setattr(
+        "portavox.server._listen", lambda host, *_: SimpleNamespace(getsockname=lambda: (host, 1))
+    )
+
+
+@pytest.mark.parametrize(
+    "make", [Server, partial(Front, devices=["cpu", "cpu"])], ids=["one device", "front"]
+)
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.168.1.5"])
+def test_keys_and_a_wide_address_need_a_list_of_networks(unopened_ports, make, host):
+    with pytest.raises(PortavoxError, match=r"would bypass the API keys.*--wyoming-allow"):
+        make(Settings(host=host, wyoming_port=1, api_key="key"))
+    make(Settings(host=host, wyoming_port=1, api_key="key", wyoming_allow="192.168.1.0/24"))
+    make(Settings(host=host, wyoming_port=1))
+
+
+def test_on_loopback_it_only_warns_that_keys_do_not_guard_it(unopened_ports, caplog):
+    Server(Settings(wyoming_port=1, api_key="key"))
+    assert "Wyoming has no keys: anyone who can reach tcp://127.0.0.1:1" in caplog.text
 
 
 def test_loading_the_model_for_a_language_silent_clients_and_draining(tmp_path):

@@ -1,10 +1,13 @@
 """A voice assistant's side of the Wyoming protocol, through the library's own client."""
 
 import asyncio
+import socket
+from urllib.parse import urlsplit
 
 from wyoming.asr import Transcribe
 from wyoming.audio import AudioChunk, AudioStart, AudioStop
 from wyoming.client import AsyncClient
+from wyoming.event import read_event, write_event
 
 from support.live import RATE, pcm
 from support.server import PATIENCE
@@ -49,6 +52,18 @@ def exchange(server, messages, last="transcript-stop"):
             return await until(client, last)
 
     return asyncio.run(run())
+
+
+def replies_from_address(server, source, message):
+    """Send one message from another loopback address, and read events until the connection ends."""
+    place = urlsplit(uri(server))
+    with (
+        socket.create_connection((place.hostname, place.port), PATIENCE, (source, 0)) as connection,
+        connection.makefile("rwb") as file,
+    ):
+        write_event(message.event(), file)
+        connection.shutdown(socket.SHUT_WR)
+        return list(iter(lambda: read_event(file), None))
 
 
 def transcript_in(events):

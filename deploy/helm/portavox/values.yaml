@@ -77,9 +77,11 @@ gateway:
     port: 8000
     annotations: {}
 
-# A port for Home Assistant, with a Service of its own. Wyoming has no keys: whoever reaches it can use it.
+# A port for Home Assistant, with a Service of its own. Wyoming has no keys.
 wyoming:
   enabled: false
+  # The addresses or networks that may use it. With none anyone may, so apiKeys makes this required.
+  allow: []
   # The pool that serves it. With no name any pod may, since it does not pass the gateway.
   pool: ""
   service:

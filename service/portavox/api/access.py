@@ -1,9 +1,11 @@
 """Who gets in. This runs before routing, and so before any of the body is read."""
 
+import asyncio
 import hashlib
 import hmac
 import ipaddress
 import time
+from collections.abc import Iterable
 from functools import lru_cache
 from urllib.parse import unquote
 
@@ -20,6 +22,7 @@ from portavox.settings import Settings
 KEY_SUBPROTOCOL = "openai-insecure-api-key."  # browsers cannot set a header on a WebSocket
 _PROBES = {"/healthz", "/readyz", "/metrics"}
 _RELOAD_INTERVAL = 1.0  # seconds between looks at the key file
+_REWRITE_SECONDS = 0.5  # for which a key may be missing from a file that is being written again
 
 
 class Keys:
@@ -38,16 +41,36 @@ class Keys:
         offered = [hashlib.sha256(key.encode("latin-1", "replace")).digest() for key in _offered_keys(scope)]
         match = self._match(offered)
         # A new key opens at once, and a revoked one for a moment more.
-        if self._file and (not match or time.monotonic() > self._looked_at + _RELOAD_INTERVAL):
-            self._looked_at = time.monotonic()
-            if self._file.reload():
-                self._digests = self._digested()
-                match = self._match(offered)
+        if (not match or time.monotonic() > self._looked_at + _RELOAD_INTERVAL) and self._reload():
+            match = self._match(offered)
         if match:
             return match.hex()
         problem = "The API key is wrong." if offered else "An API key is needed."
         message = f"{problem} Send it in the header 'Authorization: Bearer KEY'."
         raise ApiError(401, message, code="invalid_api_key", headers={"WWW-Authenticate": "Bearer"})
+
+    async def wait_until_revoked(self, name: str) -> None:
+        """Return once the key that `check` gave this name has left the key file. That may be never."""
+        if not self._file:
+            await asyncio.Future()
+        while True:
+            await asyncio.sleep(_RELOAD_INTERVAL)
+            if not self._is_valid(name):
+                await asyncio.sleep(_REWRITE_SECONDS)
+                if not self._is_valid(name):
+                    return
+
+    def _is_valid(self, name: str) -> bool:
+        self._reload()
+        return bytes.fromhex(name) in self._digests
+
+    def _reload(self) -> bool:
+        """Read the key file again if it has changed, and return whether it had."""
+        self._looked_at = time.monotonic()
+        if not (self._file and self._file.reload()):
+            return False
+        self._digests = self._digested()
+        return True
 
     def _digested(self) -> list[bytes]:
         """Digests are all of one length, so a comparison does not even reveal how long a key is."""
@@ -67,6 +90,17 @@ def client_at(host: str) -> str:
     except ValueError:
         return host
     return str(address.ipv4_mapped or ipaddress.IPv6Network((int(address), 64), strict=False))
+
+
+def is_in_networks(host: str, networks: Iterable[str]) -> bool:
+    """Return whether a peer's address is in one of these networks."""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:  # a peer that has already left has none
+        return False
+    if isinstance(address, ipaddress.IPv6Address):
+        address = address.ipv4_mapped or address  # as an IPv4 client appears on `--host ::`
+    return any(address in ipaddress.ip_network(network) for network in networks)
 
 
 def _offered_keys(scope: Scope) -> list[str]:

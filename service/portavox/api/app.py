@@ -37,7 +37,7 @@ def create_app(service: Service, keys: Keys) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},  # it would record queries and errors
         exception_handlers={HTTPException: _pass_on},
     )
-    app.state.service = service
+    app.state.service, app.state.keys = service, keys
     for router in _ROUTERS:
         app.include_router(router)
     _document_keys(app)

@@ -61,6 +61,9 @@ spec:
             {{- end }}
             {{- if $wyoming }}
             - {name: PORTAVOX_WYOMING_PORT, value: "10300"}
+            {{- with $.Values.wyoming.allow }}
+            - {name: PORTAVOX_WYOMING_ALLOW, value: {{ join "," . | quote }}}
+            {{- end }}
             {{- end }}
             {{- range .env }}
             - {{ toJson . }}

@@ -3,6 +3,9 @@
 {{- $names := list "" }}
 {{- range .Values.pools }}{{ $names = append $names .name }}{{ end }}
 {{- if not (has $pool $names) }}{{ fail (printf "wyoming.pool: no pool is named %s" $pool) }}{{ end }}
+{{- if and .Values.apiKeys.secretName (not .Values.wyoming.allow) }}
+{{- fail "wyoming.allow: Wyoming would bypass apiKeys, so name the addresses or networks that may use it" }}
+{{- end }}
 # Apart from the API's Service, so that publishing that one does not publish a port without keys.
 apiVersion: v1
 kind: Service
@@ -12,6 +15,10 @@ metadata:
   annotations: {{- toYaml .Values.wyoming.service.annotations | nindent 4 }}
 spec:
   type: {{ .Values.wyoming.service.type }}
+  {{- if and .Values.wyoming.allow (ne .Values.wyoming.service.type "ClusterIP") }}
+  # Otherwise the pods would see a node's address in place of the client's.
+  externalTrafficPolicy: Local
+  {{- end }}
   selector: {{- include "portavox.selector" . | nindent 4 }}
     app.kubernetes.io/component: replica
     {{- with $pool }}

@@ -11,6 +11,7 @@ from fastapi import APIRouter
 from pydantic_core import to_json
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
+from portavox.api.access import Keys
 from portavox.api.errors import ApiError, as_api_error
 from portavox.api.exchange import exchange_of
 from portavox.api.model_names import requested_model
@@ -26,7 +27,8 @@ router = APIRouter()
 
 # Room for base64, and for an event somewhat past the limit to get an error instead of a closed connection.
 MAX_MESSAGE_BYTES = protocol.MAX_APPEND_BYTES * 3 // 2
-_CLOSE_CODES = {"session_idle": 1000, "draining": 1012}  # a normal end, and "service restart"
+# A normal end, "policy violation" and "service restart".
+_CLOSE_CODES = {"session_idle": 1000, "invalid_api_key": 1008, "draining": 1012}
 
 
 @router.websocket("/v1/realtime")
@@ -77,15 +79,24 @@ async def _converse(
     )
     writing = asyncio.create_task(conversation.session.run())
     leaving = asyncio.create_task(has_left.wait())  # `_listen` learns of it only after minutes of held audio
+    revoked = asyncio.create_task(_wait_for_revocation(socket))
     try:
-        done, _ = await asyncio.wait([listening, writing, leaving], return_when=asyncio.FIRST_COMPLETED)
-        return next((task.result() for task in (listening, writing) if task in done), None)
+        done, _ = await asyncio.wait(
+            [listening, writing, leaving, revoked], return_when=asyncio.FIRST_COMPLETED
+        )
+        return next((task.result() for task in (listening, writing, revoked) if task in done), None)
     except Exception as error:
         return as_api_error(error)
     finally:
-        for task in (draining, listening, writing, leaving):
+        for task in (draining, listening, writing, leaving, revoked):
             task.cancel()
         inbox.done()
+
+
+async def _wait_for_revocation(socket: WebSocket) -> ApiError:
+    keys: Keys = socket.app.state.keys
+    await keys.wait_until_revoked(exchange_of(socket.scope).client)
+    return ApiError(401, "The session's API key has been revoked.", code="invalid_api_key")
 
 
 async def _listen(

@@ -5,7 +5,7 @@ import logging
 import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from socket import socket
 
 from wyoming.asr import Transcript, TranscriptChunk, TranscriptStart, TranscriptStop
@@ -14,7 +14,7 @@ from wyoming.event import Event, Eventable, async_write_event
 from wyoming.ping import Ping, Pong
 
 from portavox import logs, tracing
-from portavox.api.access import client_at
+from portavox.api.access import client_at, is_in_networks
 from portavox.api.errors import ApiError, as_api_error
 from portavox.api.exchange import CLIENT_LEFT
 from portavox.api.service import Service
@@ -41,7 +41,11 @@ def handler(service: Service) -> Callable[[asyncio.StreamReader, asyncio.StreamW
     connections: set[Connection] = set()
 
     async def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connections.add(connection := Connection(service, reader, writer))
+        connection, networks = Connection(service, reader, writer), service.settings.wyoming_allow
+        if networks and not is_in_networks(connection.host, networks):
+            await connection.deny()  # it is not counted, so it cannot use up the connections of others
+            return
+        connections.add(connection)
         try:
             await connection.run(
                 has_room=len(connections) <= service.settings.max_sessions + SPARE_CONNECTIONS
@@ -56,6 +60,15 @@ class Connection:
     def __init__(self, service: Service, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._service, self._reader, self._writer = service, reader, writer
         self._ticket: Ticket | None = None  # the utterance's, once it is admitted
+        self.host: str = (writer.get_extra_info("peername") or [""])[0]
+
+    async def deny(self) -> None:
+        """Tell a client that its address may not use Wyoming, and close the connection."""
+        message = f"The address {self.host} may not use Wyoming. Allow it with --wyoming-allow."
+        log.warning("%s", message)
+        self._service.metrics.requests.labels(ROUTE, 403).inc()
+        with closing(self._writer), suppress(OSError):
+            await self._refuse(ApiError(403, message, code="address_not_allowed"))
 
     async def run(self, has_room: bool) -> None:
         """Any error ends the connection: Home Assistant waits for either a transcript or that."""
@@ -75,7 +88,7 @@ class Connection:
             self._writer.close()
 
     async def _transcribe(self, first: Event) -> None:
-        client = client_at((self._writer.get_extra_info("peername") or [""])[0])
+        client = client_at(self.host)
         with tracing.request(ROUTE), self._reported(), self._service.admit_session(client) as ticket:
             self._ticket = ticket
             wishes = data_of(first, Wishes) if first.type == "transcribe" else Wishes()
