@@ -1,10 +1,11 @@
 """OpenAI's known speakers: names, each with a recording in a data URL. Nothing is ever fetched."""
 
+import binascii
 import io
-from base64 import b64decode
-from collections.abc import Sequence
+import re
+import string
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from urllib.parse import unquote
 
 from portavox.audio import AudioLimits, Recording
 from portavox.audio.limits import AudioError
@@ -17,6 +18,10 @@ MOST_SPEAKERS, LONGEST_NAME = 4, 64
 SHORTEST, LONGEST = 2, 10  # seconds
 CODEC_SLACK = 0.2  # seconds that an encoder may add or take
 NAMES, REFERENCES = "known_speaker_names", "known_speaker_references"
+_DATA_URL_HEADER = re.compile(r"\s{0,1024}data:[^,]{0,1024};base64,", re.IGNORECASE)
+_STRAY_PERCENT = re.compile(rb"%(?![0-9A-Fa-f]{2})")
+_BLOCK_CHARACTERS = 2**16
+_WHITESPACE = string.whitespace.encode()
 
 
 def known_speakers(
@@ -55,11 +60,34 @@ def _known(name: str, url: str, limits: AudioLimits) -> KnownSpeaker:
 
 
 def _content(url: str) -> bytes | None:
-    """The media type is not read, since audio is judged by its content. `base64` wraps its lines."""
-    header, _, data = url.strip().partition(",")
-    if not header.lower().startswith("data:") or not header.lower().endswith(";base64"):
+    """Return the bytes of a base64 data URL, which may be percent-encoded and wrapped, or else None.
+
+    The media type is not read, since audio is judged by its content.
+    """
+    if not (header := _DATA_URL_HEADER.match(url)):
         return None
     try:
-        return b64decode("".join(unquote(data).split()), validate=True)
+        blocks = [_unquote(block).translate(None, _WHITESPACE) for block in _blocks(url, header.end())]
+        return binascii.a2b_base64(b"".join(blocks), strict_mode=True)
     except ValueError:
         return None
+
+
+def _blocks(url: str, start: int) -> Iterator[bytes]:
+    """Cut the URL's data between escapes, into blocks so short that decoding one barely holds the GIL."""
+    while start < len(url):
+        end = start + _BLOCK_CHARACTERS
+        if (cut_escape := url.find("%", end - 2, end)) >= 0:
+            end = cut_escape
+        yield url[start:end].encode("ascii")
+        start = end
+
+
+def _unquote(block: bytes) -> bytes:
+    """Decode percent escapes in C. `urllib.parse.unquote` would run Python code for each of millions."""
+    if b"%" not in block:
+        return block
+    if _STRAY_PERCENT.search(block):
+        raise ValueError("A percent sign begins no escape.")
+    # Quoted-printable is percent-encoding with `=` in place of `%`.
+    return binascii.a2b_qp(block.replace(b"=", b"%3D").replace(b"%", b"="))

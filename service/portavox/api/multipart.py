@@ -27,6 +27,7 @@ REFERENCES_FIELD = "known_speaker_references"  # audio as text, which has a limi
 _REFERENCES_MB = 16  # four of 10 s, as 24-bit stereo at 48 kHz
 _IN_MEMORY = 2**20  # bytes; 30 s of 16 kHz WAV never touch the disk
 _PART_OVERHEAD = 512  # bytes allowed for each part's boundary and headers
+_MIN_FRAMING_LIMIT_BYTES = 2**16  # so that a low --max-form-fields refuses no long file name
 _PROGRESS = 1024  # bytes that count as progress, so that a trickle cannot hold a slot for ever
 
 
@@ -74,13 +75,19 @@ async def _parse(request: Request, form: "_Form", file: UploadFile, service: Ser
         raise ApiError(400, message, code="invalid_content_type", param=FILE_FIELD)
     parser = form.parser(options[b"boundary"])
     loop, stall_timeout = asyncio.get_running_loop(), service.settings.stall_timeout
-    received = progressed = 0
+    delimiter = b"\r\n--" + options[b"boundary"]
+    received = progressed = delimiters = 0
     async with asyncio.timeout(stall_timeout) as stall:
         async for chunk in request.stream():
             received += len(chunk)
             service.engine.check_ready()  # a process whose device has died must not wait for a long upload
             parser.write(chunk)
             form.check_body_size(received)
+            form.check_framing_size(received)
+            # RFC 2046 forbids the delimiter within a part, where each one takes the parser's slow path.
+            delimiters += chunk.count(delimiter)
+            if delimiters > service.settings.max_form_fields + 2:
+                raise _malformed("The multipart boundary occurs within the form's content.")
             if received - progressed >= _PROGRESS:
                 stall.reschedule(None)  # a slow disk is not the client's fault
                 await _write(file, form.take_audio())
@@ -104,6 +111,7 @@ class _Form:
         self._settings = settings
         self._max_file = int(settings.max_upload_mb * 2**20)
         self._max_text = settings.max_form_kb * 2**10
+        self._max_framing = _PART_OVERHEAD * (settings.max_form_fields + 2)
         self._field_count = self._text_size = self._file_size = self._references_size = 0
         self._audio: list[memoryview] = []  # not yet written, since a callback cannot wait for the disk
         self._header_name = self._header_value = b""
@@ -129,9 +137,15 @@ class _Form:
         return taken
 
     def check_body_size(self, size: float) -> None:
-        framing = _PART_OVERHEAD * (self._settings.max_form_fields + 2)
-        if size > self._max_file + self._max_text + self._references_size + framing:
+        if size > self._max_file + self._max_text + self._references_size + self._max_framing:
             raise self._file_too_large()
+
+    def check_framing_size(self, received: int) -> None:
+        """Bound the bytes that are no part's content, since headers are far slower to parse than audio."""
+        framing = received - self._file_size - self._text_size - self._references_size
+        if framing > (limit := max(self._max_framing, _MIN_FRAMING_LIMIT_BYTES)):
+            message = f"The form's boundaries and part headers hold more than {limit} bytes."
+            raise ApiError(413, message, code="form_too_large")
 
     def _on_header_name(self, data: bytes, start: int, end: int) -> None:
         self._header_name += data[start:end]

@@ -61,4 +61,4 @@ async def _refuse(client: socket.socket, error: UnavailableError) -> None:
             await loop.sock_sendall(client, event.getvalue())
             client.shutdown(socket.SHUT_WR)
             while await loop.sock_recv(client, 2**16):
-                pass
+                await asyncio.sleep(0)  # `sock_recv` need not yield while data keeps coming

@@ -2,14 +2,17 @@
 
 import asyncio
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, cast
 
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
-from websockets.frames import Frame
+from websockets.frames import CloseCode, Frame, Opcode
 
 FRAGMENT = 2**18  # bytes; a multiple of 4, so that a frame's mask fits each of its fragments
 _FIN, _MASKED = 0x80, 0x80  # in a frame's first byte, and its second
 _LENGTH_BYTES = {126: 2, 127: 8}
+_FRAMES_PER_STEP = 16  # parsed before the event loop gets to serve other clients
+MAX_DATALESS_FRAMES, _DATALESS_WINDOW_SECONDS = 1000, 10  # far more than any keep-alive sends
 
 
 class Fragmenter:
@@ -19,8 +22,12 @@ class Fragmenter:
         self._held = bytearray()
 
     def feed(self, data: bytes) -> Iterator[bytearray]:
+        """Add `data`, and return the frames that are complete. Those that are not taken come again."""
+        self._held += data
+        return self._frames()
+
+    def _frames(self) -> Iterator[bytearray]:
         held = self._held
-        held += data
         while len(held) >= 2:
             width = _LENGTH_BYTES.get(length := held[1] & ~_MASKED, 0)
             length = int.from_bytes(held[2 : 2 + width]) if width else length
@@ -36,8 +43,18 @@ class Fragmenter:
             yield frame
 
 
+def _is_dataless(frame: bytearray) -> bool:
+    """Return whether it is a control frame or empty. An empty last fragment is a usual end to a message."""
+    is_control = frame[0] & ~_FIN >= Opcode.CLOSE
+    is_empty = frame[1] & ~_MASKED == 0
+    return is_control or (is_empty and frame[0] != _FIN | Opcode.CONT)
+
+
 class SessionConnection(WebSocketsSansIOProtocol):
-    """Passes a long message on in fragments, and cuts off a client that stops reading.
+    """Passes a long message on in fragments, and cuts off a client that floods or stops reading.
+
+    One read can hold 40,000 tiny frames, and uvloop makes up to 32 reads in a row. So frames are parsed a
+    few at a time, and nothing more is read or parsed until the application has taken them.
 
     A fragment is a `websocket.receive` with `bytes`, `is_text` and `more`, which `Inbox` joins.
     """
@@ -47,9 +64,57 @@ class SessionConnection(WebSocketsSansIOProtocol):
         self._stall_timeout = stall_timeout
         self._stalled: asyncio.TimerHandle | None = None
         self._fragmenter = Fragmenter()
+        self._has_backlog = False  # whether the fragmenter may hold complete frames
+        self._next_step: asyncio.Handle | None = None
+        self._dataless_frames, self._window_ends_at = 0, 0.0
 
     def data_received(self, data: bytes) -> None:
-        super().data_received(b"".join(self._fragmenter.feed(data)) if self.handshake_initiated else data)
+        if not self.handshake_initiated:
+            super().data_received(data)
+            return
+        frames = list(islice(self._fragmenter.feed(data), _FRAMES_PER_STEP))
+        self._has_backlog = len(frames) == _FRAMES_PER_STEP
+        self._dataless_frames += sum(map(_is_dataless, frames))
+        if self._is_flooded():
+            self._close_flooded()
+        else:
+            super().data_received(b"".join(frames))
+            self._schedule_backlog()
+
+    async def receive(self) -> Any:
+        message = await super().receive()
+        self._schedule_backlog()
+        return message
+
+    async def send(self, message: Any) -> None:
+        await super().send(message)
+        self._schedule_backlog()  # after a close, the client's answer may be in the backlog
+
+    def _schedule_backlog(self) -> None:
+        """Parse held frames before any more are read. uvicorn sets `read_paused` while messages wait."""
+        if self._has_backlog and not self.transport.is_closing():
+            self.transport.pause_reading()
+            if not self.read_paused and not self._next_step:
+                self._next_step = self.loop.call_soon(self._parse_backlog)
+
+    def _parse_backlog(self) -> None:
+        self._next_step = None
+        if self.transport.is_closing():
+            return
+        self.data_received(b"")
+        if not (self._has_backlog or self.read_paused or self.transport.is_closing()):
+            self.transport.resume_reading()
+
+    def _is_flooded(self) -> bool:
+        if (now := self.loop.time()) > self._window_ends_at:
+            self._dataless_frames, self._window_ends_at = 0, now + _DATALESS_WINDOW_SECONDS
+        return self._dataless_frames > MAX_DATALESS_FRAMES
+
+    def _close_flooded(self) -> None:
+        self.conn.fail(CloseCode.POLICY_VIOLATION, "too_many_frames")
+        self.transport.write(b"".join(self.conn.data_to_send()))
+        self.close_sent = True
+        self.transport.close()
 
     def handle_text(self, event: Frame) -> None:
         super().handle_text(event)
