@@ -45,14 +45,14 @@ def report(name, recordings):
     print(f"The count is right in {right_counts} of {len(recordings)}")
 
 
-def meetings(manifest: Path, model: str = "parakeet"):
-    """Recordings whose `words` carry speakers, with the number of speakers not given."""
-    rows = read_rows(manifest)
+def meetings(manifest: Path, give_number: bool = False, model: str = "parakeet"):
+    """Recordings whose `words` carry speakers. With --give-number, each request says how many there are."""
+    rows, recordings = read_rows(manifest), []
     with Transcriber(model) as transcriber:
-        results = transcriber.transcribe_many([row["path"] for row in rows], speakers="auto")
-        report(
-            manifest.stem, [(result.words, row["words"]) for result, row in zip(results, rows, strict=True)]
-        )
+        for row in rows:
+            speakers = len({word["speaker"] for word in row["words"]}) if give_number else "auto"
+            recordings.append((transcriber.transcribe(row["path"], speakers=speakers).words, row["words"]))
+    report(manifest.stem, recordings)
 
 
 def conversation(rows, chance):

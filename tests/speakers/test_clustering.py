@@ -68,6 +68,18 @@ def test_a_number_is_kept_to(said):
     assert labels(Cast(5), [said(0)]) == "A"
 
 
+@pytest.mark.parametrize("asked", [2, 3])
+@pytest.mark.parametrize("sentences", [8, 200])
+def test_a_number_finds_a_guest_of_one_word_and_keeps_the_main_voice_whole(said, asked, sentences):
+    talk = [said(0, 0, 0, 0) for _ in range(sentences)]
+    assert labels(Cast(asked), [*talk, said(1), said(0, 0, 0)]) == "A" * sentences + "BA"
+
+
+@pytest.mark.parametrize("asked", [2, 5])
+def test_one_voice_is_not_divided_to_reach_a_number(said, asked):
+    assert set(labels(Cast(asked), [said(*[0] * words) for words in (1, 2, 3, 4) * 10])) == {"A"}
+
+
 def test_a_channel_has_a_speaker_of_its_own_even_beyond_the_number(said):
     def on(channel):
         segment, [run] = said(*[channel] * 4)

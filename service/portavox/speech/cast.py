@@ -33,8 +33,8 @@ class Cast:
     def label(self, segments: Sequence[tuple[Segment, list[Run]]], is_last: bool) -> list[Segment]:
         """The segments, split wherever the speaker changes."""
         self._runs += (run for _, runs in segments for run in runs)
-        least = (self._speakers or 1) if is_last else 1  # some may not have spoken yet
-        speakers = find_speakers(self._runs, least, self._speakers or MOST_SPEAKERS)
+        expects_all = self._speakers is not None and is_last  # until then some may not have spoken
+        speakers = find_speakers(self._runs, self._speakers or MOST_SPEAKERS, expects_all)
         paths = [attribute(runs, speakers) for _, runs in segments]
         by_time = sorted(zip(segments, paths, strict=True), key=lambda pair: pair[0][0].start)
         names = self._name(speakers, list(dict.fromkeys(chain.from_iterable(path for _, path in by_time))))

@@ -27,6 +27,12 @@ MOST_GROUPS = 200
 SURELY_SAME, SAME = 1.05, 0.88  # likenesses
 DOUBT = 0.18  # added to the likeness of a voice that was heard for a second, and less for a longer one
 RARITY = 0.06  # added for each factor of e by which it was heard less than the other
+
+# While a speaker whom the request counted is missing:
+LENIENT_DOUBT_SHARE = 0.7  # only this much of DOUBT is added, and no RARITY
+MAX_OUTLIER_LIKENESS = 0.7  # a run that is less like every speaker is clustered too, however short
+MAX_OUTLIERS = 100
+
 CHANGE = 0.03  # what a change of speaker inside a sentence must gain, in cosines times `_weight`
 APART = -10.0  # the likeness of voices on different channels
 
@@ -75,16 +81,22 @@ class Voices:
         return np.where(self.channels[:, None] == others.channels, self.likeness(others), APART)
 
 
-def find_speakers(runs: Sequence[Run], least: int, most: int) -> Voices:
-    """Every channel that has words gets a speaker of its own, even beyond `most`."""
+def find_speakers(runs: Sequence[Run], most: int, expects_all: bool) -> Voices:
+    """Cluster the runs into speakers. Each channel with words gets one of its own, even beyond `most`.
+
+    If `expects_all` and fewer than `most` are found, a second search asks less evidence of a new voice.
+    It may still find fewer: one voice is never divided just to reach the number.
+    """
     voices = Voices.of(*zip(*((run.prints, run.seconds, run.channel) for run in runs), strict=True))
-    founders = _founders(voices, least)
-    speakers = _merged(founders.joined(_groups(founders, least)), least, most, len(founders))
-    for _ in range(2):  # a run may have been grouped before its speaker's voice was clear
-        nearest = founders.likeness_by_channel(speakers).argmax(1)
-        if len(refined := founders.joined(nearest)) >= least:
-            speakers = _merged(refined, least, most, len(founders))
-    return speakers
+    founders = _founders(voices)
+    speakers = _cluster(voices[founders], most, is_lenient=False)
+    if not expects_all or len(speakers) >= most:
+        return speakers
+    # Someone who says little may have only runs that were too short to be founders.
+    likeness = voices.likeness_by_channel(speakers).max(1)
+    outliers = np.argsort(likeness, kind="stable")[:MAX_OUTLIERS]
+    outliers = outliers[likeness[outliers] < MAX_OUTLIER_LIKENESS]
+    return _cluster(voices[np.union1d(founders, outliers)], most, is_lenient=True)
 
 
 def attribute(sentence: Sequence[Run], speakers: Voices) -> list[int]:
@@ -106,38 +118,50 @@ def _weight(seconds: Floats) -> Floats:
     return clarity / (1 - clarity**2)
 
 
-def _founders(runs: Voices, least: int) -> Voices:
-    """The runs by which speakers are found: each channel's longest, and the long ones, evenly thinned."""
+def _cluster(founders: Voices, most: int, is_lenient: bool) -> Voices:
+    speakers = _merged(founders.joined(_groups(founders)), most, len(founders), is_lenient)
+    for _ in range(2):  # a run may have been grouped before its speaker's voice was clear
+        nearest = founders.likeness_by_channel(speakers).argmax(1)
+        speakers = _merged(founders.joined(nearest), most, len(founders), is_lenient)
+    return speakers
+
+
+def _founders(runs: Voices) -> Numbers:
+    """Choose the runs to cluster: each channel's longest, and the long ones, evenly thinned."""
     by_length = np.argsort(-runs.seconds, kind="stable")
     longest = by_length[np.unique(runs.channels[by_length], return_index=True)[1]]
     long = np.flatnonzero(runs.seconds >= SHORTEST_FOUNDER)
     long = long[np.linspace(0, len(long), min(len(long), MOST_FOUNDERS), endpoint=False, dtype=int)]
     prints, channels = runs[long].prints, runs.channels[long]
     repeats = np.triu((prints @ prints.T > REPEAT) & (channels[:, None] == channels), 1).any(0)
-    return runs[np.unique(np.concatenate([longest, by_length[:least], long[~repeats]]))]
+    return np.union1d(longest, long[~repeats])
 
 
-def _groups(founders: Voices, least: int) -> Numbers:
+def _groups(founders: Voices) -> Numbers:
     """Runs that are surely one speaker's, by average linkage."""
-    if len(founders) <= least:
+    if len(founders) == 1:
         return np.arange(len(founders))
     top = 1 / _clarity(founders.seconds.min()) ** 2  # no likeness is higher, and a distance is not negative
     distances = squareform((top - founders.likeness_by_channel(founders)).clip(0), checks=False)
     tree = linkage(distances, "average")
-    groups = fcluster(tree, top - SURELY_SAME, "distance").max().clip(least, MOST_GROUPS)
+    groups = min(fcluster(tree, top - SURELY_SAME, "distance").max(), MOST_GROUPS)
     return np.asarray(fcluster(tree, groups, "maxclust"))
 
 
-def _merged(voices: Voices, least: int, most: int, founders: int) -> Voices:
+def _merged(voices: Voices, most: int, founders: int, is_lenient: bool) -> Voices:
     """Join the likeliest pair until none is likely. The more runs a voice has, the odder its oddest."""
-    while len(voices) > least:
+    while len(voices) > 1:
         less, more = (pick.outer(voices.seconds, voices.seconds) for pick in (np.minimum, np.maximum))
-        doubt = DOUBT * np.sqrt(np.log(founders) / less) + RARITY * np.log(more / less)
-        likeness = voices.likeness_by_channel(voices) + doubt
+        likeness = voices.likeness_by_channel(voices)
         np.fill_diagonal(likeness, APART)
-        one, other = np.unravel_index(likeness.argmax(), likeness.shape)
-        if likeness[one, other] < (SAME if len(voices) <= most else APART / 2):
+        doubt = DOUBT * np.sqrt(np.log(founders) / less)
+        scores = likeness + doubt + RARITY * np.log(more / less)
+        is_one_voice = (likeness + LENIENT_DOUBT_SHARE * doubt if is_lenient else scores) >= SAME
+        if is_one_voice.any():
+            scores[~is_one_voice] = APART
+        elif len(voices) <= most or scores.max() < APART / 2:
             break
+        one, other = np.unravel_index(scores.argmax(), scores.shape)
         groups = np.arange(len(voices))
         groups[other] = one
         voices = voices.joined(groups)
