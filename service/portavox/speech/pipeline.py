@@ -6,13 +6,14 @@ Decoding stays only a little ahead of the device, so memory does not grow with a
 import asyncio
 import math
 from collections import defaultdict, deque
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Generator, Iterator
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from typing import Any
 
 from portavox import tracing
 from portavox.audio import AudioLimits, Recording
+from portavox.audio.source import Samples
 from portavox.engine import Priority, Ticket
 from portavox.formats.segments import UNDETERMINED, Segment
 from portavox.formats.transcription import Transcription
@@ -143,8 +144,17 @@ class Pipeline:
 def _pieces(recording: Recording) -> Generator[tuple[list[ChannelPiece], bool]]:
     """The next few pieces, and whether more follow. A short clip takes one step."""
     cutters: defaultdict[int | None, Cutter] = defaultdict(Cutter)
-    for block in recording.blocks():
+    for block in _blocks(recording):
         rows = enumerate(block) if recording.separate else [(None, block[0])]
         if pieces := [(channel, piece) for channel, row in rows for piece in cutters[channel].feed(row)]:
             yield pieces, True
     yield [(channel, piece) for channel, cutter in cutters.items() for piece in cutter.finish()], False
+
+
+def _blocks(recording: Recording) -> Iterator[Samples]:
+    """The decoded audio, with the echoes between separate channels removed."""
+    if not recording.separate:
+        return recording.blocks()
+    from portavox.speech.echo import without_echo  # SciPy would slow the start of every server
+
+    return without_echo(recording.blocks())
