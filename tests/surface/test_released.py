@@ -1,5 +1,6 @@
 """Programs written against the release keep working: add freely, but remove, rename and retype nothing."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -11,9 +12,10 @@ HERE = Path(__file__).parent
 
 
 def test_every_fact_about_the_released_surface_still_holds():
+    paths = [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]
     run = subprocess.run(
-        [sys.executable, HERE / "facts.py"],
-        env=environment(PYTHONPATH=ROOT / "tests"),
+        [sys.executable, "-m", "surface.facts"],
+        env=environment(PYTHONPATH=os.pathsep.join(filter(None, paths))),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
