@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from portavox_models.accelerator.transfer import send
 from portavox_models.heads import TransducerHead
@@ -47,8 +46,7 @@ def joint_weights(
     device, count = frames.device, len(weights)
     firsts = np.minimum([0, *(label.earliest for label in labels)], count - 1)
     lasts = np.minimum([*(label.latest for label in labels), count], count - 1)
-    times = np.concatenate([np.arange(first, last + 1) for first, last in zip(firsts, lasts, strict=True)])
-    nodes = np.stack([times, np.repeat(np.arange(len(labels) + 1), lasts + 1 - firsts)])
+    node_ends = np.cumsum(lasts + 1 - firsts)  # nodes are numbered by position, then by frame
 
     outputs = topology.outputs(send(torch.tensor([label.id for label in labels], dtype=torch.long), device))
     twins, absent = _table([*(label.twins for label in labels), ()], device)
@@ -58,8 +56,10 @@ def joint_weights(
         send(torch.tensor([step.positions > 0 for step in topology.steps]), device),
         _skip(topology),
     )
-    for start in range(0, nodes.shape[1], slice_nodes):
-        part = nodes[:, start : start + slice_nodes]
+    for start in range(0, node_ends[-1], slice_nodes):
+        nodes = np.arange(start, min(start + slice_nodes, node_ends[-1]))
+        positions = np.searchsorted(node_ends, nodes, "right")
+        part = np.stack([lasts[positions] + 1 - (node_ends[positions] - nodes), positions])
         part = np.pad(part, ((0, 0), (0, rounded(part.shape[1]) - part.shape[1])), "edge")
         time, position = send(torch.from_numpy(part), device)
         logits = head.join(frames[time], predictions[position]).float()
@@ -76,10 +76,14 @@ def joint_weights(
         yield
 
 
+def spare_frames(topology: Topology) -> int:
+    """Return how many frames of -inf the weights of `open_ended` need after the clip's own."""
+    return max(step.frames for step in topology.steps) + 1
+
+
 def open_ended(topology: Topology, weights: Tensor, count: int, texts: Sequence[Sequence[Label]]) -> Lattice:
     """As in a search, the last arc may reach past the last frame. Closing marks may be left out there."""
-    steps, beyond = topology.steps, max(step.frames for step in topology.steps)
-    weights = F.pad(weights[:, :count], (0, 0, 0, 0, 0, beyond + 1), value=-math.inf)
+    steps, beyond = topology.steps, spare_frames(topology) - 1
     wait = min((step.frames, kind) for kind, step in enumerate(steps) if not step.positions)[1]
     for grid, labels in enumerate(texts):
         closing = max((place for place, label in enumerate(labels, 1) if label.twins), default=0)

@@ -9,15 +9,15 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
-from rapidfuzz.distance import Indel, LCSseq
+from rapidfuzz.distance import Indel
 
 from portavox_models import spoken
+from portavox_models.anchors import find_anchors
 from portavox_models.results import Word
 from portavox_models.spelling import without_accents
+from portavox_models.steps import Steps, at_once
 
-ANCHOR = 4  # words; fewer are often equal by chance
 REACH = 50  # words from an anchor, beyond which none is paired
-MOST_BITS = 400_000_000  # in the table that finds the anchors
 LONGEST_PHRASE = 16  # words that may say what one word does, as in 1,234,567
 LONGEST_READ = 100  # characters in a phrase whose readings are tried
 ALIKE = 0.5  # the share of letters in common. Unrelated phrases have about 0.35
@@ -54,13 +54,21 @@ class Match(NamedTuple):
 
 def match(text: Sequence[str], heard: Sequence[str], languages: Sequence[str] = ()) -> Match:
     """Numbers may be read in any of `languages`. Every word must have `spoken.letters`."""
-    sides = _Side(text, languages), _Side(heard, languages)
-    anchors = list(_anchors(sides[0].letters, sides[1].letters))
+    return at_once(match_in_steps(text, heard, languages))
+
+
+def match_in_steps(text: Sequence[str], heard: Sequence[str], languages: Sequence[str] = ()) -> Steps[Match]:
+    """Do what `match` does, pausing often enough for other work to go on."""
+    written = _Side(text, (yield from _letters(text)), languages)
+    said = _Side(heard, (yield from _letters(heard)), languages)
+    anchors = yield from find_anchors(written.letters, said.letters)
     pairs: list[Link] = []
-    for index, gap in enumerate(_gaps(anchors, len(text), len(heard))):
-        if gap.is_pair:
-            pairs += _credible(_edit(*sides, gap), *sides)
-        pairs += anchors[index : index + 1]
+    for (last_i, last_j), (i, j) in pairwise([(-1, -1), *anchors, (len(text), len(heard))]):
+        if i > last_i + 1 and j > last_j + 1:
+            gap = Link(range(last_i + 1, i), range(last_j + 1, j))
+            pairs += _credible((yield from _edit(written, said, gap)), written, said)
+        if i < len(text):
+            pairs.append(Link(range(i, i + 1), range(j, j + 1), True))
     return Match(pairs, _gaps(pairs, len(text), len(heard)))
 
 
@@ -78,18 +86,27 @@ def shared_out(words: Sequence[str], start: float, end: float, confidence: float
     return (Word(word, *span, confidence) for word, span in zip(words, pairwise(times), strict=True))
 
 
+def _letters(words: Sequence[str]) -> Steps[list[str]]:
+    letters: dict[str, str] = {}
+    for word in words:
+        if word not in letters:
+            letters[word] = spoken.letters(word)
+            yield
+    return [letters[word] for word in words]
+
+
 class _Side:
-    def __init__(self, words: Sequence[str], languages: Sequence[str]) -> None:
-        self.words, self.languages = words, languages or ("en",)
-        self.letters = [spoken.letters(word) for word in words]
+    def __init__(self, words: Sequence[str], letters: list[str], languages: Sequence[str]) -> None:
+        self.words, self.letters, self.languages = words, letters, languages or ("en",)
 
     def joined(self, span: range) -> str:
         return without_accents("".join(self.letters[span.start : span.stop]))
 
-    def phrases(self, indices: Sequence[int]) -> dict[str, list[tuple[int, int]]]:
+    def phrases(self, indices: Sequence[int]) -> Steps[dict[str, list[tuple[int, int]]]]:
         """By the letters of each way to say it, every short run of these words, as a slice of `indices`."""
         found = defaultdict(list)
         for first, start in enumerate(indices):
+            yield
             for count, last in enumerate(indices[first : first + LONGEST_PHRASE], 1):
                 if last >= start + count:
                     break
@@ -117,32 +134,14 @@ def _gaps(links: list[Link], texts: int, heards: int) -> list[Link]:
     return [Link(range(a, c), range(b, d)) for (a, b), (c, d) in zip(starts, stops, strict=True)]
 
 
-def _anchors(text: list[str], heard: list[str]) -> Iterator[Link]:
-    """The longest common subsequence of runs of words. Of many hours, only every few runs are looked for."""
-    ids: dict[tuple[str, ...], int] = {}
-    written, said = (
-        [ids.setdefault(tuple(side[at : at + ANCHOR]), len(ids)) for at in range(len(side) - ANCHOR + 1)]
-        for side in (text, heard)
-    )
-    stride = max(1, math.ceil(len(written) * len(said) / MOST_BITS))
-    last = -1, -1
-    for block in LCSseq.editops(written, said[::stride]).as_matching_blocks():
-        for run in range(block.size):
-            for word in range(ANCHOR):
-                i, j = block.a + run + word, (block.b + run) * stride + word
-                if i > last[0] and j > last[1]:
-                    last = i, j
-                    yield Link(range(i, i + 1), range(j, j + 1), True)
-
-
 def _near_anchors(span: range) -> list[int]:
     return list(span) if len(span) <= 2 * REACH else [*span[:REACH], *span[-REACH:]]
 
 
-def _edit(text: _Side, heard: _Side, gap: Link) -> list[Link]:
+def _edit(text: _Side, heard: _Side, gap: Link) -> Steps[list[Link]]:
     """The pairs on the best way through a gap."""
     rows, columns = _near_anchors(gap.text), _near_anchors(gap.heard)
-    arrivals = _pairings(text, heard, rows, columns)
+    arrivals = yield from _pairings(text, heard, rows, columns)
     outer = {(0, 0)} if not (gap.text.start or gap.heard.start) else set()
     if (gap.text.stop, gap.heard.stop) == (len(text.words), len(heard.words)):
         outer.add((len(rows), len(columns)))
@@ -151,6 +150,7 @@ def _edit(text: _Side, heard: _Side, gap: Link) -> list[Link]:
     best: dict[tuple[int, int], tuple[float, tuple[int, int], bool | None]] = {(0, 0): (0, (0, 0), None)}
     above = [(-math.inf, (0, 0))] * (len(columns) + 1)  # where a stretch down each column had best begin
     for i in range(len(rows) + 1):
+        yield
         left = -math.inf, (0, 0)
         for j in range(len(columns) + 1):
             stretch = OUTER_STRETCH if (i, j) in outer else STRETCH
@@ -177,10 +177,11 @@ def _edit(text: _Side, heard: _Side, gap: Link) -> list[Link]:
 
 def _pairings(
     text: _Side, heard: _Side, rows: list[int], columns: list[int]
-) -> dict[tuple[int, int], list[tuple[tuple[int, int], float, bool | None]]]:
+) -> Steps[dict[tuple[int, int], list[tuple[tuple[int, int], float, bool | None]]]]:
     """For each cell, the pairs that end there: where each starts, its gain, and whether it is the same."""
     arrivals: dict[tuple[int, int], list[tuple[tuple[int, int], float, bool | None]]] = defaultdict(list)
-    written, said = text.phrases(rows), heard.phrases(columns)
+    written = yield from text.phrases(rows)
+    said = yield from heard.phrases(columns)
     for way in sorted(written.keys() & said.keys()):
         for a, i in written[way]:
             for b, j in said[way]:
@@ -188,6 +189,7 @@ def _pairings(
     runs = list(_short_runs(heard, columns))
     words = [(b, j, theirs) for b, j, theirs in runs if j - b == 1]
     for a, i, ours in _short_runs(text, rows):
+        yield
         for b, j, theirs in runs if i - a == 1 else words:
             extra, likeness = i - a + j - b - 2, Indel.normalized_similarity(ours, theirs)
             if not extra or likeness >= ALIKE:

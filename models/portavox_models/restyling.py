@@ -14,10 +14,11 @@ from weakref import WeakKeyDictionary
 from portavox_models import spoken
 from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.errors import InputError
-from portavox_models.matching import Link, as_one, match, shared_out
+from portavox_models.matching import Link, as_one, match_in_steps, shared_out
 from portavox_models.model import Model
 from portavox_models.results import Unscripted, Word
 from portavox_models.spelling import normalize, normalize_spoken
+from portavox_models.steps import Steps
 from portavox_models.vocabulary import Vocabulary
 
 SLACK = 0.32  # seconds by which a token that was heard may move
@@ -80,12 +81,15 @@ def marks(vocabulary: Vocabulary) -> list[int]:
     return [id for id, twins in enumerate(_twins(vocabulary)) if not twins]
 
 
-def restyle(model: Model, text: str, transcript: Sequence[Word]) -> list[Restyled]:
+def restyle(model: Model, text: str, transcript: Sequence[Word]) -> Steps[list[Restyled]]:
     """Twice if it holds words that were not heard, since any of them may be a name."""
     typed = [word for word in text.split() if spoken.letters(word)]
     heard = [word for word in transcript if spoken.letters(word.word)]
-    links = list(match(typed, [word.word for word in heard], model.languages).in_order())
-    plain, flipped = (_restyled(model, typed, heard, links, flip) for flip in (False, True))
+    matched = yield from match_in_steps(typed, [word.word for word in heard], model.languages)
+    links = list(matched.in_order())
+    plain = _restyled(model, typed, heard, links, flip=False)
+    yield
+    flipped = _restyled(model, typed, heard, links, flip=True)
     return [plain] if _classes(plain) == _classes(flipped) else [plain, flipped]
 
 

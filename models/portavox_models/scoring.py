@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, product
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -93,7 +93,7 @@ def score_words(
     """As `score`, but whatever the style. `heard` is the clip's transcript."""
     variants = []
     for text in texts:
-        variants.append(restyle(model, text, heard))
+        variants.append((yield from restyle(model, text, heard)))
         yield
     distinct = sorted(
         {each.labels for own in variants for each in own}, key=lambda labels: (len(labels), labels)
@@ -180,14 +180,15 @@ def _align_leniently(model: Model, encoded: Tensor, texts: list[Labels]) -> Step
     for group in _groups(texts, count):
         ids = list(map(_ids, group))
         predictions = yield from _predictions(head, ids, frames.device, rounded)
-        shape = len(group), count, len(ids[-1]) + 1, len(topology.steps)
+        shape = len(group), count + lenient.spare_frames(topology), len(ids[-1]) + 1, len(topology.steps)
         weights = frames.new_full(shape, -math.inf, dtype=torch.float32)
         for labels, own, grid in zip(group, predictions, weights, strict=False):
             yield from lenient.joint_weights(
-                head, topology, frames, own, silent, labels, grid, nodes, rounded
+                head, topology, frames, own, silent, labels, grid[:count], nodes, rounded
             )
         lattice = lenient.open_ended(topology, weights, count, group)
-        found += yield from _best_emissions(head, lattice, topology.label_logprobs(lattice.weights), ids)
+        label_logprobs = yield from _label_logprobs(topology, weights)
+        found += yield from _best_emissions(head, lattice, label_logprobs, ids)
     return found
 
 
@@ -222,13 +223,14 @@ def _padded(texts: list[Ids], device: torch.device) -> Tensor:
 
 
 def _align_ctc(log_probs: Tensor, blank: int, texts: list[Ids]) -> Steps[list[Alignment]]:
+    if min(map(len, texts)) > len(log_probs):  # each token needs a frame of its own
+        return [_IMPOSSIBLE] * len(texts)
     lattice = ctc_lattice(log_probs, _padded(texts, log_probs.device), [len(ids) for ids in texts], blank)
-    yield
-    paths = [path or [] for path in lattice.best_paths()]
-    yield
+    paths = [path or [] for path in (yield from lattice.best_paths_in_steps())]
     alignments = []
     arcs = [[(grid, *move) for move in path] for grid, path in enumerate(paths)]
-    for ids, path, (loss, logprobs) in zip(texts, paths, _fetch(lattice, lattice.weights, arcs), strict=True):
+    fetched = yield from _fetch(lattice, lattice.weights, arcs)
+    for ids, path, (loss, logprobs) in zip(texts, paths, fetched, strict=True):
         found = Hypothesis(list(ids), [], [], [])
         for position, run in groupby(path, lambda move: move.position + lattice.steps[move.kind].positions):
             if position % 2:  # a run of one label is a token, as likely as its best frame
@@ -245,20 +247,28 @@ def _align_transducer(
 ) -> Steps[list[Alignment]]:
     topology = Topology(head.blank, frames.device, head.durations, head.big_blanks)
     weights = yield from _joint_weights(head, topology, frames, count, texts, rounded)
-    label_logprobs = topology.label_logprobs(weights)
+    label_logprobs = yield from _label_logprobs(topology, weights)
     lattice = topology.lattice(weights, [(count, len(ids)) for ids in texts])
     return (yield from _best_emissions(head, lattice, label_logprobs, texts))
+
+
+def _label_logprobs(topology: Topology, weights: Tensor) -> Steps[Tensor]:
+    """Compute `Topology.label_logprobs` in slices, since all at once it would copy most of the weights."""
+    logprobs = weights.new_empty(weights.shape[:-1])
+    for span in frame_slices(weights.shape[1], weights[:, 0].numel(), _slice(weights)):
+        logprobs[:, span] = topology.label_logprobs(weights[:, span])
+        yield
+    return logprobs
 
 
 def _best_emissions(
     head: TransducerHead, lattice: Lattice, label_logprobs: Tensor, texts: list[Ids]
 ) -> Steps[list[Alignment]]:
-    paths = lattice.best_paths()
-    yield
+    paths = yield from lattice.best_paths_in_steps()
     alignments = []
     emissions = [[move for move in path or [] if lattice.steps[move.kind].positions] for path in paths]
     nodes = [[(grid, move.frame, move.position) for move in moves] for grid, moves in enumerate(emissions)]
-    for grid, (loss, logprobs) in enumerate(_fetch(lattice, label_logprobs, nodes)):
+    for grid, (loss, logprobs) in enumerate((yield from _fetch(lattice, label_logprobs, nodes))):
         starts = [move.frame for move in emissions[grid]]
         lengths = [lattice.steps[move.kind].frames if head.durations else 1 for move in emissions[grid]]
         ends = [start + length for start, length in zip(starts, lengths, strict=True)]
@@ -278,11 +288,15 @@ def _joint_weights(
     budget, per_node = _slice(frames), _per_node(head, frames, rounded)
     for grid, ids in enumerate(texts):
         width = len(ids) + 1
-        for span in frame_slices(len(frames), rounded(width) * per_node, budget):
-            if span.start < count:
-                logits = head.join(frames[span, None], predictions[grid, : rounded(width)])
-                arcs = topology.weights(logits[: count - span.start, :width], outputs[grid, :width])
-                weights[grid, span.start : span.start + len(arcs), :width] = arcs
+        spans = frame_slices(len(frames), rounded(width) * per_node, budget)
+        # One frame of a long text is over the budget by itself, so positions are sliced too.
+        for span, positions in product(spans, frame_slices(rounded(width), per_node, budget)):
+            if span.start < count and positions.start < width:
+                logits = head.join(frames[span, None], predictions[grid, positions])
+                logits = logits[: count - span.start, : width - positions.start]
+                real = slice(positions.start, positions.start + logits.shape[1])
+                arcs = topology.weights(logits, outputs[grid, real])
+                weights[grid, span.start : span.start + len(arcs), real] = arcs
                 yield
     return weights
 
@@ -303,10 +317,11 @@ def _per_node(head: TransducerHead, frames: Tensor, rounded: Rounding) -> int:
 
 def _fetch(
     lattice: Lattice, table: Tensor, places: Sequence[Sequence[tuple[int, ...]]]
-) -> list[tuple[float, list[float]]]:
+) -> Steps[list[tuple[float, list[float]]]]:
     """Each grid's loss and its entries of `table`, brought to the host in one transfer."""
     index = torch.tensor([place for grid in places for place in grid], dtype=torch.long)
     entries = table[send(index.view(-1, table.dim()), table.device).unbind(1)]
-    losses = lattice.log_likelihood().neg().clamp(min=0)  # rounding can take a certainty just past 1
+    likelihoods = yield from lattice.log_likelihood_in_steps()
+    losses = likelihoods.neg().clamp(min=0)  # rounding can take a certainty just past 1
     all_losses, *by_grid = torch.cat([losses, entries]).cpu().split([len(places), *map(len, places)])
     return list(zip(all_losses.abs().tolist(), (values.tolist() for values in by_grid), strict=True))

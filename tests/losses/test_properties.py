@@ -8,7 +8,9 @@ import torch
 
 from portavox_models.losses import multiblank_loss, rnnt_loss, tdt_loss
 from portavox_models.losses.ctc import ctc_lattice
+from portavox_models.losses.lattice import _add_paths
 from portavox_models.losses.transducer import Topology
+from portavox_models.steps import at_once
 from support.lattices import cost_of, ctc_paths, rnnt_cost_in_fp64, transducer_paths
 
 KINDS = {
@@ -57,6 +59,23 @@ def test_costs_and_gradients_equal_the_sum_over_paths(kind, seed):
             (cost * scales[row]).backward()
     torch.testing.assert_close(logits.grad, exact.grad.float(), atol=1e-4, rtol=0)
     assert torch.equal(KINDS[kind][0](logits.detach(), *batch, blank, reduction="none", **options), costs)
+
+
+@pytest.mark.parametrize("durations", [(), (0, 1, 2)])
+def test_a_text_much_longer_than_its_clip_is_swept_in_steps_and_in_linear_memory(durations, monkeypatch):
+    monkeypatch.setattr("portavox_models.losses.lattice._MAX_BLOCK_WAVES", 4)
+    frames, labels = 2, [1, 2, 3] * 10
+    logits = torch.randn(frames + 1, 31, 5 + len(durations), generator=torch.Generator().manual_seed(0))
+    topology = Topology(0, logits.device, durations)
+    weights = topology.weights(logits, topology.outputs(torch.tensor([labels]))[0])
+    lattice = topology.lattice(weights[None], [(frames, len(labels))])
+    paths = transducer_paths(logits[:frames], labels, 0, durations)
+    assert -lattice.log_likelihood().item() == pytest.approx(cost_of(paths).item(), abs=1e-3)
+    [best] = lattice.best_paths()
+    assert tuple(move.frame for move in best if lattice.steps[move.kind].positions) == max(paths)[1]
+    assert len(list(lattice.log_likelihood_in_steps())) >= len(labels) // 4
+    scores = at_once(lattice._sweep(_add_paths))
+    assert scores.untyped_storage().nbytes() < 4 * scores.nbytes
 
 
 @pytest.mark.parametrize("seed", range(12))

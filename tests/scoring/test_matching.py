@@ -5,8 +5,10 @@ from itertools import pairwise
 
 import pytest
 
-from portavox_models import matching
+from portavox_models import anchors, matching
 from portavox_models.matching import match
+from portavox_models.steps import at_once
+from support.scripts import KINDS, equal_pairs, make_case
 
 
 def differences(text, heard, languages=("en", "de")):
@@ -87,10 +89,8 @@ def test_edits(text, expected):
     assert differences(text, "we went down to the river at dawn") == expected
 
 
-@pytest.mark.parametrize("most_bits", [matching.MOST_BITS, 100_000])
 @pytest.mark.parametrize("seed", range(3))
-def test_long_stretches_on_either_side_leave_the_rest_in_place(seed, most_bits, monkeypatch):
-    monkeypatch.setattr(matching, "MOST_BITS", most_bits)
+def test_long_stretches_on_either_side_leave_the_rest_in_place(seed):
     draw = random.Random(seed)
     words = ["".join(draw.choices("abcdefghijklmnopqrstuvwxyz", k=draw.randint(2, 8))) for _ in range(500)]
 
@@ -106,3 +106,32 @@ def test_long_stretches_on_either_side_leave_the_rest_in_place(seed, most_bits, 
     assert all((a.text.stop, a.heard.stop) == (b.text.start, b.heard.start) for a, b in pairwise(links))
     places = {index: pair.heard.start for pair in found.pairs for index in pair.text}
     assert sum(places.get(index) != place for index, (_, place) in enumerate(script)) <= 6
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_correct_word_is_lost_however_small_the_windows(kind, monkeypatch):
+    monkeypatch.setattr(anchors, "MAX_LCS_CELLS", 250_000)
+    case = make_case(kind, 1500)
+    assert equal_pairs(match(case.script, case.heard)) >= case.correct
+
+
+def test_very_long_repeats_are_halved_between_the_same_words(monkeypatch):
+    monkeypatch.setattr(anchors, "MAX_LEVENSHTEIN_WORDS", 600)
+    case = make_case("passage", 2000)
+    assert equal_pairs(match(case.script, case.heard)) >= case.correct
+
+
+@pytest.mark.parametrize("kind", ["errors", "twice"])
+def test_a_long_script_keeps_its_anchors_close_together(kind):
+    """Words more than `REACH` from an anchor are never paired, and the work grows with a gap's square."""
+    case = make_case(kind, 88_000)
+    found = at_once(anchors.find_anchors(case.script, case.heard))
+    assert all(case.script[i] == case.heard[j] for i, j in found)
+    steps = [(c - a, d - b) for (a, b), (c, d) in pairwise(found)]
+    assert 0 < min(map(min, steps)) <= max(map(max, steps)) < 2 * matching.REACH
+    assert len(found) > 0.85 * case.correct
+
+
+def test_unrelated_texts_have_no_anchors():
+    case = make_case("unrelated", 30_000)
+    assert at_once(anchors.find_anchors(case.script, case.heard)) == []

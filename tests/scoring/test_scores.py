@@ -107,6 +107,14 @@ def test_the_encoder_runs_once_and_the_joint_in_slices():
     assert max(joints) <= scoring._CPU_SLICE < sum(joints) / 4
 
 
+def test_one_frame_of_a_long_text_is_sliced_too(monkeypatch):
+    monkeypatch.setattr(scoring, "_CPU_SLICE", 5000)
+    recognizer, joints = load("fastconformer_tdt"), []
+    with recognizer.runner.model.head.output.register_forward_hook(lambda *a: joints.append(a[-1].numel())):
+        recognizer.score(CLIPS[0]["audio"][:3200], ["a b " * 150])
+    assert 0 < max(joints) <= 5000
+
+
 def test_text_too_long_for_the_frames_has_no_loss():
     long, short = load("jasper").score(CLIPS[0]["audio"], ["hello " * 30, "hello"])
     assert (long.loss, long.loss_per_token, long.posterior, long.words) == (None, None, 0, ())

@@ -8,6 +8,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from portavox_models.steps import Steps, at_once
+
+# A sweep rearranges the arcs of a block of waves at a time, and can be preempted after each block.
+_CPU_BLOCK_ARCS, _ACCELERATOR_BLOCK_ARCS = 1 << 19, 1 << 25
+_MAX_BLOCK_WAVES = 256
+
 
 class Step(NamedTuple):
     """How far one kind of arc moves."""
@@ -34,13 +40,16 @@ class Lattice:
 
     def log_likelihood(self) -> Tensor:
         """[B] log of the summed weight of all paths; -inf where there is no path."""
-        return self._at_ends(self._sweep(_add_paths))
+        return at_once(self.log_likelihood_in_steps())
+
+    def log_likelihood_in_steps(self) -> Steps[Tensor]:
+        return self._at_ends((yield from self._sweep(_add_paths)))
 
     def forward_backward(self) -> tuple[Tensor, Tensor, Tensor]:
         """The log-likelihood [B] from each direction, and the share of it that each arc has [B, T, W, K]."""
         # The backward pass is the forward pass of the reversed grid, so one sweep does both.
         both = Lattice(torch.cat([self.weights, self._reversed_weights()]), self.steps, self.ends * 2)
-        scores = both._sweep(_add_paths)
+        scores = at_once(both._sweep(_add_paths))
         forward, backward = both._at_ends(scores).chunk(2)
         from_start, from_end = scores.chunk(2)
 
@@ -53,6 +62,12 @@ class Lattice:
 
     def best_paths(self) -> list[list[Move] | None]:
         """The heaviest path through each grid, or None where there is none. Syncs with the host once."""
+        return at_once(self.best_paths_in_steps())
+
+    def best_paths_in_steps(self) -> Steps[list[list[Move] | None]]:
+        if self._is_wide:
+            paths = yield from self._transposed().best_paths_in_steps()
+            return [path and [Move(move.position, move.frame, move.kind) for move in path] for path in paths]
         choices = [torch.zeros_like(self.weights[:, 0, :, 0], dtype=torch.int8)]
 
         def keep_best(arrivals: Tensor, out: Tensor) -> None:
@@ -60,7 +75,7 @@ class Lattice:
             out.copy_(best)
             choices.append(kind.to(torch.int8).masked_fill_(~(best > -math.inf), -1))
 
-        self._sweep(keep_best)
+        yield from self._sweep(keep_best)
         kinds = torch.stack(choices, 1).cpu()
         return [self._trace_back(grid, end) for grid, end in zip(kinds, self.ends, strict=True)]
 
@@ -69,8 +84,22 @@ class Lattice:
         """Nodes with the same `frame + skew * position` form a wave: no arc joins two of them."""
         return int(any(step.frames == 0 for step in self.steps))
 
-    def _sweep(self, combine: Callable[[Tensor, Tensor], None]) -> Tensor:
+    @property
+    def _is_wide(self) -> bool:
+        """Whether to sweep the transposed grid. Diagonal waves cost the square of the width otherwise."""
+        _, frames, width, _ = self.weights.shape
+        return bool(self._skew) and width > frames
+
+    def _transposed(self) -> "Lattice":
+        steps = tuple(Step(step.positions, step.frames) for step in self.steps)
+        return Lattice(
+            self.weights.transpose(1, 2), steps, [(position, frame) for frame, position in self.ends]
+        )
+
+    def _sweep(self, combine: Callable[[Tensor, Tensor], None]) -> Steps[Tensor]:
         """[B, T, W] weight of reaching each node, computed a whole wave at a time."""
+        if self._is_wide:
+            return (yield from self._transposed()._sweep(combine)).transpose(1, 2)
         batch, frames, width, kinds = self.weights.shape
         waves = frames + self._skew * (width - 1)
         spans = [step.frames + self._skew * step.positions for step in self.steps]
@@ -78,17 +107,36 @@ class Lattice:
 
         # Margins of -inf stand for the nodes outside the grid, so the loop has no edge cases.
         scores = self.weights.new_full((top + waves, batch, left + width), -math.inf)
-        arriving = self.weights.new_full((waves + top, kinds, batch, width + left), -math.inf)
-        sources = []
-        for kind, (span, (_, shift)) in enumerate(zip(spans, self.steps, strict=True)):
-            self._as_grid(arriving[span:, kind, :, shift:]).copy_(self.weights[..., kind])
-            sources.append(scores[top - span :, :, left - shift : left - shift + width])
-
-        reached, arriving = scores[top:, :, left:], arriving[..., :width]
+        sources = [
+            scores[top - span :, :, left - shift : left - shift + width]
+            for span, (_, shift) in zip(spans, self.steps, strict=True)
+        ]
+        reached = scores[top:, :, left:]
         reached[0, :, 0].fill_(0)
-        for wave in range(1, max(frame + self._skew * position for frame, position in self.ends) + 1):
-            combine(torch.stack([source[wave] for source in sources]).add_(arriving[wave]), reached[wave])
+        stop = max(frame + self._skew * position for frame, position in self.ends) + 1
+        budget = _CPU_BLOCK_ARCS if self.weights.is_cpu else _ACCELERATOR_BLOCK_ARCS
+        size = min(max(1, budget // (kinds * batch * width)), _MAX_BLOCK_WAVES)
+        for first in range(1, stop, size):
+            block = range(first, min(first + size, stop))
+            for wave, arcs in zip(block, self._arriving(block), strict=True):
+                combine(torch.stack([source[wave] for source in sources]).add_(arcs), reached[wave])
+            yield
         return self._as_grid(reached)
+
+    def _arriving(self, waves: range) -> Tensor:
+        """[waves, K, B, W] weight of the arc of each kind that arrives at each node of these waves."""
+        batch, frames, width, kinds = self.weights.shape
+        device, left = self.weights.device, max(step.positions for step in self.steps)
+        wave = torch.arange(waves.start, waves.stop, device=device)[:, None]
+        frame = wave - self._skew * torch.arange(width, device=device)
+        arriving = self.weights.new_full((len(waves), kinds, batch, width + left), -math.inf)
+        for kind, step in enumerate(self.steps):
+            source = frame - (step.frames + self._skew * step.positions)
+            inside = source.clamp(0, frames - 1)
+            arcs = self.weights[..., kind].gather(1, inside.expand(batch, -1, -1))
+            arcs.masked_fill_(inside != source, -math.inf)
+            arriving[:, kind, :, step.positions : step.positions + width] = arcs.transpose(0, 1)
+        return arriving[..., :width]
 
     def _as_grid(self, waves: Tensor) -> Tensor:
         """View [wave, B, position] as [B, frame, position]."""
