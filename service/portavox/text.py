@@ -1,4 +1,4 @@
-"""Text read from files, and made fit for comparing."""
+"""Text read from files, and made fit for showing or comparing."""
 
 import codecs
 import json
@@ -8,6 +8,11 @@ from collections.abc import Callable
 from functools import cache
 
 ENGLISH = ("", "en", "eng", "english")  # a text with no language is taken for English
+
+# C0 and C1 controls, line and paragraph separators, and marks that change the direction of all later text.
+CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+# Right-to-left text needs its embeddings and isolates, but never an override. White space is handled apart.
+_UNPRINTABLE = re.compile("[\0-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u202d\u202e]+")
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
@@ -22,6 +27,16 @@ codecs.register_error("portavox.cp1252", _as_windows_1252)
 def decoded(data: bytes) -> str:
     """A text file in UTF-8, UTF-16 or Windows-1252."""
     return data.decode(json.detect_encoding(data), errors="portavox.cp1252")
+
+
+def printable_line(text: str) -> str:
+    """Make text safe as one line of a subtitle or a terminal: single spaces, and no control characters."""
+    return " ".join(_UNPRINTABLE.sub("", text).split())
+
+
+def printable_name(name: str) -> str:
+    """Do as `printable_line`, and drop direction marks too, which would affect the text after the name."""
+    return printable_line(CONTROLS.sub("", printable_line(name)))
 
 
 def comparable(text: str) -> str:

@@ -86,8 +86,13 @@ def test_a_reply_that_is_sent_back_gives_the_same_subtitles(server, form, channe
     assert written.headers["content-type"] == direct.headers["content-type"]
 
 
-def test_timed_words_have_a_limit(server):
-    refusal = server.client.post("/v1/subtitles", files={"file": b'{"words": []}'.ljust(8 * 2**20 + 1)})
+@pytest.mark.parametrize("large", ["file", "word", "speaker"])
+def test_timed_words_have_a_limit(server, large):
+    word = {"word": "a", "start": 0, "end": 1, large: "a" * (2 * 2**20 + 1)}
+    file = (
+        b'{"words": []}'.ljust(8 * 2**20 + 1) if large == "file" else json.dumps({"words": [word]}).encode()
+    )
+    refusal = server.client.post("/v1/subtitles", files={"file": file})
     assert (refusal.status_code, refusal.json()["error"]["code"]) == (413, "upload_too_large")
 
 

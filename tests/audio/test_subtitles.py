@@ -124,6 +124,28 @@ def test_markup_in_the_text_stays_text():
     assert shown.replace("\u2060", "").replace("\\{", "{") == "<b>a</b> & {\\an8} --> b c"
 
 
+@pytest.mark.parametrize("control", "\0\a\b\n\r\v\f\x1b\x1c\x7f\x85\x9b\u2028\u2029\u202e")
+def test_control_characters_in_words_and_names_reach_no_subtitle(control):
+    forged = f"{control}{control}2{control}00:00:05,000 --> 00:00:06,000{control}"
+    words = [("one" + forged, 0, "Ann" + forged), (control, 3, None), (f"--{control}>", 6, control)]
+    listed = [{"word": word, "start": at, "end": at + 1, "speaker": name} for word, at, name in words]
+    said = read_timed_words(json.dumps({"words": listed}).encode())
+    for text in (said.srt(max_line_length=200), said.vtt(max_line_length=200)):
+        assert text.replace("\n", "").replace("\u2060", "").isprintable()
+        assert text.removeprefix("WEBVTT\n\n").count("\n\n") == text.count("-->") == 2
+        assert [start for start, _ in as_a_player_reads(text)] == [0, 6]
+
+
+def test_joiners_and_direction_marks_stay_in_the_text():
+    text = "\u2067می\u200cخواهم\u2069\u200f 👩\u200d💻"
+    assert text in transcription(spoken(text)).vtt()
+
+
+def test_a_word_of_very_many_parts_is_wrapped():
+    [cue] = cues_of(timed(("ab " * 14_000, 0, 1)))
+    assert cue.lines == [" ".join(["ab"] * 14)] * 1000
+
+
 def test_channels_are_labelled_and_may_overlap():
     said = Transcription([Segment(spoken("so I was saying"), 0, 0), Segment(spoken("yes", 0.5), 0, 1)], 9)
     assert as_a_player_reads(Transcription.srt(said)) == [

@@ -83,6 +83,21 @@ def test_an_alignment_has_every_word_as_typed(server):
 
 
 @pytest.mark.parametrize(
+    ("text", "form", "code"),
+    [
+        ("Hello, little bee.\nNobody read this", "srt", "unaligned_text"),
+        ("Hello, little bee. Nobody ever read this long sentence aloud", "vtt", "unaligned_text"),
+        ("Hello, little bee.\nNobody read this", "json", None),
+        ("* * *\nHello, little bee. Ouch", "srt", None),
+    ],
+)
+def test_subtitles_that_leave_out_words_say_so(server, text, form, code):
+    reply = align(server, CLIPS[0]["path"].read_bytes(), text, response_format=form)
+    assert (reply.status_code, reply.headers.get("x-portavox-warnings")) == (200, code)
+    assert (text.split()[-1] in reply.text) == (code is None)
+
+
+@pytest.mark.parametrize(
     ("audio", "text", "param"), [(1, "", "text"), (1, " \n", "text"), (b"no audio", "hello", "file")]
 )
 def test_alignments_that_are_refused(server, audio, text, param):

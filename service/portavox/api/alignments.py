@@ -1,11 +1,9 @@
 """`POST /v1/audio/alignments`: when is each word of this text spoken?"""
 
-import asyncio
 from dataclasses import replace
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
-from pydantic_core import to_json
 
 from portavox.api.errors import ERROR_RESPONSES
 from portavox.api.service import service_of
@@ -19,6 +17,7 @@ from portavox.api.uploads import (
     form_schema,
     warnings_header,
 )
+from portavox.engine.text_work import run_text_work
 from portavox.formats.alignment import AlignmentFormat, AlignmentReply
 from portavox.formats.subtitles import LINE_COUNT, LINE_LENGTH
 from portavox.speech import alignment
@@ -58,9 +57,10 @@ async def align(request: Request) -> Response:
 
     def write() -> str | bytes:
         if form.response_format == "json":
-            return to_json(aligned.reply(model.name))
+            return aligned.json(model.name)
         writer = aligned.srt if form.response_format == "srt" else aligned.vtt
         return writer(form.max_line_length, form.max_line_count)
 
-    body, headers = await asyncio.to_thread(write), warnings_header(aligned.warnings)
+    body = await run_text_work(upload.ticket, write)
+    headers = warnings_header(aligned.warnings_for(form.response_format))
     return Response(body, media_type=MEDIA_TYPES[form.response_format], headers=headers)

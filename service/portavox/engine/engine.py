@@ -277,6 +277,7 @@ class Engine:
         """None if the batch has paused."""
         start, lane, queue = time.monotonic(), batch.lane, self._queue
         self._hung_at = start + queue.limits.device_timeout
+        queue.is_computing = True
         self.models.note_turn(model := batch.entries[0].model)
         tickets = {entry.ticket for entry in batch.entries}
         for ticket in tickets:
@@ -291,6 +292,7 @@ class Engine:
         finally:
             if looking:
                 looking.cancel()
+            queue.is_computing = False
             self._hung_at, batch.paused_at = math.inf, time.monotonic()
             for ticket in tickets:
                 ticket.served_at = ticket.client.served_at = batch.paused_at

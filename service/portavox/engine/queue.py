@@ -109,6 +109,7 @@ class Queue:
         self.live_at = -math.inf  # when a session last added work
         self.other_live_at = -math.inf  # and when another did than that one
         self.shared_at = -math.inf  # when work last came from another client than the work before
+        self.is_computing = False  # whether a batch is on the device
         self._last_client: str | None = None
         self._clients: WeakValueDictionary[str, Client] = WeakValueDictionary()
         self._metrics = metrics
@@ -258,6 +259,11 @@ class Ticket:
         queue = self._queue
         others_at = queue.live_at if self.live_at < queue.live_at else queue.other_live_at
         return time.monotonic() - others_at < _LIVE_FOR
+
+    @property
+    def is_device_busy(self) -> bool:
+        """Whether the device is computing anyone's batch. Safe on any thread."""
+        return self._queue.is_computing
 
     @property
     def has_room(self) -> bool:

@@ -1,10 +1,12 @@
 """What a recording and its script come to."""
 
-from collections.abc import Iterator, Sequence
+import io
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal, NotRequired
 
+from pydantic_core import to_json
 from typing_extensions import TypedDict
 
 from portavox.audio.warnings import AudioWarning
@@ -12,11 +14,14 @@ from portavox.formats import replies
 from portavox.formats.segments import Segment, split_sentences
 from portavox.formats.subtitles import LINE_COUNT, LINE_LENGTH
 from portavox.formats.transcription import Transcription
+from portavox.pacing import paced
 from portavox_models.results import Unscripted, Word
 
 AlignmentFormat = Literal["json", "srt", "vtt"]
 
 MOST_UNHEARD = 5  # words in a row that a subtitle keeps: they may be a correction that the model cannot hear
+UNALIGNED_TEXT = "unaligned_text"
+WORDS_PER_JSON_CALL = 5000  # the serialiser holds the GIL until it returns
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,15 +62,41 @@ class Alignment:
             words=list(self.words),
             unscripted=list(self.unscripted),
         )
-        if self.warnings:
-            reply["warnings"] = replies.extras((), replies.Detail(), self.warnings)["warnings"]
+        if warnings := self.warnings_for("json"):
+            reply["warnings"] = replies.extras((), replies.Detail(), warnings)["warnings"]
         return reply
+
+    def json(self, model: str) -> bytes:
+        """Serialise `reply`, a slice of the words at a time, so that other threads run in between."""
+        before, after = to_json(replace(self, words=()).reply(model)).split(b'"words":[]', 1)
+        output = io.BytesIO()
+        output.write(before + b'"words":[')
+        for start in paced(range(0, len(self.words), WORDS_PER_JSON_CALL)):
+            words = to_json(self.words[start : start + WORDS_PER_JSON_CALL])[1:-1]
+            output.write(b"," + words if start else words)
+        output.write(b"]" + after)
+        return output.getvalue()
+
+    def warnings_for(self, form: AlignmentFormat) -> tuple[AudioWarning, ...]:
+        """Return the warnings that apply to a format. JSON has every word, so it leaves out no text."""
+        return tuple(each for each in self.warnings if form != "json" or each.code != UNALIGNED_TEXT)
+
+    def with_unaligned_text_warning(self) -> "Alignment":
+        """Add `unaligned_text` if subtitles would leave out any word that has a letter or a digit."""
+        count = _count_readable(self.words) - _count_readable(self._subtitled())
+        if not count:
+            return self
+        message = (
+            f"The subtitles leave out {count} of the script's {len(self.words)} words, "
+            "which were not found in the recording. The JSON format shows which."
+        )
+        return replace(self, warnings=(*self.warnings, AudioWarning(UNALIGNED_TEXT, message)))
 
     def _spoken(self) -> Transcription:
         """A word that was not found has no time to be shown in, so it joins the one that it touches."""
         words: list[Word] = []
         opening: list[str] = []
-        for word in self._subtitled():
+        for word in paced(self._subtitled()):
             if word.found:
                 words.append(Word(" ".join([*opening, word.word]), word.start, word.end, word.confidence))
                 opening = []
@@ -78,9 +109,13 @@ class Alignment:
     def _subtitled(self) -> Iterator[AlignedWord]:
         """All but the lines and the long stretches that nobody said."""
         words = iter(self.words)
-        for line in self.text.splitlines():
-            in_line = [next(words) for _ in line.split()]
+        for line in paced(self.text.splitlines()):
+            in_line = [next(words) for _ in paced(line.split())]
             for found, group in groupby(in_line, lambda word: word.found):
                 run = list(group)
                 if found or (len(run) <= MOST_UNHEARD and len(run) < len(in_line)):
                     yield from run
+
+
+def _count_readable(words: Iterable[AlignedWord]) -> int:
+    return sum(any(map(str.isalnum, word.word)) for word in paced(words))

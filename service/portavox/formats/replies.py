@@ -14,6 +14,7 @@ from portavox.audio.warnings import AudioWarning
 from portavox.formats.segments import Segment
 from portavox.formats.subtitles import DEFAULT_LAYOUT, Layout
 from portavox.formats.transcription import Transcription
+from portavox.text import printable_line
 from portavox_models.results import SAMPLE_RATE, Word
 
 ResponseFormat = Literal["json", "text", "srt", "vtt", "verbose_json", "diarized_json"]
@@ -200,7 +201,7 @@ def extras(words: Iterable[Word], detail: Detail, warnings: Sequence[AudioWarnin
 def _plain_text(transcription: Transcription) -> str:
     lines = []
     for label, turn in groupby(transcription.segments, lambda segment: segment.label):
-        lines.append((label and f"[{label}] ") + " ".join(segment.text for segment in turn))
+        lines.append((label and f"[{label}] ") + printable_line(" ".join(segment.text for segment in turn)))
     return "\n".join(lines) + "\n"
 
 

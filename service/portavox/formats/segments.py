@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from portavox.pacing import paced
+from portavox.text import printable_name
 from portavox_models.results import Token, Word
 
 UNDETERMINED = "und"  # ISO 639's code for a language that is not known
@@ -45,7 +47,7 @@ class Segment:
     @property
     def label(self) -> str:
         """Who speaks, as a reader is shown it: "Speaker A", a name, "Channel 0", both, or nothing."""
-        speaker = " ".join((self.speaker or "").split())
+        speaker = printable_name(self.speaker) if self.speaker else ""
         speaker = f"Speaker {speaker}" if re.fullmatch("A?[A-Z]", speaker) else speaker
         return ", ".join(filter(None, ["" if self.channel is None else f"Channel {self.channel}", speaker]))
 
@@ -63,7 +65,7 @@ class Segment:
 def split_sentences(words: Sequence[Word]) -> Iterator[tuple[Word, ...]]:
     """Break at a pause, at a full stop if the model writes them, and where another model takes over."""
     first = 0
-    for index, (word, following) in enumerate(pairwise(words), 1):
+    for index, (word, following) in enumerate(paced(pairwise(words)), 1):
         is_apart = following.start - word.end >= SEGMENT_PAUSE or word.model != following.model
         if is_apart or _ends_sentence(word.word, following.word):
             yield tuple(words[first:index])

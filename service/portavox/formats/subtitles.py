@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import html
 import math
-import re
-import textwrap
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from portavox.errors import RequestError
+from portavox.pacing import checkpoint, paced
+from portavox.text import printable_line
 
 if TYPE_CHECKING:  # `--help` shows the defaults below, and does not wait for NumPy
     from portavox.formats.segments import Segment
@@ -51,16 +52,18 @@ class Cue:
 
 def srt(cues: Sequence[Cue]) -> str:
     blocks = []
-    for number, cue in enumerate(cues, 1):
+    for number, cue in enumerate(paced(cues), 1):
         # SubRip has no escapes. An invisible character keeps players from seeing a tag or a timing line.
-        text = re.sub(r"[<{\\]|--(?=>)", rf"\g<0>{WORD_JOINER}", _prefix(cue.label) + "\n".join(cue.lines))
+        text = (_prefix(cue.label) + "\n".join(cue.lines)).replace("-->", f"--{WORD_JOINER}>")
+        for mark in "<{\\":
+            text = text.replace(mark, mark + WORD_JOINER)
         blocks.append(f"{number}\n{_span(cue, ',')}\n{text}\n\n")
     return "".join(blocks)
 
 
 def vtt(cues: Sequence[Cue]) -> str:
     blocks = ["WEBVTT\n\n"]
-    for cue in cues:
+    for cue in paced(cues):
         voice = cue.label and f"<v {html.escape(cue.label, quote=False)}>"
         text = html.escape("\n".join(cue.lines), quote=False)
         blocks.append(f"{_span(cue, '.')}\n{voice}{text}\n\n")
@@ -78,14 +81,17 @@ def cues(
     found = []
     next_start: dict[int | None, float] = {}
     for segment in reversed(segments):
+        if not (visible := [word for word in paced(segment.words) if printable_line(word.word)]):
+            continue
+        label = segment.label
         takes_room = prefixed and (segment.speaker or layout != DEFAULT_LAYOUT)
-        indent = len(_prefix(segment.label)) if takes_room else 0
-        for words in reversed(list(_split(segment.words, layout, indent))):
+        indent = len(_prefix(label)) if takes_room else 0
+        for words in paced(reversed(list(_split(visible, layout, indent)))):
             start = words[0].start
             end = max(words[-1].end, start + SHORTEST_CUE)
             end = min(end, start + LONGEST_CUE, next_start.get(segment.channel, duration))
-            lines = _even_lines(words, layout.max_line_length, indent)
-            found.append(Cue(start, max(end, start + 0.001), lines, segment.label))
+            lines = _even_lines(_text(words), layout.max_line_length, indent)
+            found.append(Cue(start, max(end, start + 0.001), lines, label))
             next_start[segment.channel] = start
     found.reverse()  # cues that start together stay in order
     return sorted(found, key=lambda cue: cue.start)
@@ -99,14 +105,14 @@ def _split(words: Sequence[Word], layout: Layout, indent: int) -> Iterator[Seque
     """Divide words evenly among as few cues as hold them, at a comma or a breath where one is near."""
     seconds = words[-1].end - words[0].start
     width, height = layout.max_line_length, layout.max_line_count
-    if len(words) == 1 or (seconds <= LONGEST_CUE and len(_lines(words, width, indent)) <= height):
+    if len(words) == 1 or (seconds <= LONGEST_CUE and _fits(_text(words), width, height, indent)):
         yield words
         return
     length = sum(len(word.word) + 1 for word in words)
     by_length, by_time = length / max(width * height - indent, 1), seconds / LONGEST_CUE
     parts = max(2, math.ceil(max(by_length, by_time) / CUE_FILL))
     costs, position = [], 0
-    for index in range(1, len(words)):
+    for index in paced(range(1, len(words))):
         last = words[index - 1]
         position += len(last.word) + 1
         breath = min(words[index].start - last.end, 0.5) + 0.4 * last.word.endswith((",", ";", ":"))
@@ -118,21 +124,34 @@ def _split(words: Sequence[Word], layout: Layout, indent: int) -> Iterator[Seque
     yield from _split(words[cut:], layout, indent)
 
 
-def _even_lines(words: Sequence[Word], width: int, indent: int) -> list[str]:
-    """As few lines as hold the words, and as narrow as so few can be."""
-    if (count := len(lines := _lines(words, width, indent))) <= 1:
-        return lines
-    widths = range(1, width)
-    too_narrow = bisect_left(widths, True, key=lambda less: len(_lines(words, less, indent)) <= count)
-    return _lines(words, too_narrow + 1, indent)
+def _text(words: Sequence[Word]) -> str:
+    return printable_line(" ".join(word.word for word in words))  # a blank line would end the cue
 
 
-def _lines(words: Sequence[Word], width: int, indent: int) -> list[str]:
-    """Filled from the end, so that the lower line is the longer one."""
-    text = " ".join(part for word in words for part in word.word.split())  # a blank line would end the cue
-    backwards = text[::-1] + "_" * indent
-    lines = textwrap.wrap(backwards, width, break_long_words=False, break_on_hyphens=False)
-    return "\n".join(lines)[::-1][indent:].split("\n")
+def _even_lines(text: str, width: int, indent: int) -> list[str]:
+    """As few lines as hold the text, and as narrow as so few can be."""
+    count = sum(1 for _ in _line_starts(text, width, indent))
+    if count > 1:
+        width = 1 + bisect_left(range(1, width), True, key=lambda less: _fits(text, less, count, indent))
+    starts = [*reversed(list(_line_starts(text, width, indent))), len(text) + 1]
+    return [text[start : following - 1] for start, following in pairwise(starts)]
+
+
+def _fits(text: str, width: int, height: int, indent: int) -> bool:
+    return all(number < height for number, _ in enumerate(_line_starts(text, width, indent)))
+
+
+def _line_starts(text: str, width: int, indent: int) -> Iterator[int]:
+    """Yield where each line begins, last first: filling from the end makes the lower line the longer one."""
+    end = len(text)
+    while end + indent > width:
+        checkpoint()
+        space = text.find(" ", max(end - width - 1, 0), end)
+        end = space if space >= 0 else text.rfind(" ", 0, end)  # a word longer than a line stays whole
+        if end < 0:
+            break
+        yield end + 1
+    yield 0
 
 
 def _span(cue: Cue, point: str) -> str:

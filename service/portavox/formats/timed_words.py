@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
@@ -9,16 +10,19 @@ from pydantic import BaseModel, Field, ValidationError
 from portavox.errors import RequestError
 from portavox.formats.segments import Segment, split_sentences
 from portavox.formats.transcription import Transcription
+from portavox.pacing import paced
 from portavox_models.results import Word
 
 Seconds = Annotated[float, Field(ge=0, lt=100 * 3600)]  # a cue's clock has two digits for the hour
 
 
-class _Start(BaseModel):
+@dataclass(slots=True, kw_only=True)  # a model would take several times the memory
+class _Start:
     start: Seconds
     channel: int | None = None
 
 
+@dataclass(slots=True, kw_only=True)
 class _Word(_Start):
     word: str
     end: Seconds
@@ -42,7 +46,7 @@ def read_timed_words(content: bytes) -> Transcription:
         Segment(sentence, channel=run[0].channel)
         for run in _runs(reply)
         for sentence in split_sentences(
-            [Word(w.word.strip(), w.start, w.end, 1.0, speaker=w.speaker) for w in run]
+            [Word(w.word.strip(), w.start, w.end, 1.0, speaker=w.speaker) for w in paced(run)]
         )
     ]
     return Transcription(sorted(segments, key=lambda segment: segment.start), reply.duration)
@@ -52,7 +56,7 @@ def _runs(reply: _Reply) -> Iterator[list[_Word]]:
     """Words that may share a cue: one voice's, in order of time, and inside one of the reply's segments."""
     starts = {(segment.channel, segment.start) for segment in reply.segments}
     run: list[_Word] = []
-    for word in (word for word in reply.words if word.word.strip()):
+    for word in (word for word in paced(reply.words) if word.word.strip()):
         if run and (
             (word.channel, word.speaker) != (run[-1].channel, run[-1].speaker)
             or word.start < run[-1].start

@@ -1,6 +1,5 @@
 """A script laid over a recording of any length: the transcript says where, and lattices how surely."""
 
-import asyncio
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,15 +10,17 @@ from typing import TYPE_CHECKING
 
 from portavox.audio import Recording
 from portavox.engine import Ticket
+from portavox.engine.text_work import run_text_work
 from portavox.errors import RequestError
 from portavox.formats.alignment import AlignedWord, Alignment
 from portavox.formats.segments import SENTENCE_ENDS
+from portavox.pacing import paced, run_paced
 from portavox.speech.options import Options
 from portavox.speech.passages import Archive, Passage, moved, passage_at, room, spread
 from portavox.speech.pipeline import Pipeline
 from portavox_models import spoken
 from portavox_models.errors import InputError
-from portavox_models.matching import LONGEST_READ, Link, as_one, match, shared_out
+from portavox_models.matching import LONGEST_READ, Link, as_one, match_in_steps, shared_out
 from portavox_models.results import Unscripted, Word
 from portavox_models.score_limits import ScoreLimits
 
@@ -31,6 +32,7 @@ SUPPORTED = 0.05  # the confidence that words need if the transcript has nothing
 MOST_TRIED = 12  # words on either side of a disagreement that a lattice may settle
 FASTEST = 8  # words in a second
 SHORTEST_WORD = 0.02  # seconds
+MAX_WORD_CHARACTERS = 1000  # a longer word is never found: Unicode normalisation can take quadratic time
 
 
 def checked_script(text: object) -> str:
@@ -47,16 +49,17 @@ async def align(
     ticket.takes_turns = True
     with Archive(spool_dir) as archive:
         heard = await Pipeline(recording, ticket, replace(options, archive=archive)).run()
-        draft = await asyncio.to_thread(_Draft, script, heard.words, archive, ticket.model)
+        draft = await run_text_work(ticket, _Draft, script, heard.words, archive, ticket.model)
         for passage, words in draft.doubtful():
             job = archive.job(passage, " ".join(word for _, word in words), "ignore")
             [candidate] = (await ticket.submit(job)).candidates
             if candidate.words:  # a CTC model has no path for more tokens than frames
                 scored = moved(candidate.words, passage.span.start)
                 draft.scored |= {index: word for (index, _), word in zip(words, scored, strict=True)}
-    found, unscripted = await asyncio.to_thread(draft.settle)
-    words_in_place = await asyncio.to_thread(_in_place, script, found, heard.duration)
-    return Alignment(script, words_in_place, unscripted, heard.duration, heard.warnings)
+    found, unscripted = await run_text_work(ticket, draft.settle)
+    words_in_place = await run_text_work(ticket, _in_place, script, found, heard.duration)
+    aligned = Alignment(script, words_in_place, unscripted, heard.duration, heard.warnings)
+    return await run_text_work(ticket, aligned.with_unaligned_text_warning)
 
 
 class _Draft:
@@ -66,16 +69,21 @@ class _Draft:
         self, script: str, transcript: Sequence[Word], archive: Archive, model: "Recognizer"
     ) -> None:
         typed = script.split()
-        self._places = [place for place, word in enumerate(typed) if spoken.letters(word)]
+        self._places = [
+            place
+            for place, word in enumerate(paced(typed))
+            if len(word) <= MAX_WORD_CHARACTERS and spoken.letters(word)
+        ]
         self._text = [typed[place] for place in self._places]
         self._heard = [word for word in transcript if spoken.letters(word.word)]
-        self._links = list(match(self._text, [word.word for word in self._heard], model.languages).in_order())
+        matched = run_paced(match_in_steps(self._text, [word.word for word in self._heard], model.languages))
+        self._links = list(matched.in_order())
         self._passages = archive.passages(self._heard)
         self._shares: list[list[tuple[int | None, str]]] = [[] for _ in self._passages]
         self._characters = [0] * len(self._passages)  # of each share, as the model spells it
         self._doubted: set[int] = set()
         self.scored: dict[int | None, Word] = {}  # by the index in `_text`
-        for link, is_paired in self._links if self._passages else ():
+        for link, is_paired in paced(self._links) if self._passages else ():
             self._share(link, is_paired, model)
 
     def doubtful(self) -> Iterator[tuple[Passage, list[tuple[int | None, str]]]]:
@@ -88,8 +96,8 @@ class _Draft:
         """The words that were spoken, by their place in the script, and the speech that is left."""
         found: dict[int, Word] = {}
         unscripted = []
-        for link, is_paired in self._links:
-            said, scored = self._said(link), [self.scored.get(index) for index in link.text]
+        for link, is_paired in paced(self._links):
+            said, scored = self._said(link), [self.scored.get(index) for index in paced(link.text)]
             words: list[Word] = []
             if is_paired:
                 least = as_one(said).confidence if link.same else 0.0
@@ -117,7 +125,7 @@ class _Draft:
                 if _spelled(model, word.word):
                     self._shares[passage_at(word.start, self._passages)].append((None, word.word))
             return
-        for index, number in zip(link.text, spread(link, self._heard, self._passages), strict=True):
+        for index, number in zip(paced(link.text), spread(link, self._heard, self._passages), strict=True):
             if spelled := _spelled(model, self._text[index]):
                 self._characters[number] += len(spelled) + 1
                 self._shares[number].append((index, self._text[index]))
@@ -141,7 +149,7 @@ def _spelled(model: "Recognizer", word: str) -> str:
 
 def _is_supported(words: Sequence[Word | None]) -> bool:
     """As a whole, since after any few words a model expects "the", heard or not."""
-    confidences = [word.confidence if word else 0 for word in words]
+    confidences = [word.confidence if word else 0 for word in paced(words)]
     return min(confidences, default=0) > 0 and fmean(map(math.log, confidences)) >= math.log(SUPPORTED)
 
 
@@ -149,21 +157,22 @@ def _in_place(script: str, found: dict[int, Word], duration: float) -> list[Alig
     """Every word, in order and without overlap. One that was not spoken stays with its line or sentence."""
     typed, spans, time = script.split(), {}, 0.0
     starts = [*(word.start for word in found.values()), duration]
-    for (place, word), following in zip(found.items(), starts[1:], strict=True):
+    for (place, word), following in zip(paced(found.items()), starts[1:], strict=True):
         start = min(max(word.start, time), duration)
         time = min(max(min(word.end, following), start + SHORTEST_WORD), duration)
         spans[place] = round(start, 3), min(round(time, 3), round(duration, 4))
-    line_starts = set(accumulate((len(line.split()) for line in script.splitlines()), initial=0))
+    line_starts = set(accumulate((len(line.split()) for line in paced(script.splitlines())), initial=0))
     words: list[AlignedWord] = []
-    for is_found, group in groupby(range(len(typed)), found.__contains__):
+    for is_found, group in groupby(paced(range(len(typed))), found.__contains__):
         run = list(group)
         if is_found:
             words += [
-                AlignedWord(typed[place], *spans[place], found[place].confidence, True) for place in run
+                AlignedWord(typed[place], *spans[place], found[place].confidence, True)
+                for place in paced(run)
             ]
             continue
         time, after = words[-1].end if words else 0.0, run[-1] + 1
-        for place in run:
+        for place in paced(run):
             opens = place in line_starts or (
                 typed[place - 1].endswith(SENTENCE_ENDS) and after not in line_starts
             )

@@ -1,0 +1,67 @@
+"""Lets long pure-Python work on a thread be cancelled, and keeps it from starving the model of the GIL.
+
+The model's thread gives up the GIL for every tensor operation, and then waits milliseconds to get it back
+from a busy thread. Loops whose length a client controls therefore go through `paced`.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextvars import ContextVar
+from typing import TypeVar
+
+from portavox_models.steps import Steps, advance
+
+Value = TypeVar("Value")
+
+HEAD_START_SECONDS = 0.05  # work that ends within this time never rests
+WORK_SECONDS, REST_SECONDS = 0.005, 0.05
+
+_pacer: ContextVar["Pacer | None"] = ContextVar("pacer", default=None)
+
+
+class Pacer:
+    """Controls one piece of work: it rests while `should_rest`, and stops once `is_cancelled` is set."""
+
+    def __init__(self, should_rest: Callable[[], bool]) -> None:
+        self.is_cancelled = False
+        self._should_rest = should_rest
+        self._check_at = 0.0
+
+    def run(self, work: Callable[[], Value]) -> Value:
+        """Call `work` on this thread, with its `paced` loops under this pacer's control."""
+        self._check_at = time.monotonic() + HEAD_START_SECONDS
+        token = _pacer.set(self)
+        try:
+            return work()
+        finally:
+            _pacer.reset(token)
+
+    def check(self) -> None:
+        if time.monotonic() < self._check_at:
+            return
+        if self.is_cancelled:
+            raise CancelledError
+        if self._should_rest():
+            time.sleep(REST_SECONDS)
+        self._check_at = time.monotonic() + WORK_SECONDS
+
+
+def checkpoint() -> None:
+    """Rest or stop here if that is due. It does nothing outside `Pacer.run`."""
+    if pacer := _pacer.get():
+        pacer.check()
+
+
+def paced(items: Iterable[Value]) -> Iterator[Value]:
+    """Yield the items, with a checkpoint before each."""
+    for item in items:
+        checkpoint()
+        yield item
+
+
+def run_paced(steps: Steps[Value]) -> Value:
+    """Run a generator of steps to its end, with checkpoints between them, and return its result."""
+    while (result := advance(steps, WORK_SECONDS)) is None:
+        checkpoint()
+    return result
