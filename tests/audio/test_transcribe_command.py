@@ -12,8 +12,11 @@ import numpy as np
 import pytest
 
 import support
+from portavox.cli.console import json_line
 from portavox.cli.files import Input, find_inputs
 from portavox.cli.outputs import name_outputs, unwritten, write_whole
+from portavox.cli.transcribe import transcribe
+from portavox.settings import PipelineSettings
 from portavox_models.errors import PortavoxError
 from support.recordings import ENCODINGS, with_libsndfile
 from support.server import PATIENCE, TINY, environment
@@ -157,6 +160,23 @@ def test_control_characters_in_a_name_do_not_reach_a_terminal(tmp_path):
     os.close(ours)
     assert b"\x1b]0" not in screen
     assert rb"good\x1b]0;x\x07.flac: " in screen and rb"bad\x1b]0;x\x07.wav: " in screen
+
+
+def test_a_newline_in_a_name_adds_no_cue_to_a_pipe(tmp_path, capsys, monkeypatch):
+    shutil.copy(CLIPS[0]["path"], tmp_path / "a\n\n7\n\x1b[2J\u2028.flac")
+    monkeypatch.chdir(tmp_path)
+    transcribe(PipelineSettings(model=str(TINY), device="cpu", precision="fp32"), [Path()], "srt")
+    output, errors = capsys.readouterr()
+    name = r"a\n\n7\n\x1b[2J\u2028.flac"
+    assert output.splitlines()[:2] == [f"==> {name} <==", "1"]
+    assert name in errors
+
+
+def test_a_line_of_json_has_no_raw_control_character():
+    row = {"file": "é\n\x1b\x7f\x85\x9b\u2028\u202e\udcff"}
+    line = json_line(row)
+    assert json.loads(line) == row
+    assert "é" in line and line.removesuffix("\n").isprintable()
 
 
 def test_a_folder_with_no_recordings_is_an_error(tmp_path):

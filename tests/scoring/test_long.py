@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import soundfile
+from pydantic_core import to_json
 
 from portavox import Transcriber
 from portavox.audio import Recording
@@ -54,6 +55,19 @@ def test_a_flawed_script(transcriber, talk, keeps_frames, monkeypatch):
     assert 0 < aligned.words[10].confidence < 0.01
     assert "elephant" in aligned.srt()
     assert "nobody" not in aligned.srt()
+    [warning] = [warning for warning in aligned.warnings if warning.code == "unaligned_text"]
+    assert f"leave out {len(PARAGRAPH)} of the script's {len(script)} words" in warning.message
+
+
+def test_json_that_is_written_in_slices_is_the_reply(transcriber, monkeypatch):
+    monkeypatch.setattr("portavox.formats.alignment.WORDS_PER_JSON_CALL", 2)
+    aligned = transcriber.align(CLIPS[0]["path"], 'Hello, little bee. "words":[] é')
+    assert aligned.json('"words":[]') == to_json(aligned.reply('"words":[]'))
+
+
+def test_an_endless_word_is_not_matched(transcriber):
+    aligned = transcriber.align(CLIPS[0]["path"], "Hello, little bee" + "\u0301\u0323" * 1000)
+    assert [word.found for word in aligned.words] == [True, True, False]
 
 
 def test_no_piece_is_encoded_again(transcriber, talk, monkeypatch):
@@ -87,6 +101,19 @@ def test_the_command_reads_a_script_as_editors_save_it(tmp_path, capsys, encodin
     align(PipelineSettings(**MODEL), CLIPS[0]["path"], script)
     words = json.loads(capsys.readouterr().out)["words"]
     assert [word["word"] for word in words if word["found"]] == ["“Hello,", "little", "bée.”"]
+
+
+@pytest.mark.parametrize("form", ["json", "srt", "vtt"])
+def test_the_command_prints_no_control_character_and_reports_left_out_text(tmp_path, capsys, form):
+    (script := tmp_path / "script.txt").write_text("Hello,\x1b little\x9b bee.\u202e\nNobody read this")
+    align(PipelineSettings(**MODEL), CLIPS[0]["path"], script, form)
+    output, errors = capsys.readouterr()
+    assert output.replace("\n", "").isprintable()
+    if form == "json":
+        assert [word["word"] for word in json.loads(output)["words"]] == script.read_text().split()
+    else:
+        assert "Hello, little bee." in output
+    assert ("subtitles leave out 3 of the script's 6 words" in errors) == (form != "json")
 
 
 def test_the_command_notices_swapped_files(tmp_path):

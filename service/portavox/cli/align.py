@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
-from pydantic_core import to_json
 
-from portavox.cli.console import note
+from portavox.cli.console import note, shown_json
 from portavox.cli.options import LineCount, LineLength, Track
 from portavox.formats.subtitles import LINE_COUNT, LINE_LENGTH
 from portavox.settings import PipelineSettings
@@ -47,12 +46,12 @@ def align(
         except InputError as error:
             raise PortavoxError(f"{audio}: {error}") from error
     if format == "json":
-        output = to_json(aligned.reply(transcriber.model)) + b"\n"
+        output = shown_json(aligned.json(transcriber.model).decode())
     else:
-        output = (aligned.srt if format == "srt" else aligned.vtt)(max_line_length, max_line_count).encode()
-    sys.stdout.buffer.write(output)
+        output = (aligned.srt if format == "srt" else aligned.vtt)(max_line_length, max_line_count)
+    sys.stdout.buffer.write(output.encode())
     sys.stdout.buffer.flush()
-    for warning in aligned.warnings:
+    for warning in aligned.warnings_for(format):
         note(f"portavox: {audio}: warning: {warning.message}")
     if unspoken := sum(not word.found and any(map(str.isalnum, word.word)) for word in aligned.words):
         note(f"portavox: {unspoken} of {len(aligned.words)} words were not found in the recording")

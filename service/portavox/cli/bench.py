@@ -1,12 +1,12 @@
 """`portavox bench`: speed and memory by precision and batch size."""
 
 import json
-import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
+from portavox.cli.console import note, shown
 from portavox.settings import ModelSettings
 from portavox_models.errors import DeviceError, DeviceLostError
 
@@ -58,7 +58,7 @@ def bench(
             raise
         except DeviceError as error:  # the other precisions are still worth knowing
             errors[each] = str(error)
-            print(f"portavox: {each}: {error}", file=sys.stderr)
+            note(f"portavox: {each}: {error}")
     if as_json:
         print(json.dumps({"clip_seconds": clip_seconds, "results": results, "errors": errors}, indent=2))
     if errors:
@@ -67,7 +67,7 @@ def bench(
 
 def _print(row: "Measurement", clip_seconds: int, first: bool) -> None:
     if first:
-        print(f"{row.model} on {row.device} ({row.device_name}), clips of {clip_seconds} s\n")
+        print(f"{shown(row.model)} on {row.device} ({row.device_name}), clips of {clip_seconds} s\n")
         print(
             _COLUMNS.format("Precision", "Convolution", "Batch", "RTFx", "Memory", "GFLOP/s", "Peak", "Share")
         )

@@ -1,10 +1,10 @@
 """What the commands show: results on stdout, notes and progress on stderr."""
 
 import json
-import re
 import sys
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING
 
+from portavox.text import CONTROLS
 from portavox_models.errors import InputError, OutOfMemoryError
 
 if TYPE_CHECKING:
@@ -12,21 +12,25 @@ if TYPE_CHECKING:
 
 INTERRUPTED = 130  # the shell's status for Ctrl-C
 FILE_ERRORS = InputError, OutOfMemoryError, OSError  # that end one recording, and not the run
-_CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def shown(text: object, stream: TextIO) -> str:
-    """A terminal would obey the control characters in a file's name."""
-    return _CONTROLS.sub(lambda mark: ascii(mark[0])[1:-1], str(text)) if stream.isatty() else str(text)
+def shown(text: object) -> str:
+    """Write control characters as escapes: a terminal would obey them, and a newline would add a line."""
+    return CONTROLS.sub(lambda mark: ascii(mark[0])[1:-1], str(text))
 
 
-def json_line(value: object, ensure_ascii: bool = False) -> str:
-    """A file's name may not be UTF-8. Its odd bytes become JSON escapes."""
-    return json.dumps(value, ensure_ascii=ensure_ascii).encode(errors="backslashreplace").decode() + "\n"
+def json_line(value: object) -> str:
+    """Serialise a value as one line. The bytes of a file's name that are not UTF-8 become escapes."""
+    return shown_json(json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode())
+
+
+def shown_json(serialised: str) -> str:
+    """End a line of JSON, and escape the control characters that JSON allows in strings, such as U+009B."""
+    return CONTROLS.sub(lambda mark: f"\\u{ord(mark[0]):04x}", serialised) + "\n"
 
 
 def note(line: str) -> None:
-    print(shown(line, sys.stderr), file=sys.stderr)  # while a bar shows, rich puts this above it
+    print(shown(line), file=sys.stderr)  # while a bar shows, rich puts this above it
 
 
 def progress_bar() -> "Progress":

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from portavox.cli.console import shown
 from portavox.formats.devices import Backend, Check, Hardware
 from portavox.settings import ModelSettings
 from portavox_models.errors import PortavoxError
@@ -63,7 +64,7 @@ def _sections(report: Report) -> Iterator[str]:
     if kernels := report.get("kernels"):
         header = ("Operation", "Runs as", "Plain", "Fast", "Reason")
         yield _table(header, [_kernel_row(choice) for choice in kernels])
-    yield "\n".join(f"Problem: {problem}" for problem in report["problems"]) or "No problems found."
+    yield "\n".join(f"Problem: {shown(problem)}" for problem in report["problems"]) or "No problems found."
 
 
 def _facts(report: Report) -> Iterator[tuple[str, str]]:
@@ -78,7 +79,7 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
     if others := report["other_devices"]:
         yield "Other devices", f"{', '.join(others)} (--device all serves on every card)"
     yield "CPU threads", str(report["threads"])
-    yield "Model", report["model"]
+    yield "Model", shown(report["model"])
     yield "Precision", f"{report['precision']} ({report['precision_reason']})"
     yield "TF32", "on" if report["tf32"] else "off"
     yield "Convolution", report["convolution"]

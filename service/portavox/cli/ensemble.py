@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from portavox.cli.console import INTERRUPTED, note
+from portavox.cli.console import INTERRUPTED, note, shown
 from portavox.cli.options import Track
 from portavox.settings import ENSEMBLE, PipelineSettings
 from portavox_models.errors import PortavoxError
@@ -48,8 +48,9 @@ def ensemble(
         print(json.dumps({"wer": wer, "words": words, "rows": len(trials), "bad_rows": run.bad_rows}))
     else:
         for name, rate in wer.items():
-            print(f"WER {rate:7.2%}  {name}" + ", on rows that were left out of its fit" * (name == ENSEMBLE))
-        print(f"Fitted on {len(trials)} rows. Use it with --ensemble {ensemble}")
+            remark = ", on rows that were left out of its fit" if name == ENSEMBLE else ""
+            print(f"WER {rate:7.2%}  {shown(name)}{remark}")
+        print(f"Fitted on {len(trials)} rows. Use it with --ensemble {shown(ensemble)}")
     if telling < FEW_ROWS:
         note(f"portavox: the models' errors differ on {telling} rows, which is little to fit on")
     if run.status:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from portavox.cli.console import json_line
+from portavox.cli.console import json_line, shown
 from portavox.cli.options import DefaultLanguages, Keywords, Track
 from portavox.manifests import Row
 from portavox.settings import PipelineSettings
@@ -65,7 +65,8 @@ def evaluate(
         "precision": run.precision,
     }
     percent = "unknown" if wer is None else f"{wer:.2%}"
-    print(json.dumps(report) if as_json else _SUMMARY.format(percent=percent, **report))
+    summary = _SUMMARY.format_map(report | {"percent": percent, "model": shown(run.model)})
+    print(json.dumps(report) if as_json else summary)
     if rows:
         _write(rows, results, "w")
     if run.status:

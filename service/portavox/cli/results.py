@@ -108,10 +108,10 @@ class Results:
             note(f"[{count}] {item.path} ({transcription.duration:.1f} s)")
 
     def _render(self, item: Input, transcription: Transcription) -> str:
-        name = shown(item.path, sys.stdout)
+        name = shown(item.path)
         if self._form == "json":
             body = {"file": str(item.path), **replies.reply(transcription, self._detail, verbose=True)}
-            return json_line(body, ensure_ascii=not item.output and name != str(item.path))
+            return json_line(body)
         text = replies.render(transcription, self._form, self._detail)
         if item.output or not self._labelled:
             return text

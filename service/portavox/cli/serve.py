@@ -4,6 +4,7 @@ import shlex
 
 from portavox import logs
 from portavox.cli import exit_now
+from portavox.cli.console import shown
 from portavox.settings import Settings
 
 
@@ -25,7 +26,8 @@ def serve(settings: Settings) -> None:
         curl = shlex.join(["curl", f"{server.url}/v1/audio/transcriptions", "-F", f"file=@{sample.PATH}"])
         if server.keys:
             curl += ' -H "Authorization: Bearer $PORTAVOX_API_KEY"'
-        print(f"\nPortavox is serving {server.running} at {server.url}\nTry it:\n\n  {curl}\n", flush=True)
+        running = shown(server.running)
+        print(f"\nPortavox is serving {running} at {server.url}\nTry it:\n\n  {curl}\n", flush=True)
 
     server.run(on_ready=welcome)
     exit_now(0)
