@@ -1,0 +1,135 @@
+"""What long texts cost: the time to match a script, and what one request does to the others. Linux."""
+
+import json
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import soundfile
+from common import RATE, ROOT, commands, describe, serve
+from memory import megabytes
+
+from portavox_models.matching import match
+from support.scripts import KINDS, equal_pairs, make_case
+from support.server import wait_until
+from support.traffic import multipart, start_upload, wav
+
+SPEECH = soundfile.read(ROOT / "models/portavox_models/starter/sample.wav", dtype="float32")[0]
+OTHER_CLIENT = {"X-Forwarded-For": "192.0.2.1"}  # a server believes that from loopback
+PROBE_EVERY_SECONDS = 0.3
+
+
+def matching(words: int = 8_800, repeats: int = 3):
+    """CPU time to match a script and one ten times as long, and how many correct words are lost."""
+    for kind in KINDS:
+        seconds = []
+        for count in (words, 10 * words):
+            case, times = make_case(kind, count), []
+            for _ in range(repeats):
+                start = time.process_time()
+                matched = match(case.script, case.heard)
+                times.append(time.process_time() - start)
+            seconds.append(min(times))
+        lost, (short, long) = max(0, case.correct - equal_pairs(matched)), seconds
+        print(f"{kind}: {short:.2f} s, then {long:.2f} s ({long / short:.1f} times), {lost} lost", flush=True)
+
+
+def post(route, file, fields, server):
+    return server.client.post(route, files={"file": file}, data=fields, timeout=None).status_code
+
+
+def scoring(seconds, texts, style):
+    fields = {"text": texts, "style": style}
+    return partial(post, "/v1/audio/scores", wav(np.resize(SPEECH, round(seconds * RATE))), fields)
+
+
+def aligning(script, form="json"):
+    return partial(post, "/v1/audio/alignments", wav(SPEECH), {"text": script, "response_format": form})
+
+
+def timed_words(words, step=0.3):
+    timed = [{"word": word, "start": int(n * step), "end": int(n * step)} for n, word in enumerate(words)]
+    return json.dumps({"words": timed}, separators=(",", ":"), ensure_ascii=False).encode()
+
+
+def subtitling(file, **fields):
+    return partial(post, "/v1/subtitles", file, fields)
+
+
+def abandon_four(file, server):
+    for _ in range(4):
+        with closing(start_upload(server.url, multipart(file), path="/v1/subtitles")):
+            time.sleep(0.1)
+    time.sleep(2)
+    return "abandoned"
+
+
+def loads():
+    draw = random.Random(0)
+    letters = "q " * 2000
+    numbers = [" ".join(str(draw.randrange(100)) for _ in range(350)) for _ in range(4)]
+    return {
+        "score letters exact": scoring(1.3, ["q" * 4000], "exact"),
+        "score letters ignore": scoring(1.3, ["q" * 4000], "ignore"),
+        "score 4 texts ignore": scoring(1.3, [letters.replace("q", letter) for letter in "qxzj"], "ignore"),
+        "score 64 texts exact": scoring(1.3, ["q" * (250 - count) for count in range(64)], "exact"),
+        "score numbers ignore": scoring(1.3, numbers, "ignore"),
+        "score 30 s exact": scoring(30, ["q" * 4000], "exact"),
+        "align 500,000 words": aligning("a " * 500_000),
+        "align 500,000 lines": aligning("a\n" * 500_000, "srt"),
+        "align one word of accents": aligning("the morning a" + "\u0301\u0323" * 250_000, "srt"),
+        "subtitles abandoned": partial(abandon_four, timed_words(["a " * 500_000])),
+        "subtitles one word": subtitling(timed_words(["a " * 500_000]), max_line_length=2),
+        "subtitles markup": subtitling(timed_words(["😀" + "&" * 2_000_000]), response_format="vtt"),
+        "subtitles one sentence": subtitling(timed_words(["word"] * 170_000)),
+        "subtitles a cue a word": subtitling(timed_words(["Word."] * 170_000, step=2)),
+        "subtitles empty lists": subtitling(b'{"words":[],"other":[' + b"[]," * 340_000 + b"[]]}"),
+    }
+
+
+def probe(server):
+    """Time another client's short upload, and then /healthz."""
+    start = time.monotonic()
+    server.transcribe(wav(SPEECH[:RATE], kind="FLAC"), OTHER_CLIENT).raise_for_status()
+    middle = time.monotonic()
+    server.client.get("/healthz")
+    return middle - start, time.monotonic() - middle
+
+
+def beside(model: str = "parakeet", precision: str = "auto", only: str = ""):
+    """The memory that each request with a huge text adds, and how much longer another client waits.
+
+    `only` picks the requests whose name contains it. A request reuses memory that earlier ones freed, so
+    run it by itself for its exact figure.
+    """
+    with serve(model, precision) as server, ThreadPoolExecutor(1) as thread:
+        describe(server)
+        scoring(1.3, ["it is 5"], "ignore")(server)  # what is loaded at first use is no request's cost
+        usual = np.median([probe(server)[0] for _ in range(7)])
+        print(f"A short upload takes {usual:.2f} s alone")
+        for name, load in loads().items():
+            if only not in name:
+                continue
+            wait_until(lambda: not server.metric("portavox_requests_in_flight"), "the last request to end")
+            Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # forget the peak so far
+            before, start, probes = megabytes(server), time.monotonic(), []
+            running = thread.submit(load, server)
+            while not probes or not running.done():
+                time.sleep(PROBE_EVERY_SECONDS)
+                probes.append(probe(server))
+            upload, health = np.max(probes, axis=0)
+            added = megabytes(server, "VmHWM") - before
+            print(
+                f"{name}: {running.result()} in {time.monotonic() - start:.1f} s, "
+                f"{added} MB more, an upload at most {upload - usual:.2f} s later, "
+                f"/healthz at most {health:.2f} s",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    commands(matching, beside)
