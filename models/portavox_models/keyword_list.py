@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from portavox_models.phonetics import Sound
+
 # With the symbols that are read aloud, the model's sign for one that it lacks, and the bytes of a character.
 LETTER = r"(?:[^\W_]|[&+#%@⁇\u0300-\u036f\udc80-\udcff])"
 WORD = re.compile(rf"{LETTER}+(?:['’]{LETTER}+)*")
@@ -28,6 +30,14 @@ class Form(NamedTuple):
     keeps_case: bool  # the model's, since it is an everyday word too, as "IT" is, or has no case of its own
 
 
+class PhoneticForm(NamedTuple):
+    """A form that may take near misses."""
+
+    key: str  # as in `KeywordList.forms`
+    form: Form
+    sound: Sound
+
+
 class Trie(NamedTuple):
     """A state for each prefix of the keywords' words, in any case, and an arc for each token that extends it.
 
@@ -44,6 +54,7 @@ class Trie(NamedTuple):
 class KeywordList:
     forms: Mapping[str, tuple[Form, ...]]  # by their folded letters, without gaps. There may be none
     longest: int  # of those keys
+    sounds: Mapping[str, list[PhoneticForm]]  # by `Sound.classes`
     count: int  # of the keywords that have a form
     languages: tuple[str, ...]  # in which to look up how common a word is
     trie: Trie

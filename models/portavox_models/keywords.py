@@ -12,10 +12,12 @@ from itertools import accumulate, chain, pairwise, zip_longest
 
 from portavox_models import spoken
 from portavox_models.decoding.keywords import Pieces
+from portavox_models.decoding.near_misses import takes_near_misses
 from portavox_models.errors import InputError
 from portavox_models.frequencies import frequency, surprise, unusual_words
-from portavox_models.keyword_list import LONGEST_PROMPT, WORD, Form, KeywordList, folded
+from portavox_models.keyword_list import LONGEST_PROMPT, WORD, Form, KeywordList, PhoneticForm, folded
 from portavox_models.model import Model
+from portavox_models.phonetics import sound_of
 from portavox_models.spelling import normalize
 from portavox_models.unknown import UNKNOWN
 
@@ -59,6 +61,7 @@ class KeywordCompiler:
         prompt = unicodedata.normalize("NFC", prompt)
         hinted = dict.fromkeys(unusual_words(prompt, languages, self._model.languages) if prompt else ())
         forms: dict[str, tuple[Form, ...]] = defaultdict(tuple)
+        sounds: dict[str, list[PhoneticForm]] = defaultdict(list)
         words: dict[str, None] = {}
         skipped, count = [], 0
         sides = {keyword: _sides(keyword) for keyword in given | hinted}
@@ -81,9 +84,15 @@ class KeywordCompiler:
                     is_ordinary = not said and frequency(key, languages) >= self._ordinary
                     keeps_case = is_ordinary or (keyword not in given and keyword.islower())
                     form = Form(written, gaps, surprise(text, languages), keeps_case)
-                    forms[key] += (form,) * (form not in forms[key])
+                    if form in forms[key]:
+                        continue
+                    forms[key] += (form,)
+                    sound = sound_of(WORD.findall(folded(text))) if takes_near_misses(key, form) else None
+                    if sound and sound.letters:  # a keyword of symbols has none
+                        sounds[sound.classes].append(PhoneticForm(key, form, sound))
         longest = max(map(len, forms), default=0)
-        return KeywordList(dict(forms), longest, count, languages, self._pieces.trie(words), tuple(skipped))
+        trie = self._pieces.trie(words)
+        return KeywordList(dict(forms), longest, dict(sounds), count, languages, trie, tuple(skipped))
 
     def _readings(self, texts: Iterable[str], languages: Sequence[str]) -> dict[str, list[str]]:
         """Each text with numbers has an equal share of MOST_READ, and leaves the rest to longer ones."""

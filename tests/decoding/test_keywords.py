@@ -140,6 +140,110 @@ def test_what_is_written_for_what_was_heard(heard, keyword, text):
     assert hear(CASED, heard, *keyword.split("|")) == text
 
 
+def with_keywords(text, keywords, loss=0.0, boosted=None):
+    """The model wrote `text`, with `loss` nats on each word. The boosted search wrote `boosted` as easily."""
+
+    def hypothesis(text):
+        tokens = [
+            (CASED.vocabulary.pieces.index(letter), 40 * place + at, -loss / (len(word) + 1))
+            for place, word in enumerate(text.split())
+            for at, letter in enumerate(f" {word}")
+        ]
+        ids, starts, logprobs = map(list, zip(*tokens, strict=True))
+        return Hypothesis(ids, starts, [start + 1 for start in starts], logprobs)
+
+    compiled = CASED.compile(keywords.split("|"), "", ["en"])
+    return "".join(spotted(CASED, compiled, hypothesis(text), hypothesis(boosted or text))[1]).strip()
+
+
+@pytest.mark.parametrize(
+    ("context", "recognized", "keyword", "expected"),
+    [
+        ("we have two", "Fitbits", "Fitbit", "Fitbits"),
+        ("we have two", "fitbets", "Fitbit", "Fitbits"),
+        ("we have two", "gpus", "GPU", "GPUs"),
+        ("we have two", "Zeroxes", "Xerox", "Xeroxes"),
+        ("we have one", "Fitbit", "Fitbits", "Fitbit"),
+        ("we have the", "Fitbet's", "Fitbit", "Fitbit's"),
+        ("we have the", "ontologies", "ontology", "ontologies"),
+        ("we have the", "antologies", "ontology", "ontologies"),
+        ("we have been", "Skiping", "Skype", "Skyping"),
+        ("we have it", "photoshopped", "Photoshop", "photoshopped"),
+        ("we have the", "Dockerfile", "Docker", "Dockerfile"),
+        ("we have what he", "does", "Doe", "does"),
+        ("pracuje dzisiaj na", "chromebookach", "Chromebook", "Chromebookach"),
+        ("nie widzialem pana", "Kovalskiego", "Kowalski", "Kowalskiego"),
+        ("nie kupilem nowej", "Tezli", "Tesla", "Tesli"),
+        ("bydlim uz dlouho v", "Praze", "Praha", "Praze"),
+        ("asun nykyaan", "Helsingissa", "Helsinki", "Helsingissa"),
+        ("elle prend beaucoup", "d'Ozempic", "Ozempic", "d'Ozempic"),
+        ("sie nimmt jetzt", "Ozempik", "Ozempic", "Ozempic"),
+    ],
+)
+def test_a_keyword_keeps_the_ending_that_was_spoken(context, recognized, keyword, expected):
+    text = with_keywords(f"{context} {recognized}", keyword, 0.5, boosted=f"{context} {keyword}")
+    assert text == f"{context} {expected}"
+
+
+@pytest.mark.parametrize(
+    ("recognized", "keywords", "expected"),
+    [
+        ("Ask Kowalsky", "Kowalski", "Ask Kowalski"),
+        ("So funny remarked Betsea thoughtfully", "Betsy", "So funny remarked Betsy thoughtfully"),
+        ("Kubernetis", "Kubernetes", "Kubernetes"),
+        ("Lisinoprill Metforman", "Lisinopril|Metformin", "Lisinopril Metformin"),
+    ],
+)
+def test_english_with_few_common_words_does_not_get_foreign_endings(recognized, keywords, expected):
+    assert with_keywords(recognized, keywords, 0.5, boosted=expected) == expected
+
+
+@pytest.mark.parametrize(
+    ("recognized", "keyword", "expected"),
+    [
+        ("E B D A", "EBITDA", "EBITDA"),
+        ("E E B D A", "EBITDA", "EBITDA"),
+        ("E.B.I.T.D.A", "EBITDA", "EBITDA"),
+        ("Team UR", "TeamViewer", "TeamViewer"),
+        ("Team Ewer's", "TeamViewer", "TeamViewer's"),
+        ("Crome Books", "Chromebook", "Chromebooks"),
+        ("Hilston uh", "Helstone", "Helstone uh"),
+        ("Cooper Netties", "Kubernetes", "Kubernetes"),
+    ],
+)
+def test_a_keyword_takes_a_near_miss_that_the_boosted_search_did_not_find(recognized, keyword, expected):
+    assert with_keywords(f"it is about the {recognized} that we had", keyword, 0.9) == (
+        f"it is about the {expected} that we had"
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "keyword", "loss"),
+    [
+        ("a fool", "afoul", 2),
+        ("team you are", "TeamViewer", 2),
+        ("lift", "Lyft", 2),
+        ("flicker", "Flickr", 0),
+        ("Hilston", "Helstone", 0),
+        ("Team. UR", "TeamViewer", 2),
+        ("E B D A", "NVIDIA", 2),
+        ("EBIT", "EBITDA", 2),
+        ("N R R", "ARR", 2),
+        ("GPT five", "GPT-4", 2),
+        ("Garr", "GAAP", 2),
+        ("Hebrews", "Hebrew's", 2),
+    ],
+)
+def test_common_sure_and_distant_words_are_no_near_miss(words, keyword, loss):
+    text = f"it is about the {words} that we had"
+    assert with_keywords(text, keyword, loss) == text
+
+
+def test_the_words_of_a_language_that_was_not_sent_do_not_count_as_rare():
+    text = "wir wollen morgen zusammen kochen"
+    assert with_keywords(text, "Cochin", 0.5) == text
+
+
 def test_only_the_keyword_is_taken_from_the_scout():
     def said(*words):
         timed = [

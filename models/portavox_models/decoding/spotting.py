@@ -1,7 +1,8 @@
-"""Keywords in a clip's text, and in that of its scout, written as they were given.
+"""Write the keywords of a clip as they were given, with the endings that were spoken.
 
-The clip's own words stay, except where the scout finished a keyword that the audio bears out. So a keyword
-that was begun and abandoned, and whatever else went astray in the scout, leaves no trace.
+The clip's own words stay, except where the boosted search (the scout) finished a keyword that the audio bears
+out, or where they are a near miss of one. So a keyword that was begun and abandoned, and whatever else went
+astray in the scout, leaves no trace.
 """
 
 import math
@@ -12,10 +13,13 @@ from difflib import SequenceMatcher
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from portavox_models.decoding import inflection
 from portavox_models.decoding.hypothesis import Hypothesis
+from portavox_models.decoding.near_misses import RecognizedWord, near_misses
 from portavox_models.frequencies import surprise
 from portavox_models.keyword_list import WORD, Form, KeywordList, folded
 from portavox_models.model import Model
+from portavox_models.phonetics import distance, sound_of
 
 SLACK = 0.25  # seconds by which two searches may differ on when a word begins
 LEAST_LIKENESS = 0.4  # of a keyword's letters to those that it replaces, from 0 to 1
@@ -41,7 +45,7 @@ class _Spot(NamedTuple):
 
     words: range
     form: Form
-    ending: str  # of a possessive
+    ending: str  # of a plural, a possessive or another inflection, case-folded
 
 
 class _Text:
@@ -65,34 +69,51 @@ class _Text:
     def tokens_of(self, words: range) -> list[_Token]:
         return self.tokens[_covering(self._ends, *self.characters(words))]
 
-    def spots(self, keywords: KeywordList) -> Iterator[_Spot]:
+    def recognized_words(self) -> list[RecognizedWord]:
+        recognized = []
+        for index, word in enumerate(self.words):
+            gap = self.text[self.words[index - 1].end() if index else 0 : word.start()]
+            logprob = sum(token.logprob for token in self.tokens_of(range(index, index + 1)))
+            recognized.append(RecognizedWord(word[0], gap, logprob))
+        return recognized
+
+    def spots(self, keywords: KeywordList, is_english: bool) -> Iterator[_Spot]:
         """From the left, and the longest where several begin together."""
         first = 0
         while first < len(self.words):
-            longest = [*self._spots_from(first, keywords)][-1:]
+            longest = [*self._spots_from(first, keywords, is_english)][-1:]
             yield from longest
             first = longest[0].words.stop if longest else first + 1
 
-    def _spots_from(self, first: int, keywords: KeywordList) -> Iterator[_Spot]:
+    def _spots_from(self, first: int, keywords: KeywordList, is_english: bool) -> Iterator[_Spot]:
         for stop, letters in enumerate(accumulate(self.keys[first:]), first + 1):
-            words, stem = range(first, stop), letters.removesuffix("'s")
-            if len(stem) > keywords.longest:
+            if len(letters) > keywords.longest + inflection.MAX_ENDING_LETTERS:
                 return
-            for key in dict.fromkeys([stem, letters]):
-                if forms := [form for form in keywords.forms.get(key, ()) if self._has_gaps_of(form, words)]:
+            words, longest_ending = range(first, stop), len(self.keys[stop - 1]) - 1
+            for length in range(min(longest_ending, inflection.MAX_ENDING_LETTERS), -1, -1):
+                key = letters[: len(letters) - length]
+                if forms := [
+                    form
+                    for form in keywords.forms.get(key, ())
+                    if self._has_gaps_of(form, words)
+                    and inflection.takes_ending(form, key, letters[len(key) :], is_english)
+                ]:
                     start, end = self.characters(words)
                     stem_end = end - len(letters) + len(key)
                     form = max(forms, key=lambda form: form.written == self.text[start:stem_end])
-                    yield _Spot(words, form, self.text[stem_end:end])
+                    yield _Spot(words, form, letters[len(key) :])
 
     def _has_gaps_of(self, form: Form, words: range) -> bool:
         """Neither "a part" nor "the cat. Fish" is a keyword, but "Open AI" and "s q l" are."""
         for index in words[1:]:
             before, after = self.words[index - 1 : index + 1]
             own = form.gaps.get(len(self.letters(range(words.start, index))))
-            if not set(self.text[before.end() : after.start()]) <= set(f" -{own or ''}"):
+            gap = self.text[before.end() : after.start()]
+            is_spelled = len(before[0]) == len(after[0].removesuffix("'s")) == 1
+            if not (
+                set(gap) <= set(f" -{own or ''}") or (is_spelled and gap == "." and form.written.isupper())
+            ):
                 return False
-            is_spelled = len(before[0]) == len(after[0]) == 1
             is_name = before[0][0].isupper() and not after[0][0].islower() and after[0] != "I"
             if own is None and not (is_spelled or is_name):
                 return False
@@ -110,14 +131,19 @@ def spotted(
 ) -> tuple[Hypothesis, list[str]]:
     """`heard` with its keywords, and what each of its tokens then adds to the text."""
     own, scout = _Text(model, heard), _Text(model, scouted)
-    changes = [_Change(spot.words, spot, own.tokens_of(spot.words)) for spot in own.spots(keywords)]
-    for spot in scout.spots(keywords):
+    is_english = model.languages == ("en",) or inflection.is_english(own.keys, keywords)
+    spots = own.spots(keywords, is_english)
+    changes = [_Change(spot.words, spot, own.tokens_of(spot.words)) for spot in spots]
+    for spot in scout.spots(keywords, is_english):
         words = _counterpart(own, scout, spot, SLACK / model.encoder.frame_seconds)
         if words and _is_borne_out(own, words, scout, spot, keywords):
-            met = [change for change in changes if set(change.words) & set(words)]
-            if all(set(change.words) < set(words) for change in met):  # a phrase may hold another keyword
-                changes = [change for change in changes if change not in met]
-                changes.append(_Change(words, spot, scout.tokens_of(spot.words)))
+            key = scout.letters(spot.words).removesuffix(spot.ending)
+            if inflected := inflection.inflect(
+                spot.form, key, own.keys[words.start : words.stop], is_english
+            ):
+                _add(changes, _Change(words, _Spot(spot.words, *inflected), scout.tokens_of(spot.words)))
+    for words, form, ending in near_misses(own.recognized_words(), keywords, is_english):
+        _add(changes, _Change(words, _Spot(words, form, ending), own.tokens_of(words)))
     tokens = list(own.tokens)
     for change in sorted(changes, key=lambda change: -change.words.start):
         _apply(change, own, tokens)
@@ -125,10 +151,16 @@ def spotted(
     return Hypothesis(*columns), [token.text for token in tokens]
 
 
+def _add(changes: list[_Change], new: _Change) -> None:
+    """Add a change unless an earlier one has its words. A phrase does replace a keyword that it holds."""
+    overlapping = [change for change in changes if set(change.words) & set(new.words)]
+    if all(set(change.words) < set(new.words) for change in overlapping):
+        changes[:] = [*(change for change in changes if change not in overlapping), new]
+
+
 def _counterpart(own: _Text, scout: _Text, spot: _Spot, slack: float) -> range | None:
     """The clip's own words at the time of a keyword: of those that it could stand for, the most like it."""
-    tokens, letters = scout.tokens_of(spot.words), scout.letters(spot.words)
-    times = own.times
+    tokens, times = scout.tokens_of(spot.words), own.times
     firsts = range(bisect_left(times, tokens[0].start - slack), bisect_right(times, tokens[0].start + slack))
     stop = bisect_left(times, max(tokens[-1].end, tokens[-1].start + 1))
     # A word that the scout has too, beside the keyword, is no part of it.
@@ -139,7 +171,8 @@ def _counterpart(own: _Text, scout: _Text, spot: _Spot, slack: float) -> range |
         for last in range(first, max(stop, first + 1))
         if first == last or (own.keys[first] != before and own.keys[last] != after)
     ]
-    words = max(runs, key=lambda words: _likeness(own.letters(words), letters), default=None)
+    sound = sound_of(scout.keys[spot.words.start : spot.words.stop])
+    words = min(runs, key=lambda run: distance(sound_of(own.keys[run.start : run.stop]), sound), default=None)
     return words if words and not _is_parted(own, words, scout, spot.words) else None
 
 
@@ -173,7 +206,10 @@ def _likeness(one: str, other: str) -> float:
 def _apply(change: _Change, own: _Text, tokens: list[_Token]) -> None:
     """The marks around the words stay. `tokens` must still begin as `own` does, up to the end of those."""
     (start, end), form = own.characters(change.words), change.spot.form
-    heard, written = own.text[start:end], form.written + change.spot.ending
+    heard = own.text[start:end]
+    tails = (heard[cut:] for cut in range(len(heard)))  # as the model wrote them, with ß or ς
+    ending = next((tail for tail in tails if folded(tail) == change.spot.ending), change.spot.ending)
+    written = form.written + ending
     if form.keeps_case and folded(heard) == "".join(WORD.findall(folded(written))):
         return
     if (

@@ -1,0 +1,76 @@
+"""Phonetic keys of words, and an edit distance on them: "Hilston" is close to "Helstone"."""
+
+import re
+import string
+import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from rapidfuzz.distance import Levenshtein
+
+CACHED_WORDS = 1024
+VOWELS = "aeiouyаеиоуыэюяієαεηιουω"
+
+# Spellings of one sound, mostly English ones. They apply to a word in this order.
+_RESPELLINGS = [
+    (re.compile(pattern), sound)
+    for pattern, sound in [
+        (r"^[kg]n", "n"),
+        (r"^wr", "r"),
+        (r"(?<=[aeiou])gh", ""),
+        (r"ph", "f"),
+        (r"ch(?=[lr])", "k"),
+        (r"t?ch|sc?h", "ʃ"),
+        (r"th", "θ"),
+        (r"c(?=[eiy])|z", "s"),
+        (r"qu", "kw"),
+        (r"[cq]", "k"),
+        (r"x", "ks"),
+        (r"(?<=.)h", ""),
+        (r"(?<=[aeiou])w", "u"),
+        (r"y|ie|ee|ea", "i"),
+        (r"oo|ou", "u"),
+        (r"(?<=..[^aeiou])e$", ""),
+    ]
+]
+_CLASSES = str.maketrans("bfvdgθjʃnбдгвзж" + VOWELS, "ppptktssmпткфсш" + "a" * len(VOWELS))
+_REPEATS = re.compile(r"(\D)\1+")
+_LETTER_NAMES = "ei bi si di i ef ji eich ai jei kei el em en o pi kiu ar es ti iu vi dabliu eks wai zi"
+_NAME_OF = dict(zip(string.ascii_lowercase, _LETTER_NAMES.split(), strict=True))
+# What one edit of each key of a `Sound` adds to a distance.
+EDIT_COSTS = 0.3, 1.1, 0.9
+
+
+class Sound(NamedTuple):
+    """Three keys for the same words, from the finest to the coarsest."""
+
+    letters: str  # without accents and apostrophes
+    phones: str  # with one spelling for each sound
+    classes: str  # with one symbol for all vowels, and one for consonants that are easily confused
+
+
+def sound_of(words: Iterable[str]) -> Sound:
+    """Return the phonetic keys of case-folded words, without the gaps between them."""
+    plain = ["".join(filter(str.isalnum, unicodedata.normalize("NFD", word))) for word in words]
+    phones = _REPEATS.sub(r"\1", "".join(map(_respelled, plain)))
+    return Sound("".join(plain), phones, _REPEATS.sub(r"\1", phones.translate(_CLASSES)))
+
+
+def letter_names(acronym: str) -> list[str]:
+    """Return the English name of each letter of a case-folded acronym."""
+    return [_NAME_OF.get(letter, letter) for letter in acronym]
+
+
+def distance(one: Sound, other: Sound) -> float:
+    """Return a weighted edit distance. Another spelling costs 0.3, a similar sound 1.4, and any other 2.3."""
+    return sum(
+        cost * edits for cost, edits in zip(EDIT_COSTS, map(Levenshtein.distance, one, other), strict=True)
+    )
+
+
+@lru_cache(CACHED_WORDS)  # each word of a text is in many spans
+def _respelled(word: str) -> str:
+    for pattern, sound in _RESPELLINGS:
+        word = pattern.sub(sound, word)
+    return word
