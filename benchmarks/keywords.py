@@ -14,6 +14,7 @@ import torch
 from accuracy import decode, read_rows, wer
 from common import commands, describe, plain, serve
 from memory import megabytes
+from rapidfuzz import fuzz, process
 
 from portavox import Transcriber
 from portavox_models import Recognizer
@@ -22,6 +23,7 @@ from portavox_models.results import Job, SearchOptions
 MANY = 1000  # keywords
 REQUESTS, PHRASE_LENGTH = 12, 100
 BATCH_SIZE = 8
+LOOKALIKES_PER_WORD, LOOKALIKES_PER_ROW = 3, 12
 
 
 def heard(transcriber, rows, lists):
@@ -103,6 +105,36 @@ def irrelevant(
             )
 
 
+def lookalikes(row, pool):
+    """Return words of `pool` that the row does not say, but that are spelled most like words that it does."""
+    said = plain(row["text"]).split()
+    nearest = {
+        match
+        for word in said
+        if len(word) > 3
+        for match, _, _ in process.extract(word, pool, scorer=fuzz.ratio, limit=LOOKALIKES_PER_WORD)
+    }
+    letters = "".join(said)
+    words = sorted(w for w in nearest if w not in letters and w.removesuffix("'s").rstrip("s") not in said)
+    return random.Random(row["text"]).sample(words, min(len(words), LOOKALIKES_PER_ROW))
+
+
+def confusable(source: Path, manifest: Path, model: str = "parakeet", precision: str = "auto"):
+    """Count false insertions when each row gets lookalikes of its words from SOURCE's `biasing_list`s."""
+    pool = sorted({word for row in read_rows(source) for word in row["biasing_list"]})
+    rows = read_rows(manifest)
+    lists = [lookalikes(row, pool) for row in rows]
+    with Transcriber(model, precision=precision) as transcriber:
+        without, given = (heard(transcriber, rows, each) for each in ([()] * len(rows), lists))
+    for name, texts in {"without": without, "with": given}.items():
+        written = sum(
+            not {word, word.removesuffix("s"), word.removesuffix("'s")}.isdisjoint(own)
+            for own, text in zip(lists, texts, strict=True)
+            for word in plain(text).split()
+        )
+        print(f"{name}: {wer(rows, texts):.2%}, {written} of {sum(map(len, lists))} lookalikes were written")
+
+
 def speed(
     manifest: Path, rounds: int = 5, model: str = "parakeet", precision: str = "auto", decoder: str = "auto"
 ):
@@ -155,4 +187,4 @@ def memory(recording: Path, model: str = "parakeet", precision: str = "auto"):
 
 
 if __name__ == "__main__":
-    commands(rare, irrelevant, speed, memory)
+    commands(rare, irrelevant, confusable, speed, memory)
