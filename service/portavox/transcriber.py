@@ -14,7 +14,6 @@ from anyio.from_thread import start_blocking_portal
 
 from portavox.audio.inputs import Audio, opened, size_of, snapshot
 from portavox.engine import Choice, Engine, Ticket
-from portavox.engine.models import members_of
 from portavox.formats.alignment import Alignment
 from portavox.formats.transcription import Transcription
 from portavox.settings import PipelineSettings, validated
@@ -146,8 +145,9 @@ class Transcriber:
         model: str | None = None,
     ) -> Alignment:
         """When each word of `text` is spoken, and where the text and the recording differ."""
-        script, [aligner, *_] = alignment.checked_script(text), members_of(self._named(model))
-        options, models = Options.checked(aligner, [language or ""], track=track), self._open_engine().models
+        script, models = alignment.checked_script(text), self._open_engine().models
+        aligner = models.recognizers_of(self._named(model))[0]
+        options = Options.checked(aligner, [language or ""], track=track)
 
         async def work(_: object, ticket: Ticket) -> Alignment:
             models.use(ticket, aligner)

@@ -15,7 +15,8 @@ import soundfile
 import torch
 
 from portavox import Transcriber
-from portavox_models import CheckpointError, InputError, PortavoxError, Recognizer
+from portavox_models import CheckpointError, InputError, PortavoxError
+from portavox_models.runner import Runner
 from portavox_models.starter import sample
 from support import clips
 from support.recordings import ENCODINGS, RATE, resampled, with_libsndfile
@@ -109,8 +110,8 @@ def test_bad_input_names_its_cause(transcriber, audio, options, message):
 
 
 def test_many_come_in_order_share_batches_and_fail_in_turn(transcriber, monkeypatch):
-    sizes, real = [], Recognizer.prepare
-    monkeypatch.setattr(Recognizer, "prepare", lambda self, jobs: sizes.append(len(jobs)) or real(self, jobs))
+    sizes, real = [], Runner.prepare
+    monkeypatch.setattr(Runner, "prepare", lambda self, jobs: sizes.append(len(jobs)) or real(self, jobs))
     results = transcriber.transcribe_many([*(clip["path"] for clip in CLIPS * 4), "absent.wav"])
     assert [next(results).text for _ in CLIPS * 4] == [clip["written"] for clip in CLIPS * 4]
     assert max(sizes) > 1

@@ -3,27 +3,20 @@
 import asyncio
 import math
 from contextlib import asynccontextmanager
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from portavox.engine import Engine
 from portavox.live.events import Final, Stable
 from portavox.live.pace import Pace
 from portavox.live.prefix import StablePrefix
 from portavox.live.session import Session
-from portavox.settings import PipelineSettings
 from portavox.speech.spans import Span
-from portavox_models.results import Result, Transcript, Word
+from portavox_models.results import Word
 from support import clips
+from support.fake_model import FakeModel, running_engine, timed_words
 
 RATE = 16_000
-
-
-def hearing(text, shift=0.0, confidence=1.0):
-    """Words of 0.4 s, one every 0.5 s."""
-    return [Word(w, shift + i / 2, shift + i / 2 + 0.4, confidence) for i, w in enumerate(text.split())]
 
 
 def spelled(words):
@@ -32,21 +25,21 @@ def spelled(words):
 
 def test_a_word_is_stable_when_two_partials_agree_and_speech_has_moved_on():
     prefix = StablePrefix()
-    assert spelled(prefix.agree(hearing("the son is"), 1.5)) == ""
-    assert spelled(prefix.agree(hearing("the sun is up"), 2.0)) == "the"
-    assert spelled(prefix.agree(hearing("the sun is up now"), 2.4)) == "sun is"
-    assert spelled(prefix.agree(hearing("the sun is up now"), 9.0)) == "up"
-    assert spelled(prefix.conclude(hearing("a sun is up now."))) == "now."
+    assert spelled(prefix.agree(timed_words("the son is"), 1.5)) == ""
+    assert spelled(prefix.agree(timed_words("the sun is up"), 2.0)) == "the"
+    assert spelled(prefix.agree(timed_words("the sun is up now"), 2.4)) == "sun is"
+    assert spelled(prefix.agree(timed_words("the sun is up now"), 9.0)) == "up"
+    assert spelled(prefix.conclude(timed_words("a sun is up now."))) == "now."
 
 
 def test_the_prefix_stops_at_a_skipped_voice_so_that_its_words_can_still_come():
-    prefix, skipping = StablePrefix(), hearing("one two") + hearing("five six seven", 2)
+    prefix, skipping = StablePrefix(), timed_words("one two") + timed_words("five six seven", 2)
     assert [spelled(prefix.agree(skipping, end, [Span(1.1, 1.8)])) for end in (8, 9)] == ["", "one two"]
-    assert spelled(prefix.conclude(hearing("one two three four five"))) == "three four five"
+    assert spelled(prefix.conclude(timed_words("one two three four five"))) == "three four five"
 
 
 def test_an_unsure_word_waits_longer():
-    prefix, words = StablePrefix(), hearing("one two", confidence=0.5)
+    prefix, words = StablePrefix(), timed_words("one two", confidence=0.5)
     assert [spelled(prefix.agree(words, end)) for end in (1.0, 2.0, 2.5)] == ["", "", "one"]
 
 
@@ -54,28 +47,28 @@ def test_an_unsure_word_waits_longer():
 @pytest.mark.parametrize("again", ["no no no more", "No, no, no more"])
 def test_a_repeated_word_is_neither_lost_nor_doubled_when_times_move(shift, again):
     prefix = StablePrefix()
-    prefix.conclude(hearing("no no", 1))
-    assert spelled(prefix.conclude(hearing(again, 1 + shift))) == "no more"
+    prefix.conclude(timed_words("no no", 1))
+    assert spelled(prefix.conclude(timed_words(again, 1 + shift))) == "no more"
 
 
 @pytest.mark.parametrize("shift", [-0.6, 0.4, 0.8])
 @pytest.mark.parametrize("settled", ["beware", "beware of making"])
 def test_no_word_is_lost_or_doubled_when_times_move_further(shift, settled):
     prefix, whole = StablePrefix(), "beware of making that mistake"
-    prefix.conclude(hearing(settled, 1))
-    assert f"{settled} {spelled(prefix.conclude(hearing(whole, 1 + shift)))}" == whole
+    prefix.conclude(timed_words(settled, 1))
+    assert f"{settled} {spelled(prefix.conclude(timed_words(whole, 1 + shift)))}" == whole
 
 
 def test_a_later_word_of_the_same_spelling_is_not_taken_for_the_settled_one():
     prefix = StablePrefix()
-    prefix.conclude(hearing("I know that"))
-    assert spelled(prefix.conclude(hearing("I know what that is"))) == "that is"
+    prefix.conclude(timed_words("I know that"))
+    assert spelled(prefix.conclude(timed_words("I know what that is"))) == "that is"
 
 
 def test_a_stable_word_that_is_heard_otherwise_is_not_sent_again():
     prefix = StablePrefix()
-    prefix.conclude(hearing("their"))
-    assert spelled(prefix.conclude(hearing("there it is"))) == "it is"
+    prefix.conclude(timed_words("their"))
+    assert spelled(prefix.conclude(timed_words("there it is"))) == "it is"
 
 
 def test_a_wait_in_the_queue_slows_partials_more_than_a_slow_device_and_they_recover():
@@ -104,42 +97,22 @@ def test_a_session_of_short_turns_does_not_take_the_device_to_be_busy_for_ever(m
     assert not pace.is_busy and pace.is_due(0.5)
 
 
-class Counter:
+class Counter(FakeModel):
     """A model for audio that counts its own samples, in which word N is said at N/2 s."""
 
-    name, max_batch_seconds, languages = "counter", math.inf, ("en",)
-    backend = SimpleNamespace(backend="cpu", device="cpu", precision="fp32", memory_bytes=1, fallbacks=[])
+    reached = 0  # the sample at which the last clip ended
 
-    def __init__(self):
-        self.heard = []  # the seconds of each job
-        self.reached = 0  # the sample at which the last one ended
-
-    prepare = finish = staticmethod(list)
-
-    def compute_in_steps(self, jobs):
-        yield from ()
-        return [self._result(job.waveform) for job in jobs]
-
-    def _result(self, waveform):
-        start, end = float(waveform[0]) / RATE, float(waveform[-1] + 1) / RATE
+    def transcribe(self, task):
+        start, end = float(task.waveform[0]) / RATE, float(task.waveform[-1] + 1) / RATE
         whole = [n for n in range(int(2 * end) + 1) if start <= n / 2 and n / 2 + 0.4 <= end]
-        words = tuple(Word(str(n), n / 2 - start, n / 2 + 0.4 - start, 1.0) for n in whole)
-        self.heard.append(end - start)
         self.reached = round(end * RATE)
-        return Result(Transcript(spelled(words), words))
-
-    def padded_seconds(self, samples):
-        return sum(samples) / RATE
-
-    def memory_bytes(self):
-        return 1
+        return [Word(str(n), n / 2 - start, n / 2 + 0.4 - start, 1.0) for n in whole]
 
 
 @asynccontextmanager
-async def counting(model=Counter):
-    """A session, a function that speaks into it, its events, and the seconds that the model has heard."""
-    engine, model, events, spoken = Engine(PipelineSettings()), model(), [], 0
-    await engine.load(lambda: model)
+async def counting(model=None):
+    """Yield a session, a function that speaks into it, its events, and the model."""
+    model, events, spoken = model or Counter(), [], 0
 
     async def send(event):
         events.append(event)
@@ -152,12 +125,11 @@ async def counting(model=Counter):
         while wait and model.reached < spoken:
             await asyncio.sleep(0.001)
 
-    session = Session(engine.admit(), math.inf, send)
-    tasks = asyncio.create_task(engine.run()), asyncio.create_task(session.run())
-    async with asyncio.timeout(60):
-        yield session, speak, events, model.heard
-    for task in tasks:
-        task.cancel()
+    async with running_engine(model) as engine:
+        session = Session(engine.admit(), math.inf, send)
+        running = asyncio.create_task(session.run())
+        yield session, speak, events, model
+        running.cancel()
 
 
 def words_of(events, kind):
@@ -167,7 +139,7 @@ def words_of(events, kind):
 @pytest.mark.parametrize("at_once", [5, 45, 80])
 def test_a_long_turn_loses_and_doubles_no_word_whichever_partials_are_made(at_once):
     async def run():
-        async with counting() as (session, speak, events, heard):
+        async with counting() as (session, speak, events, model):
             await speak(at_once)
             for spoken in range(at_once, 100, 5):
                 await speak(5)
@@ -176,24 +148,19 @@ def test_a_long_turn_loses_and_doubles_no_word_whichever_partials_are_made(at_on
                     await asyncio.sleep(0.001)
             await session.finish()
         assert words_of(events, Stable) == words_of(events, Final) == [str(n) for n in range(200)]
-        assert max(heard) <= (15 if at_once == 5 else 30)
+        assert max(model.clip_seconds) <= (15 if at_once == 5 else 30)
 
     asyncio.run(run())
 
 
 def test_a_voice_that_no_partial_had_words_for_is_reported_whole():
-    class Deaf(Counter):
-        def _result(self, waveform):
-            self.heard.append(len(waveform) / RATE)
-            return Result(Transcript("", ()))
-
     speech = np.concatenate([clip["audio"] for clip in clips()], dtype=np.float32)
 
     async def run():
-        async with counting(Deaf) as (session, _, events, heard):
+        async with counting(FakeModel("")) as (session, _, events, model):
             for count, block in enumerate(np.array_split(speech, 2), 1):
                 await session.append(block)
-                while len(heard) < count:
+                while len(model.tasks) < count:
                     await asyncio.sleep(0.001)
             await session.append(np.zeros(RATE // 4, np.float32))
             await session.finish()
@@ -207,9 +174,9 @@ def test_a_voice_that_no_partial_had_words_for_is_reported_whole():
 @pytest.mark.parametrize("answered", [True, False])
 def test_a_partial_that_covers_the_turn_becomes_its_final_text(answered):
     async def run():
-        async with counting() as (session, speak, events, heard):
+        async with counting() as (session, speak, events, model):
             await speak(2, wait=answered)
             await session.finish()
-        assert (words_of(events, Final), heard) == (["0", "1", "2", "3"], [2])
+        assert (words_of(events, Final), model.clip_seconds) == (["0", "1", "2", "3"], [2])
 
     asyncio.run(run())

@@ -1,24 +1,23 @@
 """Where turns end and what they are heard with: a real session, detector and engine, and a scripted model."""
 
 import asyncio
-import functools
 import math
 from contextlib import asynccontextmanager
 
 import numpy as np
 import pytest
 
-from live.test_partials import Counter, hearing, spelled
-from portavox.engine import Engine, Priority
+from live.test_partials import spelled
+from portavox.engine import Lane
 from portavox.live.context import SETTLED, quiet_start
 from portavox.live.detector import Endpointing
 from portavox.live.events import Committed, Final, SpeechStarted, SpeechStopped, Stable
 from portavox.live.prefix import StablePrefix
 from portavox.live.sentences import patience_ms, without_run_on
 from portavox.live.session import Session
-from portavox.settings import PipelineSettings
-from portavox_models.results import Job, Result, Token, Transcript, Word
+from portavox_models.results import Job, Token, Word
 from support import clips
+from support.fake_model import FakeModel, running_engine, synchronous, timed_words
 from support.live import RATE, silence
 
 VOICE = np.concatenate([clip["audio"] for clip in clips()], dtype=np.float32)
@@ -26,16 +25,12 @@ CLIP = clips()[4]["audio"]
 SPOKEN = len(CLIP) / RATE
 
 
-class Scripted(Counter):
-    """Gives the words of `script` that lie in a job. Each sample's lowest bits say when it was sent."""
+class Scripted(FakeModel):
+    """Gives the words of `script` that lie in a clip. Each sample's lowest bits say when it was sent."""
 
     def __init__(self, script):
-        super().__init__()
-        self.script = script
-        self.starts = []  # of each job, on the session's clock
-
-    def normalize(self, text):
-        return text
+        super().__init__(script)
+        self.starts = []  # of each clip, on the session's clock
 
     def words_in(self, times):
         first = {time: place * 0.01 for place, time in reversed(list(enumerate(times)))}
@@ -46,12 +41,10 @@ class Scripted(Counter):
             if start is not None and end in first
         ]
 
-    def _result(self, waveform):
-        times = (waveform.view(np.int32)[::160] & 0xFFF).tolist()
-        self.heard.append(len(waveform) / RATE)
+    def transcribe(self, task):
+        times = (task.waveform.view(np.int32)[::160] & 0xFFF).tolist()
         self.starts.append(times[0] / 100)
-        words = tuple(self.words_in(times))
-        return Result(Transcript(spelled(words), words))
+        return self.words_in(times)
 
 
 class Talk:
@@ -83,62 +76,53 @@ class Talk:
 
 @asynccontextmanager
 async def talking(model, **detection):
-    engine = Engine(PipelineSettings())
-    await engine.load(lambda: model)
-    talk = Talk(model, engine)
-    talk.session.buffer.detect(Endpointing(**detection) if detection else None)
-    tasks = asyncio.create_task(engine.run()), asyncio.create_task(talk.session.run())
-    async with asyncio.timeout(60):
+    async with running_engine(model) as engine:
+        talk = Talk(model, engine)
+        talk.session.buffer.detect(Endpointing(**detection) if detection else None)
+        running = asyncio.create_task(talk.session.run())
         yield talk
-    for task in tasks:
-        task.cancel()
-
-
-def synchronous(test):
-    @functools.wraps(test)
-    def run(*args, **kwargs):
-        asyncio.run(test(*args, **kwargs))
-
-    return run
+        running.cancel()
 
 
 @synchronous
 async def test_the_text_is_ready_when_a_short_window_closes():
-    async with talking(Scripted(hearing("a b c d e.")), silence_duration_ms=200) as talk:
+    async with talking(Scripted(timed_words("a b c d e.")), silence_duration_ms=200) as talk:
         await talk.say(CLIP)
         while not talk.seen(Committed):
-            before = len(talk.model.heard)
+            before = len(talk.model.clip_seconds)
             await talk.say(silence(0.04))
         assert await talk.texts() == ["a b c d e."]
-        assert talk.model.heard[before - 1 :] == [talk.seen(Final)[0].seconds]
+        assert talk.model.clip_seconds[before - 1 :] == [talk.seen(Final)[0].seconds]
 
 
-@pytest.mark.parametrize(("company", "is_early"), [(Priority.UPLOAD, True), (Priority.LIVE, False)])
+@pytest.mark.parametrize(("company", "is_early"), [(Lane.UPLOAD, True), (Lane.FINAL, False)])
 @synchronous
 async def test_a_busy_device_hears_a_turn_at_its_pause_unless_other_sessions_want_it(company, is_early):
-    async with talking(Scripted(hearing("a b c d e.")), silence_duration_ms=2_000) as talk:
+    async with talking(Scripted(timed_words("a b c d e.")), silence_duration_ms=2_000) as talk:
         talk.session._pace.record(2, waited=2)
         await talk.engine.admit().submit(Job(VOICE[:RATE]), company)
         await talk.say(CLIP, silence(1))
-        assert not talk.seen(Committed) and len(talk.model.heard) == 1 + is_early
+        assert not talk.seen(Committed) and len(talk.model.clip_seconds) == 1 + is_early
         assert await talk.texts() == ["a b c d e."]
 
 
 @pytest.mark.parametrize(("level", "hearings"), [(0, 0), (0.3, 1)])
 @synchronous
 async def test_the_text_is_ready_for_a_commit_unless_a_sound_came_after_the_pause_began(level, hearings):
-    async with talking(Scripted(hearing("a b c d e."))) as talk:
+    async with talking(Scripted(timed_words("a b c d e."))) as talk:
         await talk.say(CLIP, silence(0.3), step=0.1, paced=True)
-        before = len(talk.model.heard)
+        before = len(talk.model.clip_seconds)
         await talk.say(level * np.sin(np.arange(RATE // 5, dtype=np.float32) / 6), paced=True)
         assert await talk.texts() == ["a b c d e."]
-        assert len(talk.model.heard) - before == hearings
+        assert len(talk.model.clip_seconds) - before == hearings
 
 
 @pytest.mark.parametrize(("pause", "follows"), [(1, True), (4, False)])
 @synchronous
 async def test_a_turn_is_heard_with_the_end_of_a_recent_one_and_repeats_none_of_it(pause, follows):
-    script = hearing("ask not ask not ask") + hearing("ask what your country can", round(SPOKEN + pause, 1))
+    script = timed_words("ask not ask not ask") + timed_words(
+        "ask what your country can", round(SPOKEN + pause, 1)
+    )
     async with talking(Scripted(script), silence_duration_ms=500) as talk:
         await talk.say(CLIP, silence(pause))
         before = len(talk.model.starts)
@@ -152,8 +136,8 @@ async def test_a_turn_is_heard_with_the_end_of_a_recent_one_and_repeats_none_of_
 
 def test_a_turn_may_begin_with_the_word_that_ended_the_one_before():
     prefix = StablePrefix(Word("yes.", -0.5, -0.2, 1))
-    assert spelled(prefix.new(hearing("Yes please", 0.3))) == "Yes please"
-    assert spelled(prefix.new(hearing("yes yes please", -0.4))) == "yes please"
+    assert spelled(prefix.new(timed_words("Yes please", 0.3))) == "Yes please"
+    assert spelled(prefix.new(timed_words("yes yes please", -0.4))) == "yes please"
 
 
 def test_a_word_that_was_imagined_at_the_end_of_a_turn_repeats_nothing_in_the_next():
@@ -163,18 +147,18 @@ def test_a_word_that_was_imagined_at_the_end_of_a_turn_repeats_nothing_in_the_ne
 
 @synchronous
 async def test_hearings_stay_short_while_a_client_that_commits_sends_silence_between_its_turns():
-    async with talking(Scripted(hearing("a b c d e."))) as talk:
+    async with talking(Scripted(timed_words("a b c d e."))) as talk:
         await talk.say(CLIP)
         await talk.session.commit()
         await talk.say(silence(12), step=1)
         assert await talk.texts() == ["a b c d e.", ""]
-        assert max(talk.model.heard) <= 8
+        assert max(talk.model.clip_seconds) <= 8
 
 
 @synchronous
 async def test_a_long_turn_ends_at_a_sentence_and_the_next_goes_on_from_there():
     text = " ".join(f"W{n}." if n % 12 == 11 else f"W{n}" for n in range(48))
-    async with talking(Scripted(hearing(text)), silence_duration_ms=2_000) as talk:
+    async with talking(Scripted(timed_words(text)), silence_duration_ms=2_000) as talk:
         await talk.say(np.resize(VOICE, 24 * RATE))
         first, second = await talk.texts()
         assert first.endswith("W35.") and f"{first} {second}" == text
@@ -196,7 +180,7 @@ async def test_a_voice_that_partials_skip_is_recovered_while_the_turn_goes_on():
             return [word for word in super().words_in(times) if word.word != "lost" or times[0] > 100]
 
     text = " ".join("lost" if 4 <= n < 8 else f"w{n}" for n in range(26))
-    async with talking(Skipping(hearing(text))) as talk:
+    async with talking(Skipping(timed_words(text))) as talk:
         await talk.say(np.resize(VOICE, 13 * RATE))
         early = spelled(word for event in talk.seen(Stable) for word in event.words)
         assert text.startswith(early) and "w16" in early
@@ -209,7 +193,7 @@ async def test_a_voice_that_partials_skip_is_recovered_while_the_turn_goes_on():
 )
 @synchronous
 async def test_semantic_detection_goes_by_the_words_at_any_pace(last, pause, turns, step):
-    script = hearing(f"a b c d {last}") + hearing("f g h i j.", round(SPOKEN + pause, 1))
+    script = timed_words(f"a b c d {last}") + timed_words("f g h i j.", round(SPOKEN + pause, 1))
     async with talking(Scripted(script), type="semantic_vad") as talk:
         await talk.say(CLIP, silence(pause), CLIP, silence(0.4), step=step)
         assert len(talk.seen(Committed)) == turns
@@ -243,7 +227,7 @@ def test_a_hearing_begins_between_words():
 
 
 def test_guesses_that_run_on_after_the_speech_are_dropped_but_an_unsure_last_word_is_kept():
-    said, guesses = hearing("guidance, but", confidence=0.3), [Word(w, 1, 1, 0.3) for w in ("I'm", "not")]
+    said, guesses = timed_words("guidance, but", confidence=0.3), [Word(w, 1, 1, 0.3) for w in ("I'm", "not")]
     assert without_run_on(said + guesses) == said
     assert without_run_on(said + guesses[:1]) == said + guesses[:1]
     assert without_run_on(said[:1] + guesses[1:]) == said[:1]

@@ -8,8 +8,9 @@ import pytest
 
 from portavox.cli.evaluate import evaluate
 from portavox.settings import PipelineSettings
-from portavox_models import Recognizer, Transcript
+from portavox_models import Transcript
 from portavox_models.results import Result
+from portavox_models.runner import Runner
 from support import NEMO, clips
 from support.recordings import ENCODINGS, RATE
 
@@ -47,10 +48,8 @@ def test_a_missing_end_is_reported_for_the_rows_that_reach_it(warnings_of):
 
 
 def test_missed_speech_is_reported_at_the_time_that_it_has_in_the_file(warnings_of, monkeypatch):
-    finish = Recognizer.finish
-    monkeypatch.setattr(
-        Recognizer, "finish", lambda *args: [Result(Transcript("", ())) for _ in finish(*args)]
-    )
+    finish = Runner.finish
+    monkeypatch.setattr(Runner, "finish", lambda *args: [Result(Transcript("", ())) for _ in finish(*args)])
     [(_, message)] = warnings_of(ENCODINGS["mp3"](SPEECH), (2, 1.5))
     start, end = map(float, re.search(r"voice from (\S+) to (\S+) s", message).groups())
     assert 2 <= start < end <= 3.5

@@ -14,16 +14,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from portavox.engine import Engine
 from portavox.live.events import Final
 from portavox.live.session import Session
-from portavox.settings import PipelineSettings
 from portavox.speech import languages, lexicon, listener, pipeline
 from portavox.speech.cutting import Piece
 from portavox.speech.lexicon import Lexicon
 from portavox.speech.options import Options
 from portavox_models.results import Result, Token, Transcript, Word
 from portavox_models.vocabulary import Vocabulary
+from support.fake_model import FakeModel, running_engine
 
 RATE, PIECE_SECONDS = 16_000, 10
 FRENCH = "Nous avons passé toute la journée dans le jardin avec les enfants."
@@ -46,23 +45,13 @@ def tokenize(text):
     return ids
 
 
-class Reader:
+class Reader(FakeModel):
     """The samples of a waveform give the number of its piece. In a part of one it hears nothing."""
 
-    name, max_batch_seconds, languages = "reader", math.inf, ("de", "en", "et", "fr", "ru")
-    backend = SimpleNamespace(backend="cpu", device="cpu", precision="fp32", memory_bytes=1, fallbacks=[])
+    languages = ("de", "en", "et", "fr", "ru")
     vocabulary = Vocabulary(TOKENS, tokenize)
-    prepare = finish = staticmethod(list)
 
-    def __init__(self, script):
-        self.script, self.jobs = script, []
-
-    def compute_in_steps(self, jobs):
-        yield from ()
-        self.jobs += jobs
-        return list(map(self._read, jobs))
-
-    def _read(self, job):
+    def transcribe(self, job):
         words = []
         is_whole = len(job.waveform) == PIECE_SECONDS * RATE
         for place, entry in enumerate(self.script[round(job.waveform[0])].split() if is_whole else ()):
@@ -72,16 +61,6 @@ class Reader:
             tokens = tuple(Token(id, "", start, end, math.log(confidence)) for id in tokenize(text))
             words.append(Word(text, start, end, confidence, tokens))
         return Result(Transcript("", tuple(words)), frames=np.zeros(1) if job.keep_frames else None)
-
-    def compile_keywords(self, keywords, prompt, languages):
-        forms = {keyword: [SimpleNamespace(written=keyword)] for keyword in keywords}
-        return SimpleNamespace(forms=forms, skipped=()) if forms else None
-
-    def padded_seconds(self, samples):
-        return sum(samples) / RATE
-
-    def memory_bytes(self):
-        return 1
 
 
 def weight(text, bias):
@@ -107,12 +86,8 @@ def small_lexicon_and_no_voice_detector(tmp_path_factory):
 
 @asynccontextmanager
 async def admitted(model, **settings):
-    engine = Engine(PipelineSettings(**settings))
-    await engine.load(lambda: model)
-    running = asyncio.create_task(engine.run())
-    async with asyncio.timeout(60):
+    async with running_engine(model, **settings) as engine:
         yield engine.admit()
-    running.cancel()
 
 
 @pytest.fixture
@@ -142,7 +117,7 @@ def test_each_segment_has_its_language_and_the_recording_the_longest(transcribe)
     result = transcribe(GERMAN, f"{FRENCH} Ah. {FRENCH}", ESTONIAN)
     assert [segment.language for segment in result.segments] == ["de", "fr", "fr", "fr", "et"]
     assert (result.language, result.warnings) == ("fr", ())
-    assert len(transcribe.model.jobs) == 3
+    assert len(transcribe.model.tasks) == 3
 
 
 @pytest.mark.parametrize(("text", "language"), [("Nein.", "de"), ("you", "en"), ("", "und")])
@@ -176,7 +151,7 @@ def test_of_several_languages_the_spoken_ones_are_reported(transcribe):
 )
 def test_a_sent_language_steers_a_second_search_of_the_same_frames(transcribe, first, sent, text):
     assert transcribe(first, sent=[sent]).text == text
-    plain, steered = transcribe.model.jobs[:2]
+    plain, steered = transcribe.model.tasks[:2]
     assert plain.bias is None and steered.frames is not None
     assert transcribe(first).text == re.sub(r"/\S+", "", first)
 
@@ -203,7 +178,7 @@ def test_a_real_change_of_language_stays(transcribe, script):
 
 def test_english_words_of_foreign_tokens_are_not_searched_again(transcribe):
     assert transcribe(ENGLISH, "La/The de/the la./night.").text.endswith("La de la.")
-    assert len(transcribe.model.jobs) == 2
+    assert len(transcribe.model.tasks) == 2
 
 
 def test_a_foreign_word_gives_way_to_a_common_one_but_not_to_a_rare_one_nor_as_a_name(transcribe):
@@ -222,7 +197,7 @@ def test_a_model_of_one_language_pays_nothing(transcribe, monkeypatch):
 
     monkeypatch.setattr(pipeline, "with_languages", None)
     assert transcribe(FRENCH, SLID, sent=["en"], reader=English).language == "en"
-    assert [(job.bias, job.keep_frames) for job in transcribe.model.jobs] == [(None, False)] * 2
+    assert [(job.bias, job.keep_frames) for job in transcribe.model.tasks] == [(None, False)] * 2
 
 
 @pytest.mark.parametrize(("sent", "warnings"), [((), []), (("fr",), ["other_language"])])

@@ -10,18 +10,16 @@ from portavox.formats import replies
 from portavox.settings import PipelineSettings
 from portavox.speech.options import Options
 from portavox.speech.pipeline import Pipeline
-from portavox_models import Recognizer
 from portavox_models.results import Result, Transcript
+from portavox_models.runner import Runner
 from portavox_models.starter import sample
 from support.recordings import RATE, with_libsndfile
 from support.server import TINY
 
 
 def test_a_voice_that_gets_no_words_is_a_warning_at_its_time_and_a_metric(monkeypatch):
-    finish = Recognizer.finish
-    monkeypatch.setattr(
-        Recognizer, "finish", lambda *args: [Result(Transcript("", ())) for _ in finish(*args)]
-    )
+    finish = Runner.finish
+    monkeypatch.setattr(Runner, "finish", lambda *args: [Result(Transcript("", ())) for _ in finish(*args)])
     file = io.BytesIO(with_libsndfile(np.pad(sample.waveform(), 40 * RATE)))
 
     async def run():

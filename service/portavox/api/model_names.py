@@ -3,19 +3,19 @@
 import re
 
 from portavox.api.errors import ApiError
-from portavox.engine import Choice, Models
+from portavox.engine import Choice, ModelRegistry
 
 _MAX_NAME_CHARACTERS = 100
 _NAMES_OF_THE_DEFAULT = re.compile(r"any|whisper-1|gpt-[\w.-]*(transcribe|whisper|realtime)[\w.-]*")
 
 
-def find_model(models: Models, name: str) -> "Choice | None":
+def find_model(models: ModelRegistry, name: str) -> "Choice | None":
     """Return the model of this name, or the default for `any` and for the names of OpenAI's models."""
     is_default = len(name) <= _MAX_NAME_CHARACTERS and _NAMES_OF_THE_DEFAULT.fullmatch(name)
     return models.find(name) or (models.default if is_default else None)
 
 
-def requested_model(models: Models, name: str) -> Choice:
+def requested_model(models: ModelRegistry, name: str) -> Choice:
     """Return the model that answers a request. A name can be wrong only where there is a choice."""
     if not name or len(models.choices) == 1:
         return models.default
@@ -24,7 +24,7 @@ def requested_model(models: Models, name: str) -> Choice:
     raise model_not_found(models, name)
 
 
-def model_not_found(models: Models, name: str) -> ApiError:
+def model_not_found(models: ModelRegistry, name: str) -> ApiError:
     message = (
         f"There is no model {name[:_MAX_NAME_CHARACTERS]!r}. This server has {', '.join(models.choices)}."
     )

@@ -63,10 +63,11 @@ class Service:
     @contextmanager
     def admit_session(self, client: str) -> Iterator[Ticket]:
         with self.admit(client) as ticket, self._sessions.take(client, self.settings.max_sessions):
-            ticket.backlog = lambda: (
-                _SESSIONS_SHARE * self.settings.max_queue_seconds / (len(self._sessions) or 1)
-            )
             yield ticket
+
+    def session_backlog_seconds(self) -> float:
+        """Return each open session's share of the audio that all of them may hold for the device."""
+        return _SESSIONS_SHARE * self.settings.max_queue_seconds / (len(self._sessions) or 1)
 
     async def drain(self, delay: float) -> None:
         """Turn readiness off, give load balancers `delay` seconds to notice, and finish accepted work."""

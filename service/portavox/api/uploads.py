@@ -21,7 +21,6 @@ from portavox.api.service import service_of
 from portavox.api.unused_fields import check_unused_fields
 from portavox.audio import AudioWarning
 from portavox.engine import Ticket
-from portavox.engine.models import members_of
 
 Form = TypeVar("Form", bound=BaseModel)
 Track = Annotated[int | None, Field(ge=0, description="Which sound track, from 0. Default: the file's own.")]
@@ -74,7 +73,7 @@ async def accept_upload(request: Request, form_type: type[Form], transcribes: bo
     warnings = check_unused_fields(dict(form), body, query)
     exchange.cancel_when_client_leaves(request.receive)
     await models.hold(ticket, choice.name)
-    models.use(ticket, choice if transcribes else members_of(choice)[0])
+    models.use(ticket, choice if transcribes else models.recognizers_of(choice)[0])
     return Upload(file, form, ticket, warnings)
 
 

@@ -1,20 +1,26 @@
-"""The queue, the batches, and the one thread that owns the device."""
+"""The engine runs the tasks of all requests in batches on one device.
 
+`admission` accepts requests, `scheduler` decides what runs next and forms the batches, `worker` owns the
+device's thread, `registry` finds models by name, and `engine` is the loop that connects them.
+"""
+
+from portavox.engine.admission import Client, QueueLimits, Ticket
 from portavox.engine.engine import Engine, State
-from portavox.engine.ensemble import Ensemble
+from portavox.engine.ensemble import Choice, Ensemble
 from portavox.engine.errors import DroppedError, OverloadedError, UnavailableError
-from portavox.engine.models import Choice, Models
-from portavox.engine.queue import Priority, QueueLimits, Ticket
+from portavox.engine.registry import ModelRegistry
+from portavox.engine.scheduler import Lane
 from portavox.engine.worker import load_recognizer
 
 __all__ = [
     "Choice",
+    "Client",
     "DroppedError",
     "Engine",
     "Ensemble",
-    "Models",
+    "Lane",
+    "ModelRegistry",
     "OverloadedError",
-    "Priority",
     "QueueLimits",
     "State",
     "Ticket",

@@ -1,24 +1,21 @@
-"""The loop that feeds the device, and what it does when a batch goes wrong."""
+"""The engine's loop runs what the scheduler chooses on the worker, and handles batches that fail or hang."""
 
 import asyncio
 import logging
 import math
 import time
-from collections import deque
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from enum import StrEnum
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Self, TypeAlias
 
-from portavox.engine.batching import first_in_line, next_batch
-from portavox.engine.errors import UnavailableError
-from portavox.engine.models import Models
-from portavox.engine.queue import Entry, Lane, Priority, Queue, QueueLimits, Ticket
-from portavox.engine.turns import TURN, Lanes, Turns
-from portavox.engine.worker import Worker, load_recognizer
+from portavox.engine.admission import Admission, QueueLimits, Submission, Ticket
+from portavox.engine.errors import DroppedError, OverloadedError, UnavailableError
+from portavox.engine.registry import ModelRegistry
+from portavox.engine.scheduler import Batch, DropReason, Scheduler, SchedulerConfig
+from portavox.engine.worker import Computation, Worker, limits_of, load_recognizer
 from portavox.metrics import Metrics
 from portavox.settings import PipelineSettings
 from portavox.sizing import CPU, sizing_for
@@ -27,16 +24,16 @@ from portavox_models.results import SAMPLE_RATE
 
 if TYPE_CHECKING:
     from portavox_models import Recognizer
-    from portavox_models.batch import Batch, Outputs
+    from portavox_models.batch import Outputs
 
 log = logging.getLogger(__name__)
 
-_TICK = 0.25  # seconds between looks at the deadlines
-_PARTIAL_BATCH = 0.3  # seconds that partial results may hold the device, while a final text could arrive
-_SLOW_BATCH = 1.0  # seconds that a batch may take, where a GPU's memory alone has raised its budget
-# Seconds that a batch may take while others want quick answers. A CPU's can pause, about every 30th part.
-_QUICK_BATCH, _QUICK_CPU_BATCH = 0.3, 2.0
-_QUICK_FOR = 30.0  # seconds after which they are taken to have left
+WATCHDOG_INTERVAL_SECONDS = 0.25
+# How many batches of one long file may be pending, so that the next is ready when the last one ends.
+CPU_READ_AHEAD_BATCHES = 2
+GPU_READ_AHEAD_BATCHES = 4  # more, because a batch is uploaded while the one before it computes
+
+_Batch: TypeAlias = Batch[Submission, Computation]
 
 
 class State(StrEnum):
@@ -55,17 +52,10 @@ _REFUSALS = {
 }
 
 
-class _Formed(NamedTuple):
-    """A batch that is being padded and uploaded."""
-
-    entries: list[Entry]
-    prepared: "Future[Batch]"
-
-
 class Engine:
-    """Batches the jobs of all clients onto one device, one model to a batch. Use it from the event loop only.
+    """Runs the tasks of all clients in batches on one device. Use it from the event loop only.
 
-    While the device computes a batch, the one before gets its words and the next may be uploaded.
+    While the device computes a batch, the previous one's results are built and the next may be uploaded.
     """
 
     def __init__(
@@ -74,27 +64,30 @@ class Engine:
         limits: QueueLimits | None = None,
         metrics: Metrics | None = None,
         unload_after: float | None = None,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        limits = limits or QueueLimits()
         self.settings = settings  # `load` fills in the device's defaults
         self.sizing = CPU
-        self._has_given_budget = "max_batch_seconds" in settings.model_fields_set
+        self._is_batch_budget_given = "max_batch_seconds" in settings.model_fields_set
         self._metrics = metrics or Metrics()
-        self._queue = Queue(limits or QueueLimits(), self._metrics)
+        self._clock = clock
         self._worker = Worker()
-        self.models = Models(settings, self._worker, self._metrics, unload_after)
-        self._taken: set[Entry] = set()  # off the queue, and not yet answered
-        self._suspects: deque[Entry] = deque()  # from a batch that failed
-        self._ahead: _Formed | None = None  # its jobs are still in the queue
-        self._paused: list[Turns] = []
-        self._lanes = Lanes()
-        self._finishing: asyncio.Task[None] | None = None
-        self._hung_at = math.inf
-        self._enter(State.LOADING)
+        self.scheduler: Scheduler[Submission, Computation] = Scheduler(
+            self._scheduler_config(is_cpu=True), clock, self._report_drop, limits.queue_timeout
+        )
+        self.admission = Admission(self.scheduler, limits)
+        self.models = ModelRegistry(settings, self._worker, self._metrics, unload_after)
+        self._finishing: asyncio.Task[None] | None = None  # builds the results of the previous batch
+        self._slice_deadline = math.inf  # the device counts as hung if the running slice outlasts this
+        self._metrics.queue_depth.set_function(lambda: self.scheduler.queued_tasks)
+        self._metrics.queue_audio.set_function(lambda: self.scheduler.queued_seconds)
+        self._set_state(State.LOADING)
 
     @classmethod
     @asynccontextmanager
     async def open(cls, settings: PipelineSettings) -> AsyncIterator[Self]:
-        """A running engine with no limits, for commands."""
+        """Load the models and run an engine with no limits, for commands."""
         engine = cls(settings)
         await engine.load(*(partial(load_recognizer, each) for each in settings.for_each_model()))
         running = asyncio.create_task(engine.run())
@@ -106,260 +99,209 @@ class Engine:
 
     @property
     def recognizer(self) -> "Recognizer":
-        """The first model, for its descriptions and `normalize`. Only the worker's thread may run it."""
+        """Return the first model, to describe it or normalize text. Only the worker's thread may run it."""
         return self.models.recognizers[0]
 
     @property
     def batch_seconds(self) -> float:
-        return self._budget(self.recognizer)
+        """Return the most padded audio that a batch of the first model may hold."""
+        return self.scheduler.max_batch_seconds(self.recognizer.name)
 
     def limit_queue(self, seconds: float) -> None:
-        self._queue.limits = replace(self._queue.limits, queue_seconds=seconds)
+        """Change how much audio may wait in the queue."""
+        self.admission.limits = replace(self.admission.limits, queue_seconds=seconds)
 
     def check_ready(self) -> None:
-        self._queue.check_open()
+        """Raise UnavailableError unless the engine accepts work."""
+        self.admission.check_open()
 
     def admit(self, client: str = "") -> Ticket:
-        """A ticket to submit jobs with, or at once the reason why there is none.
-
-        It is for the default model, until `models.assign` gives it another.
-        """
-        self._queue.check_open()
-        self._queue.check_room(owner := self._queue.client(client))
-        ticket = Ticket(self._queue, self.recognizer, self._metrics, owner)
+        """Return a ticket for the default model, or raise at once if the engine is unavailable or full."""
+        self.admission.check_open()
+        owner = self.admission.client(client)
+        self.admission.check_room(owner)
+        ticket = Ticket(self.admission, owner)
         self.models.use(ticket, self.models.default)
         return ticket
 
     async def load(self, *loads: Callable[[], "Recognizer"]) -> None:
-        """One function for each of `settings.for_each_model`."""
-        await self.models.offer([await self._worker.load(load) for load in loads])
-        for model in self.models.recognizers:
-            self.models.metrics_of(model).batch_budget.set_function(partial(self._budget, model))
-        self.sizing = sizing_for(self.recognizer.backend)
+        """Load the models, one for each of `settings.for_each_model`, and size the limits to their device."""
+        models = [await self._worker.load(load) for load in loads]
+        await self.models.register(models)
+        device = self.recognizer.report
+        is_cpu = device.backend == "cpu"
+        self.sizing = sizing_for(device)
         self.settings = self.settings.sized(self.sizing)
-        # A CPU has no copy to hide, and a batch that is chosen later is chosen from more clips.
-        self._looks_ahead = self.recognizer.backend.backend != "cpu"
-        # So that a long file's next batch is ready when its last one ends, or in time to be uploaded.
-        self._queue.read_ahead_seconds = (4 if self._looks_ahead else 2) * self.settings.max_batch_seconds
+        self.scheduler.config = self._scheduler_config(is_cpu)
+        self.scheduler.models = {model.name: limits_of(model) for model in models}
+        read_ahead_batches = CPU_READ_AHEAD_BATCHES if is_cpu else GPU_READ_AHEAD_BATCHES
+        self.admission.read_ahead_seconds = read_ahead_batches * self.settings.max_batch_seconds
+        for model in models:
+            budget = partial(self.scheduler.max_batch_seconds, model.name)
+            self.models.metrics_of(model).batch_budget.set_function(budget)
         self._metrics.memory_used.set_function(lambda: self._worker.memory_bytes)
-        self._enter(State.READY)
+        self._set_state(State.READY)
 
     async def run(self) -> None:
-        """Feed the device until cancelled. Raises DeviceLostError when it dies."""
-        end, watching = State.STOPPED, asyncio.create_task(self._watch())
+        """Feed the device until cancelled. Raise DeviceLostError if it fails for good."""
+        final_state = State.STOPPED
+        watchdog = asyncio.create_task(self._watchdog())
         try:
             while True:
-                await self._queue.filled.wait()
-                self._queue.filled.clear()
-                while await self._serve_next():
+                await self.admission.has_new_work.wait()
+                self.admission.has_new_work.clear()
+                while await self._run_next_slice():
                     pass
         except DeviceLostError as error:
             log.error("The device is lost: %s", error)
-            end = State.LOST
-            await self._finished()  # what the device had already found is good
+            final_state = State.LOST
+            await self._wait_for_previous_results()  # they were computed before the failure, and are good
             raise
         finally:
-            watching.cancel()
+            watchdog.cancel()
             if self._finishing:
                 self._finishing.cancel()
-            self._enter(end)
+            self._set_state(final_state)
             self._worker.close()
 
-    def _budget(self, model: "Recognizer") -> float:
-        """Seconds of padded audio in a batch. A model lowers its own when it runs out of memory."""
-        return min(self.settings.max_batch_seconds, model.max_batch_seconds)
+    def _scheduler_config(self, is_cpu: bool) -> SchedulerConfig:
+        budget = self.settings.max_batch_seconds
+        return SchedulerConfig(
+            sample_rate=SAMPLE_RATE,
+            max_batch_size=self.settings.max_batch_size,
+            max_batch_seconds=budget,
+            # A budget that the user gave is kept however slow the device is.
+            min_batch_seconds=budget if self._is_batch_budget_given else CPU.max_batch_seconds,
+            batch_overhead_seconds=self.sizing.batch_overhead_seconds,
+            is_cpu=is_cpu,
+        )
 
-    def _enter(self, state: State) -> None:
-        """Any state but READY refuses new work, and fails what is waiting or running."""
+    def _set_state(self, state: State) -> None:
+        """Change state. Any but READY refuses new work, and fails every task that is waiting or running."""
         self.state = state
         if state is State.READY:
-            self._queue.closed = None
+            self.admission.refusal = None
             return
-        refusal = UnavailableError(_REFUSALS[state], state.value)
-        self._queue.close(refusal)
-        for entry in self._taken:
-            entry.fail(refusal)
+        refusal = self.admission.refusal = UnavailableError(_REFUSALS[state], state.value)
+        for submission in [*self.scheduler.clear(), *self.scheduler.in_flight]:
+            submission.fail(refusal)
 
-    async def _serve_next(self) -> bool:
-        """Whether there was anything to run."""
-        if (batch := self._next_suspect() or self._next_batch_or_turn()) is None:
+    async def _run_next_slice(self) -> bool:
+        """Give the next batch one time slice. Return False if there was nothing to run."""
+        batch = self.scheduler.next_batch()
+        if batch is None:
             return False
-        if isinstance(batch, _Formed):
-            batch = Turns(batch.entries, self._worker.in_steps(batch.entries[0].model, batch.prepared))
+        computation = self._prepare(batch)
+        if batch.paused_at is None and not batch.is_retry:
+            self._observe_queue_waits(batch)
         try:
-            outputs = await self._compute(batch)
+            outputs = await self._compute(batch, computation)
         except DeviceLostError:
             raise
         except Exception as error:
-            self._isolate(batch.entries, error)
-        else:
-            if outputs is None:
-                return True
-            await self._finished()  # or a device that outruns the host would pile up its outputs
-            self._finishing = asyncio.create_task(self._finish(batch.entries, outputs))
+            self._handle_failure(batch, error)
+            return True
+        if outputs is not None:
+            batch.computation = None  # its inputs may be on the device, and are no longer needed
+            self._observe_batch(batch)
+            # Without this wait, a device that outruns the host would pile up its outputs.
+            await self._wait_for_previous_results()
+            self._finishing = asyncio.create_task(self._deliver_results(batch, outputs))
         return True
 
-    def _next_suspect(self) -> _Formed | None:
-        while self._suspects:
-            if not (entry := self._suspects.popleft()).future.done():
-                return self._prepare([entry])
-            self._taken.remove(entry)
-        return None
+    def _prepare(self, batch: _Batch) -> Computation:
+        """Start to pad and upload a batch, unless that has been done."""
+        if batch.computation is None:
+            tasks = [submission.task for submission in batch.entries]
+            batch.computation = self._worker.prepare(batch.entries[0].recognizer, tasks)
+        return batch.computation
 
-    def _next_batch_or_turn(self) -> _Formed | Turns | None:
-        for turns in [turns for turns in self._paused if turns.is_abandoned]:
-            self._paused.remove(turns)
-            self._taken.difference_update(turns.entries)
-        self._queue.has_new_final = False
-        chosen = self._lanes.choose(self._queue.waiting(), self._paused)
-        if not isinstance(chosen, Turns):
-            return self._take_batch(chosen)
-        self._paused.remove(chosen)
-        return chosen
-
-    def _take_batch(self, waiting: list[Entry]) -> _Formed | None:
-        """A batch that was formed ahead has no claim: it runs only if it is whole and its turn has come."""
-        ahead = self._ahead
-        if ahead and not self._can_run(ahead.entries):
-            ahead = self._ahead = None
-        if not waiting:
-            return None
-        if ahead and first_in_line(self.models.whose_turn(waiting)) in ahead.entries:
-            batch, self._ahead = ahead, None
-        else:
-            batch = self._prepare(self._choose(waiting))
-        for entry in batch.entries:
-            self._queue.remove(entry)
-        self._taken.update(batch.entries)
-        self._charge_waits(batch.entries)
-        return batch
-
-    def _can_run(self, entries: list[Entry]) -> bool:
-        model = entries[0].model
-        fits = model.padded_seconds([entry.samples for entry in entries]) <= self._budget(model)
-        return fits and all(entry in self._queue for entry in entries)
-
-    def _choose(self, waiting: list[Entry]) -> list[Entry]:
-        own = self.models.whose_turn(waiting)
-        seconds, pace = self._budget(own[0].model), self._queue.pace
-        if pace and all(entry.priority is Priority.PARTIAL for entry in waiting):
-            seconds = min(seconds, _PARTIAL_BATCH / pace)
-        if pace and not self._has_given_budget:
-            seconds = min(seconds, max(_SLOW_BATCH / pace, CPU.max_batch_seconds))
-        if pace and all(entry.priority is not Priority.LIVE for entry in own):
-            seconds = min(seconds, self._quick_batch() / pace)
-        size, padded = self.settings.max_batch_size, own[0].model.padded_seconds
-        return next_batch(own, size, seconds, self.sizing.start_seconds, padded, not self._looks_ahead)
-
-    def _quick_batch(self) -> float:
-        """Seconds for which a batch may hold up a session's next turn, or on a CPU another client."""
-        queue, since = self._queue, time.monotonic() - _QUICK_FOR
-        if self._looks_ahead:
-            return _QUICK_BATCH if queue.live_at > since else math.inf
-        return _QUICK_CPU_BATCH if max(queue.live_at, queue.shared_at) > since else math.inf
-
-    def _prepare(self, entries: list[Entry]) -> _Formed:
-        return _Formed(entries, self._worker.prepare(entries[0].model, [entry.job for entry in entries]))
-
-    def _charge_waits(self, batch: list[Entry]) -> None:
-        start = time.monotonic()
-        waits: dict[Ticket, float] = {}
-        metrics = self.models.metrics_of(batch[0].model)
-        for entry in batch:
-            entry.taken_at, entry.batch_size = start, len(batch)
-            metrics.queue_wait.observe(start - entry.queued_at)
-            waits[entry.ticket] = max(waits.get(entry.ticket, 0), start - entry.waiting_since)
-        for ticket, wait in waits.items():
-            ticket.started = True
-            ticket.queue_seconds += wait
-
-    async def _compute(self, batch: Turns) -> "Outputs | None":
-        """None if the batch has paused."""
-        start, lane, queue = time.monotonic(), batch.lane, self._queue
-        self._hung_at = start + queue.limits.device_timeout
-        queue.is_computing = True
-        self.models.note_turn(model := batch.entries[0].model)
-        tickets = {entry.ticket for entry in batch.entries}
-        for ticket in tickets:
-            ticket.served_at = ticket.client.served_at = math.inf
-            ticket.queue_seconds += start - (batch.paused_at or start)
-        looking = asyncio.create_task(self._look_ahead()) if self._looks_ahead else None
+    async def _compute(self, batch: _Batch, computation: Computation) -> "Outputs | None":
+        """Run one time slice, and return the batch's outputs, or None if it has been paused."""
+        time_slice = self.scheduler.start_slice(batch)
+        self._slice_deadline = self._clock() + self.admission.limits.device_timeout
+        # A CPU has no upload to hide, and a batch that is formed later is chosen from more clips.
+        looking_ahead = None if self.scheduler.config.is_cpu else asyncio.create_task(self._look_ahead())
         try:
-            # A final text that was begun at a pause is abandoned when the speech goes on.
-            final = math.inf, lambda: batch.is_abandoned
-            turn = final if lane is Lane.FINAL else (TURN, lambda: queue.has_new_final)
-            outputs, seconds = await self._worker.take_turn(model, batch.steps, *turn)
+            outputs, seconds = await self._worker.compute(
+                computation, time_slice.max_seconds, time_slice.should_end
+            )
         finally:
-            if looking:
-                looking.cancel()
-            queue.is_computing = False
-            self._hung_at, batch.paused_at = math.inf, time.monotonic()
-            for ticket in tickets:
-                ticket.served_at = ticket.client.served_at = batch.paused_at
+            if looking_ahead:
+                looking_ahead.cancel()
+            self.scheduler.end_slice(time_slice)
+            self._slice_deadline = math.inf
             if self.state is State.HUNG:
-                self._enter(State.READY)
-        self.models.metrics_of(model).compute.inc(seconds)
-        self._lanes.charge(lane, seconds)
-        for ticket in tickets:
-            ticket.compute_seconds += seconds
-        batch.seconds += seconds
-        if outputs is None:
-            self._paused.append(batch)
-        else:
-            self._record(batch.entries, batch.seconds)
+                self._set_state(State.READY)
+        self.scheduler.charge(time_slice, seconds, is_complete=outputs is not None)
+        self._metrics.of(batch.model).compute.inc(seconds)
         return outputs
 
     async def _look_ahead(self) -> None:
-        """Form the next batch once there is enough to fill it. Sooner, it would miss those who come later."""
-        queue = self._queue
-        while len(queue) < self.settings.max_batch_size and queue.seconds < self.batch_seconds:
-            queue.filled.clear()
-            await queue.filled.wait()
-        if (waiting := queue.waiting()) and not (self._ahead and self._can_run(self._ahead.entries)):
-            self._ahead = self._prepare(self._choose(waiting))
+        """Prepare the next batch once enough is waiting to fill it. Any sooner, it would miss later tasks."""
+        while not self.scheduler.has_full_batch:
+            self.admission.has_new_work.clear()
+            await self.admission.has_new_work.wait()
+        if planned := self.scheduler.plan_ahead():
+            self._prepare(planned)
 
-    async def _finish(self, batch: list[Entry], outputs: "Outputs") -> None:
+    async def _deliver_results(self, batch: _Batch, outputs: "Outputs") -> None:
         try:
-            answers = list(zip(batch, await self._worker.finish(batch[0].model, outputs), strict=True))
+            results = await self._worker.finish(batch.entries[0].recognizer, outputs)
+            answers = list(zip(batch.entries, results, strict=True))
         except Exception as error:
-            self._isolate(batch, error)
+            self._handle_failure(batch, error)
             return
-        self._taken.difference_update(batch)
-        for entry, result in answers:
-            if not entry.future.done():
-                entry.future.set_result(result)
+        self.scheduler.release(batch)
+        for submission, result in answers:
+            if not submission.future.done():
+                submission.future.set_result(result)
 
-    async def _finished(self) -> None:
+    async def _wait_for_previous_results(self) -> None:
         if self._finishing:
             await self._finishing
 
-    def _isolate(self, batch: list[Entry], error: Exception) -> None:
+    def _handle_failure(self, batch: _Batch, error: Exception) -> None:
         """Have a failed batch run again clip by clip, so that only the clip at fault gets the error."""
-        if len(batch) == 1:
-            self._taken.remove(batch[0])
-            batch[0].fail(error)
+        size = len(batch.entries)
+        if size == 1:
+            self.scheduler.release(batch)
+            batch.entries[0].fail(error)
             return
-        log.warning("A batch of %d failed, and is run again clip by clip", len(batch), exc_info=error)
+        log.warning("A batch of %d failed, and is run again clip by clip", size, exc_info=error)
         error.__traceback__ = None  # its frames hold the failed batch's tensors
-        self._suspects += batch
-        self._queue.filled.set()
+        self.scheduler.retry_one_by_one(batch)
+        self.admission.has_new_work.set()
 
-    async def _watch(self) -> None:
-        """Keep the deadlines while the feeding loop waits for a batch."""
+    def _report_drop(self, submission: Submission, reason: DropReason) -> None:
+        """Count a task that left the queue without running, and tell whoever waits for it why."""
+        self._metrics.dropped_jobs.labels(reason.value).inc()
+        if reason is DropReason.STALE:
+            submission.fail(DroppedError("The device is too busy for partial results."))
+        elif reason is DropReason.EXPIRED:
+            message = f"The request waited over {self.admission.limits.queue_timeout:g} s for the device."
+            submission.fail(OverloadedError(message, "queue_timeout", self.admission.retry_after))
+
+    async def _watchdog(self) -> None:
+        """Enforce the timeouts and unload idle models, also while the loop is waiting for the device."""
         while True:
-            await asyncio.sleep(_TICK)
-            self._queue.prune()
-            self.models.unload_idle(self._taken)
-            if self.state is State.READY and time.monotonic() > self._hung_at:
-                log.error("The device has not finished a batch in %g s", self._queue.limits.device_timeout)
-                self._enter(State.HUNG)
+            await asyncio.sleep(WATCHDOG_INTERVAL_SECONDS)
+            self.scheduler.drop_unwanted()
+            self.models.unload_idle(self.scheduler.in_flight)
+            if self.state is State.READY and self._clock() > self._slice_deadline:
+                log.error("The device has not finished a batch in %g s", self.admission.limits.device_timeout)
+                self._set_state(State.HUNG)
 
-    def _record(self, batch: list[Entry], seconds: float) -> None:
-        lengths = [entry.samples for entry in batch]
-        audio = sum(lengths) / SAMPLE_RATE
-        self._queue.record_pace(seconds, audio)
-        metrics = self.models.metrics_of(model := batch[0].model)
-        metrics.padding.inc(max(0, model.padded_seconds(lengths) - audio))
-        metrics.batch_size.observe(len(batch))
-        if audio:
-            metrics.real_time_factor.observe(seconds / audio)
+    def _observe_queue_waits(self, batch: _Batch) -> None:
+        queue_wait = self._metrics.of(batch.model).queue_wait
+        for submission in batch.entries:
+            queue_wait.observe(batch.started_at - submission.queued_at)
+
+    def _observe_batch(self, batch: _Batch) -> None:
+        metrics = self._metrics.of(batch.model)
+        audio_seconds = sum(batch.lengths) / SAMPLE_RATE
+        padded_seconds = self.scheduler.models[batch.model].padded_seconds(batch.lengths)
+        metrics.padding.inc(max(0, padded_seconds - audio_seconds))
+        metrics.batch_size.observe(len(batch.entries))
+        if audio_seconds:
+            metrics.real_time_factor.observe(batch.compute_seconds / audio_seconds)

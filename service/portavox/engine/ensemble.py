@@ -1,9 +1,9 @@
-"""A confidence ensemble (Gitman et al., 2023): several models hear a piece, and a selector keeps one."""
+"""A confidence ensemble (Gitman et al., 2023): several models transcribe, and a selector keeps one."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,15 +18,17 @@ if TYPE_CHECKING:
 
 Vector = NDArray[np.float64]
 
-ENTROPY, SHORTFALL = -10.0, -3.0  # the default's weights
+# The weights of the selector that is used without `--ensemble`.
+DEFAULT_ENTROPY_WEIGHT = -10.0
+DEFAULT_SHORTFALL_WEIGHT = -3.0
 
 
 class Rating(NamedTuple):
-    """What a selector knows of one model's first hearing."""
+    """What the selector knows of one model's transcript of a chunk, before any repair."""
 
-    entropy: float = 0.0  # summed over the steps
-    steps: int = 0  # that were not blank
-    letters: int = 0
+    entropy: float = 0.0  # summed over the decoding steps that emitted a token
+    steps: int = 0  # how many such steps there were
+    letters: int = 0  # and digits, in the transcript
 
     @classmethod
     def of(cls, result: Result) -> Self:
@@ -37,28 +39,27 @@ class Rating(NamedTuple):
         return Rating(self.entropy + other.entropy, self.steps + other.steps, self.letters + other.letters)
 
 
-Choose = Callable[[Mapping[str, Rating]], str]  # among models, by their names
+Choose = Callable[[Mapping[str, Rating]], str]  # takes each model's rating by name, and returns the winner
 
 
 def features(ratings: Mapping[str, Rating]) -> dict[str, Vector]:
-    """For each model, in the order of `Weights`. One that wrote nothing is as unsure as can be."""
-    most = max(1, *(rating.letters for rating in ratings.values()))
+    """Return each model's features, in the order of `Weights`. An empty transcript has entropy 1."""
+    most_letters = max(1, *(rating.letters for rating in ratings.values()))
     return {
-        name: np.array([1, entropy / steps if steps else 1, 1 - letters / most])
+        name: np.array([1, entropy / steps if steps else 1, 1 - letters / most_letters])
         for name, (entropy, steps, letters) in ratings.items()
     }
 
 
 class Weights(BaseModel):
-    """Of one model's score."""
+    """The coefficients of the linear score by which one model competes with the others."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     bias: float
-    entropy: float  # the mean of its steps
-    shortfall: (
-        float  # the share of letters that it lacks beside the wordiest: a skipped sentence has no entropy
-    )
+    entropy: float  # for the mean entropy of its decoding steps
+    # For the share of letters that it lacks beside the longest transcript. Entropy misses a skipped sentence.
+    shortfall: float
 
     @classmethod
     def of(cls, vector: Vector) -> Self:
@@ -70,18 +71,23 @@ class Weights(BaseModel):
 
 
 class Selector(BaseModel):
-    """The file of `--ensemble`. The highest score wins, and of equals the first."""
+    """Chooses the model with the highest score, or the first of equals. It is the file of `--ensemble`."""
 
     version: Literal[1]
     models: dict[str, Weights] = Field(min_length=2)
 
     @classmethod
-    def default(cls, usual: Mapping[str, float]) -> Self:
-        """The model whose entropy is least above its `usual` one."""
-        weights = (
-            Weights(bias=-ENTROPY * own, entropy=ENTROPY, shortfall=SHORTFALL) for own in usual.values()
-        )
-        return cls(version=1, models=dict(zip(usual, weights, strict=True)))
+    def default(cls, usual_entropies: Mapping[str, float]) -> Self:
+        """Return a selector that prefers the model whose entropy is least above its usual one."""
+        models = {
+            name: Weights(
+                bias=-DEFAULT_ENTROPY_WEIGHT * usual,
+                entropy=DEFAULT_ENTROPY_WEIGHT,
+                shortfall=DEFAULT_SHORTFALL_WEIGHT,
+            )
+            for name, usual in usual_entropies.items()
+        }
+        return cls(version=1, models=models)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -94,9 +100,9 @@ class Selector(BaseModel):
                     f"--ensemble: {path} is of version {problem['input']!r:.20}, and this Portavox reads 1."
                 )
             else:
-                place = "".join(f"{part}: " for part in problem["loc"])
+                field = "".join(f"{part}: " for part in problem["loc"])
                 message = (
-                    f"--ensemble: {path} is not a file from portavox ensemble ({place}{problem['msg']})."
+                    f"--ensemble: {path} is not a file from portavox ensemble ({field}{problem['msg']})."
                 )
             raise PortavoxError(message) from error
 
@@ -107,6 +113,8 @@ class Selector(BaseModel):
 
 @dataclass(frozen=True)
 class Ensemble:
+    """Several models, and the selector that chooses among their transcripts of each chunk."""
+
     members: tuple["Recognizer", ...]
     selector: Selector
 
@@ -114,7 +122,7 @@ class Ensemble:
 
     @classmethod
     def of(cls, models: Sequence["Recognizer"], selector: Selector) -> Self:
-        """Of the models that `selector` is for."""
+        """Return the ensemble of those models that `selector` has weights for."""
         names = [model.name for model in models]
         if missing := selector.models.keys() - names:
             raise PortavoxError(
@@ -125,12 +133,15 @@ class Ensemble:
 
     @property
     def languages(self) -> tuple[str, ...]:
-        """None, as for a model, if they are not all known."""
+        """Return the languages of all members, or nothing if any member's are unknown."""
         known = [member.languages for member in self.members]
         return tuple(sorted(set().union(*known))) if all(known) else ()
 
     def members_for(self, languages: Sequence[str]) -> Sequence["Recognizer"]:
-        """Those that may know one of them."""
+        """Return the members that may know one of these languages, or all if none is given."""
         if not languages:
             return self.members
         return [each for each in self.members if not each.languages or set(languages) & set(each.languages)]
+
+
+Choice: TypeAlias = "Recognizer | Ensemble"  # what a request can name as its model

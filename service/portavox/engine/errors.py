@@ -1,4 +1,4 @@
-"""Why the engine did not run a job, when the job itself is not at fault."""
+"""Errors that say why the engine did not run a task, when the task itself is not at fault."""
 
 from portavox_models.errors import PortavoxError
 

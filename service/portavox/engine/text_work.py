@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import ParamSpec, TypeVar
 
-from portavox.engine.queue import Ticket
+from portavox.engine.admission import Ticket
 from portavox.pacing import Pacer
 
 Arguments = ParamSpec("Arguments")
@@ -28,6 +28,6 @@ async def run_text_work(
     pacer = Pacer(should_rest=lambda: ticket.is_device_busy)
     paced_work = partial(pacer.run, partial(work, *args, **kwargs))
     try:
-        return await ticket.client.run_in_turn(_threads(os.getpid()), paced_work)
+        return await ticket.client.run_in_order(_threads(os.getpid()), paced_work)
     finally:
         pacer.is_cancelled = True

@@ -1,22 +1,24 @@
-"""The one long-lived thread that loads the models and computes every batch, and those that work beside it."""
+"""The worker runs the models: on one long-lived thread for the device, and a few for the host's share."""
 
 import asyncio
 import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from portavox.engine.scheduler import ModelLimits
 from portavox.settings import ModelSettings
 from portavox_models.results import Job, Result
-from portavox_models.steps import Steps, Value, advance
+from portavox_models.steps import Steps, advance
 
 if TYPE_CHECKING:
     from portavox_models import Recognizer
     from portavox_models.batch import Batch, Outputs
 
-_MEMORY_INTERVAL = 1.0  # seconds between readings
+MEMORY_READING_INTERVAL_SECONDS = 1.0
+HOST_THREADS = 3  # to finish the previous batch, prepare the next, and prepare one that overtakes the next
 
 
 def load_recognizer(settings: ModelSettings) -> "Recognizer":
@@ -25,15 +27,31 @@ def load_recognizer(settings: ModelSettings) -> "Recognizer":
     return Recognizer.load(**{name: getattr(settings, name) for name in ModelSettings.model_fields})
 
 
+def limits_of(model: "Recognizer") -> ModelLimits:
+    """Describe a model to the scheduler. Each call looks the runner up, since reloading replaces it."""
+    return ModelLimits(
+        padded_seconds=lambda lengths: model.runner.padded_seconds(lengths),
+        max_batch_seconds=lambda: model.runner.max_batch_seconds,
+    )
+
+
+@dataclass(eq=False)
+class Computation:
+    """The progress of one batch through its model."""
+
+    model: "Recognizer"
+    inputs: "Future[Batch]"  # done once the clips are padded and their upload has begun
+    steps: "Steps[Outputs] | None" = None  # from the first time slice on
+
+
 class Worker:
-    """The device's thread never changes: vendor libraries keep their tuned plans per thread."""
+    """Owns the threads. The device's thread never changes: vendor libraries keep tuned plans per thread."""
 
     def __init__(self) -> None:
-        self.memory_bytes = 0  # read on the thread, so that a scrape never waits for a hung driver
+        self.memory_bytes = 0  # read on the device's thread, so that a scrape never waits for a hung driver
         self._memory_read_at = -math.inf
         self._device = ThreadPoolExecutor(1, "device")
-        # For the batch before, the next one, and one that overtakes that.
-        self._host = ThreadPoolExecutor(3, "batch")
+        self._host = ThreadPoolExecutor(HOST_THREADS, "batch")
 
     async def load(self, load: Callable[[], "Recognizer"]) -> "Recognizer":
         model = await asyncio.wrap_future(self._device.submit(load))
@@ -49,47 +67,57 @@ class Worker:
         return asyncio.wrap_future(unloading)
 
     async def reload(self, model: "Recognizer") -> None:
-        """Beside the other models' batches. The thread ends, since its idle OpenMP team would slow them."""
+        """Load a model again on a temporary thread, while the other models go on computing.
+
+        The thread ends afterwards, because its idle OpenMP team would slow down the device's thread.
+        """
         loader = ThreadPoolExecutor(1, "load")
         loading = loader.submit(model.reload)
         loader.shutdown(wait=False)
         await asyncio.wrap_future(loading)
         self._device.submit(self._read_memory, model)
 
-    def prepare(self, model: "Recognizer", jobs: Sequence[Job]) -> "Future[Batch]":
-        return self._host.submit(model.prepare, jobs)
+    def prepare(self, model: "Recognizer", tasks: Sequence[Job]) -> Computation:
+        """Start to pad and upload a batch, on a host thread."""
+        return Computation(model, self._host.submit(model.runner.prepare, tasks))
 
-    def in_steps(self, model: "Recognizer", prepared: "Future[Batch]") -> Steps["Outputs"]:
-        """The batch is waited for on the device's thread, to spare a trip through a busy event loop."""
-        self._device.submit(prepared.exception)  # before the first turn, which is timed
-
-        def steps() -> Steps["Outputs"]:
-            return (yield from model.compute_in_steps(prepared.result()))
-
-        return steps()
-
-    async def take_turn(
-        self, model: "Recognizer", steps: Steps["Outputs"], seconds: float, is_cut_short: Callable[[], bool]
+    async def compute(
+        self, computation: Computation, max_seconds: float, should_end: Callable[[], bool]
     ) -> tuple["Outputs | None", float]:
-        """What the device found, or None if there are more steps, and the seconds it took."""
-        turn = partial(advance, steps, seconds, is_cut_short)
-        return await asyncio.wrap_future(self._device.submit(self._timed, model, turn))
+        """Run one time slice. Return the outputs, or None if steps remain, and the seconds that it took."""
+        if computation.steps is None:
+            # The device's thread waits for the inputs itself, which spares a trip through a busy event loop.
+            # It does so in a call of its own, so that the wait is not timed as compute.
+            self._device.submit(computation.inputs.exception)
+            computation.steps = _steps(computation.model, computation.inputs)
+        running = self._device.submit(
+            self._run_slice, computation.model, computation.steps, max_seconds, should_end
+        )
+        return await asyncio.wrap_future(running)
 
     async def finish(self, model: "Recognizer", outputs: "Outputs") -> list[Result]:
-        return await asyncio.wrap_future(self._host.submit(model.finish, outputs))
+        """Turn a batch's outputs into one result for each task, on a host thread."""
+        return await asyncio.wrap_future(self._host.submit(model.runner.finish, outputs))
 
     def close(self) -> None:
         self._device.shutdown(wait=False)
         self._host.shutdown(wait=False)
 
-    def _timed(self, model: "Recognizer", compute: Callable[[], Value]) -> tuple[Value, float]:
+    def _run_slice(
+        self, model: "Recognizer", steps: Steps["Outputs"], max_seconds: float, should_end: Callable[[], bool]
+    ) -> tuple["Outputs | None", float]:
         start = time.monotonic()
-        outputs = compute()
+        outputs = advance(steps, max_seconds, should_end)
         end = time.monotonic()
-        if end - self._memory_read_at > _MEMORY_INTERVAL:
+        if end - self._memory_read_at > MEMORY_READING_INTERVAL_SECONDS:
             self._read_memory(model)
         return outputs, end - start
 
     def _read_memory(self, model: "Recognizer") -> None:
-        self.memory_bytes = model.memory_bytes()  # the whole process's
+        self.memory_bytes = model.memory_bytes()  # of the whole process, not of this model alone
         self._memory_read_at = time.monotonic()
+
+
+def _steps(model: "Recognizer", inputs: "Future[Batch]") -> Steps["Outputs"]:
+    """Yield the steps of a batch. An error in preparing it is raised by the first step."""
+    return (yield from model.runner.compute_in_steps(inputs.result()))

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from portavox.engine import DroppedError, OverloadedError, Priority, UnavailableError
+from portavox.engine import DroppedError, Lane, OverloadedError, UnavailableError
 from portavox.live.pace import Pace
 from portavox.speech import levels
 from portavox.speech.cutting import Piece
@@ -14,13 +14,13 @@ from portavox_models.results import SAMPLE_RATE
 
 
 class Attempt:
-    def __init__(self, listener: Listener, piece: Piece, priority: Priority) -> None:
-        self.is_partial = priority is Priority.PARTIAL  # or else it gets all the checks of a final text
+    def __init__(self, listener: Listener, piece: Piece, lane: Lane) -> None:
+        self.is_partial = lane is Lane.PARTIAL  # or else it gets all the checks of a final text
         self.end = piece.offset + len(piece.waveform)  # in samples of the turn
         self._listener, self._piece = listener, piece
         self._began, self._waited_before = time.monotonic(), listener.ticket.queue_seconds
-        self._result = listener.submit(piece.waveform, priority)
-        self.task = asyncio.create_task(self._review(priority))
+        self._result = listener.submit(piece.waveform, lane)
+        self.task = asyncio.create_task(self._review(lane))
 
     @property
     def hearing(self) -> Hearing | None:
@@ -37,19 +37,19 @@ class Attempt:
         dropped = self._result.done() and isinstance(self._result.exception(), DroppedError)
         pace.record(took, took if dropped else self._listener.ticket.queue_seconds - self._waited_before)
 
-    async def as_final(self, priority: Priority) -> Hearing | None:
+    async def as_final(self, lane: Lane) -> Hearing | None:
         if self.is_partial:
             self.task.cancel()
             self._listener.ticket.promote(self._result)
-            self.task = asyncio.create_task(self._review(priority))
+            self.task = asyncio.create_task(self._review(lane))
         try:
             await asyncio.wait([self.task])
             return self.hearing
         finally:
             self.cancel()
 
-    async def _review(self, priority: Priority) -> Hearing:
-        return await self._listener.review(self._piece, asyncio.shield(self._result), priority)
+    async def _review(self, lane: Lane) -> Hearing:
+        return await self._listener.review(self._piece, asyncio.shield(self._result), lane)
 
 
 class Attempts:
@@ -67,15 +67,15 @@ class Attempts:
         self._partial: Attempt | None = None  # the last one
         self._is_running = False  # whether that has yet to be taken
 
-    def begin_early(self, pause: int, priority: Priority) -> None:
-        self.early, self._pause = self._begin(priority), pause
+    def begin_early(self, pause: int, lane: Lane) -> None:
+        self.early, self._pause = self._begin(lane), pause
 
-    def begin_partial(self, samples: int, priority: Priority) -> None:
+    def begin_partial(self, samples: int, lane: Lane) -> None:
         """If one is due at this length of the turn."""
         is_free = self._listener.has_partials and not self._is_running
         if is_free and self._pace.is_due((samples - self._asked_at) / SAMPLE_RATE):
             self.asked_twice, self._asked_at = self._asked_at, samples
-            self._partial = self._begin(priority)
+            self._partial = self._begin(lane)
             self._is_running = self._partial is not None
 
     def take(self, pause: int | None) -> Attempt | None:
@@ -109,9 +109,9 @@ class Attempts:
             attempt.cancel()
         self.early, self._partial, self._is_running = None, None, False
 
-    def _begin(self, priority: Priority) -> Attempt | None:
+    def _begin(self, lane: Lane) -> Attempt | None:
         try:
-            attempt = Attempt(self._listener, self._open_part(), priority)
+            attempt = Attempt(self._listener, self._open_part(), lane)
         except (OverloadedError, UnavailableError):
             return None
         attempt.task.add_done_callback(lambda _: self._on_done())

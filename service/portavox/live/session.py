@@ -9,7 +9,7 @@ from contextlib import aclosing
 from functools import partial
 from typing import NoReturn
 
-from portavox.engine import Priority, Ticket
+from portavox.engine import Lane, Ticket
 from portavox.formats.segments import split_sentences
 from portavox.live.buffer import Buffer
 from portavox.live.context import Context
@@ -32,7 +32,14 @@ AHEAD = 30  # seconds by which audio may outrun the clock before it counts as a 
 class Session:
     """Feed it while `run` runs. It holds its caller back when too much audio is waiting."""
 
-    def __init__(self, ticket: Ticket, max_seconds: float, send: Callable[[Event], Awaitable[None]]) -> None:
+    def __init__(
+        self,
+        ticket: Ticket,
+        max_seconds: float,
+        send: Callable[[Event], Awaitable[None]],
+        max_backlog_seconds: Callable[[], float] = lambda: BACKLOG,
+    ) -> None:
+        self._max_backlog_seconds = max_backlog_seconds  # its share, which falls as other sessions open
         self.options = Options()  # for the turns to come
         self._outbox: deque[Event] = deque()  # both the client's audio and its text can end a turn
         self.buffer = Buffer(self._open_turn, max_seconds, self._outbox.append)
@@ -67,7 +74,7 @@ class Session:
 
     async def wait_for_room(self) -> None:
         # Each turn counts for a second more, which bounds their number too.
-        most = min(BACKLOG, max(LEAST_BACKLOG, self._ticket.backlog()))
+        most = min(BACKLOG, max(LEAST_BACKLOG, self._max_backlog_seconds()))
         await self._wait_until(lambda: sum(1 + turn.waiting_seconds for turn in self._turns) < most)
 
     async def run(self) -> NoReturn:
@@ -103,14 +110,14 @@ class Session:
 
     def _open_turn(self) -> Turn:
         listener = listener_for(self._ticket, self.options, self._neighbours)
-        turn = Turn(next(self._numbers), listener, self._pace, self._priority)
+        turn = Turn(next(self._numbers), listener, self._pace, self._lane)
         self._turns.append(turn)
         self._changed.set()
         return turn
 
-    def _priority(self) -> Priority:
+    def _lane(self) -> Lane:
         ahead = self.buffer.position / SAMPLE_RATE - (time.monotonic() - self._began)
-        return Priority.UPLOAD if ahead > AHEAD else Priority.LIVE
+        return Lane.UPLOAD if ahead > AHEAD else Lane.FINAL
 
     async def _wait_until(self, condition: Callable[[], bool]) -> None:
         await asyncio.sleep(0)  # events that are already here would otherwise never let other tasks run

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from portavox.engine import Priority
+from portavox.engine import Lane
 from portavox.live.attempts import Attempt, Attempts
 from portavox.live.context import SETTLED, Context, quiet_start
 from portavox.live.pace import Pace
@@ -35,7 +35,7 @@ Split = Callable[[float], bool]  # is offered a time at which to end the turn, a
 
 
 class Turn:
-    def __init__(self, number: int, listener: Listener, pace: Pace, priority: Callable[[], Priority]) -> None:
+    def __init__(self, number: int, listener: Listener, pace: Pace, lane: Callable[[], Lane]) -> None:
         self.number, self.options = number, listener.options
         self.samples = 0
         self.missed: list[Span] = []  # voice that got no words
@@ -43,7 +43,7 @@ class Turn:
         self.discarded = False
         self.ended = asyncio.Event()
         self._listener, self._pace = listener, pace
-        self._priority = priority  # of a final text
+        self._lane = lane  # of a final text
         self._began = time.monotonic()
         self._cutter = Cutter()
         self._pieces: deque[Piece] = deque()  # complete, and not yet heard
@@ -149,11 +149,11 @@ class Turn:
         # Most pauses do not end the turn, so other sessions are spared them. Uploads only hold up partials.
         is_crowded = self._pace.is_busy and self._listener.ticket.is_among_sessions
         if self._pause is not None and not attempts.early and (self._ending or not is_crowded):
-            attempts.begin_early(self._pause, self._priority())
+            attempts.begin_early(self._pause, self._lane())
         if not attempts.early:
             self._tell_ending(None)
             is_stuck = attempts.asked_twice / SAMPLE_RATE - self._prefix.open_from > STUCK
-            attempts.begin_partial(self.samples, Priority.UPLOAD if is_stuck else Priority.PARTIAL)
+            attempts.begin_partial(self.samples, Lane.UPLOAD if is_stuck else Lane.PARTIAL)
         elif attempts.early.task.done():
             self._tell_ending(attempts.early.hearing)
 
@@ -185,11 +185,11 @@ class Turn:
         self._attempts.give_up()
         if not is_last and self._prefix.open_from >= piece.own.end:
             return ()
-        hearing = await attempt.as_final(self._priority()) if attempt else None
-        hearing = hearing or await self._listener.hear(self._open_part(piece), self._priority())
+        hearing = await attempt.as_final(self._lane()) if attempt else None
+        hearing = hearing or await self._listener.hear(self._open_part(piece), self._lane())
         if self._is_misled(hearing):
             self._use(None)
-            hearing = await self._listener.hear(self._open_part(piece), self._priority())
+            hearing = await self._listener.hear(self._open_part(piece), self._lane())
         return self._conclude_with(hearing, math.inf if is_last else piece.own.end)
 
     def _conclude_with(self, hearing: Hearing, until: float) -> Sequence[Word]:

@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from portavox.audio import Recording
-from portavox.engine import Ticket
+from portavox.engine import Lane, Ticket
 from portavox.engine.text_work import run_text_work
 from portavox.errors import RequestError
 from portavox.formats.alignment import AlignedWord, Alignment
@@ -46,7 +46,7 @@ def checked_script(text: object) -> str:
 async def align(
     recording: Recording, ticket: Ticket, options: Options, script: str, spool_dir: Path | None = None
 ) -> Alignment:
-    ticket.takes_turns = True
+    ticket.lane = Lane.SCORING
     with Archive(spool_dir) as archive:
         heard = await Pipeline(recording, ticket, replace(options, archive=archive)).run()
         draft = await run_text_work(ticket, _Draft, script, heard.words, archive, ticket.model)

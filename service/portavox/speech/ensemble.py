@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass, field, replace
 
-from portavox.engine import Priority, Ticket
+from portavox.engine import Lane, Ticket
 from portavox.engine.ensemble import Rating
 from portavox.speech.cutting import Piece
 from portavox.speech.listener import Hearing, Listener
@@ -35,22 +35,20 @@ class _Panel(Listener):
         members = (Listener(ticket, own, neighbours) for own in options.members)
         self._members = {member.model.name: member for member in members}
 
-    def submit(self, waveform: Waveform, priority: Priority) -> Heard:
-        hearings = [member.submit(waveform, priority) for member in self._members.values()]
+    def submit(self, waveform: Waveform, lane: Lane) -> Heard:
+        hearings = [member.submit(waveform, lane) for member in self._members.values()]
         verdict = asyncio.create_task(self._judge(hearings))
         verdict.add_done_callback(lambda _: [hearing.cancel() for hearing in hearings])
         return verdict
 
-    def review(
-        self, piece: Piece, result: Heard | None, priority: Priority
-    ) -> Coroutine[None, None, Hearing]:
+    def review(self, piece: Piece, result: Heard | None, lane: Lane) -> Coroutine[None, None, Hearing]:
         arounds = {
-            name: member.place(piece, result and _share(result, name), priority)
+            name: member.place(piece, result and _share(result, name), lane)
             for name, member in self._members.items()
         }
         if result is None:
-            return self.mend(piece, None, Around(), priority)
-        return self._mend_the_winner(piece, result, arounds, priority)
+            return self.mend(piece, None, Around(), lane)
+        return self._mend_the_winner(piece, result, arounds, lane)
 
     async def _judge(self, hearings: Sequence[Heard]) -> Result:
         assert self.options.choose
@@ -61,12 +59,12 @@ class _Panel(Listener):
         )
 
     async def _mend_the_winner(
-        self, piece: Piece, result: Heard, arounds: dict[str, Around], priority: Priority
+        self, piece: Piece, result: Heard, arounds: dict[str, Around], lane: Lane
     ) -> Hearing:
         verdict = await result
         assert isinstance(verdict, _Verdict)
         name = verdict.winner
-        hearing = await self._members[name].mend(piece, result, arounds[name], priority)
+        hearing = await self._members[name].mend(piece, result, arounds[name], lane)
         self.ticket.metrics.wins.labels(name).inc()
         return hearing._replace(words=[replace(word, model=name) for word in hearing.words])
 

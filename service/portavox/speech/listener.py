@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from portavox.engine import Priority, Ticket
+from portavox.engine import Lane, Ticket
 from portavox.speech.cutting import Piece
 from portavox.speech.neighbours import Around, Neighbours
 from portavox.speech.options import Options
@@ -38,36 +38,34 @@ class Listener:
         self._neighbours = neighbours.of(self.model.name)
         self._steers = len(self.model.languages) > 1
 
-    def submit(self, waveform: Waveform, priority: Priority) -> asyncio.Future[Result]:
+    def submit(self, waveform: Waveform, lane: Lane) -> asyncio.Future[Result]:
         keep = self._steers or bool(self.options.archive)
         job = Job(waveform, self.options, keep_frames=keep, rate=self.options.is_member)
-        return self.ticket.submit(job, priority, self.model)
+        return self.ticket.submit(job, lane, self.model)
 
-    def hear(self, piece: Piece, priority: Priority) -> asyncio.Task[Hearing]:
+    def hear(self, piece: Piece, lane: Lane) -> asyncio.Task[Hearing]:
         """The piece is in the queue, or has been refused, by the time this returns."""
         return asyncio.create_task(
-            self.review(piece, None if piece.is_pause else self.submit(piece.waveform, priority), priority)
+            self.review(piece, None if piece.is_pause else self.submit(piece.waveform, lane), lane)
         )
 
     def review(
-        self, piece: Piece, result: asyncio.Future[Result] | None, priority: Priority
+        self, piece: Piece, result: asyncio.Future[Result] | None, lane: Lane
     ) -> Coroutine[None, None, Hearing]:
         """The words of a submitted piece, held to its language and its voice. Call it in order of time."""
-        return self.mend(piece, result, self.place(piece, result, priority), priority)
+        return self.mend(piece, result, self.place(piece, result, lane), lane)
 
-    def place(self, piece: Piece, result: asyncio.Future[Result] | None, priority: Priority) -> Around:
+    def place(self, piece: Piece, result: asyncio.Future[Result] | None, lane: Lane) -> Around:
         """The first half of `review`, which puts a piece among its neighbours."""
         around = Around()
         if result is None:
             self._neighbours.pause(piece.span.seconds)
         elif self._steers:
-            around = (
-                self._neighbours.so_far() if priority is Priority.PARTIAL else self._neighbours.add(result)
-            )
+            around = self._neighbours.so_far() if lane is Lane.PARTIAL else self._neighbours.add(result)
         return around
 
     async def mend(
-        self, piece: Piece, result: asyncio.Future[Result] | None, around: Around, priority: Priority
+        self, piece: Piece, result: asyncio.Future[Result] | None, around: Around, lane: Lane
     ) -> Hearing:
         span, next_start = piece.span, piece.span.end - piece.shared / SAMPLE_RATE
         if result is None:
@@ -75,41 +73,39 @@ class Listener:
         if self.options.archive:
             self.options.archive.add(piece, await result)
         again = alone = None
-        if priority is not Priority.PARTIAL:  # which is not worth hearing twice
-            again = partial(self._hear_again, around.within(), priority)
-            alone = partial(self._hear_alone, piece.waveform, priority)
-        words = await self._steered(piece.waveform, await result, around, priority, alone)
+        if lane is not Lane.PARTIAL:  # which is not worth hearing twice
+            again = partial(self._hear_again, around.within(), lane)
+            alone = partial(self._hear_alone, piece.waveform, lane)
+        words = await self._steered(piece.waveform, await result, around, lane, alone)
         words, wordless = await review(piece.waveform, words, again, piece.known / SAMPLE_RATE)
         stretches = (Span(span.start + start, span.start + end) for start, end in wordless)
         missed = [stretch.within(piece.own) for stretch in stretches if stretch.meets(piece.own)]
         return Hearing(span, next_start, placed(words, span), missed, piece.waveform)
 
-    async def _hear_again(self, around: Around, priority: Priority, waveform: Waveform) -> Sequence[Word]:
+    async def _hear_again(self, around: Around, lane: Lane, waveform: Waveform) -> Sequence[Word]:
         self.ticket.metrics.heard_again.inc(len(waveform) / SAMPLE_RATE)
-        return await self._steered(waveform, await self.submit(waveform, priority), around, priority)
+        return await self._steered(waveform, await self.submit(waveform, lane), around, lane)
 
     async def _steered(
         self,
         waveform: Waveform,
         first: Result,
         around: Around,
-        priority: Priority,
+        lane: Lane,
         alone: HearAlone | None = None,
     ) -> Sequence[Word]:
         if not self._steers:
             return first.transcript.words
-        search = partial(self._search, waveform, priority, frames=first.frames)
+        search = partial(self._search, waveform, lane, frames=first.frames)
         return await steer(self.model, self.options, first.transcript.words, around, search, alone)
 
-    async def _hear_alone(
-        self, waveform: Waveform, priority: Priority, span: Span, bias: Bias
-    ) -> Sequence[Word]:
+    async def _hear_alone(self, waveform: Waveform, lane: Lane, span: Span, bias: Bias) -> Sequence[Word]:
         span = span.within(Span(0, len(waveform) / SAMPLE_RATE))
         self.ticket.metrics.heard_again.inc(span.seconds + 2 * PADDING)
-        return await hear_part(lambda part: self._search(part, priority, bias), waveform, span, PADDING)
+        return await hear_part(lambda part: self._search(part, lane, bias), waveform, span, PADDING)
 
     async def _search(
-        self, waveform: Waveform, priority: Priority, bias: Bias, frames: Frames | None = None
+        self, waveform: Waveform, lane: Lane, bias: Bias, frames: Frames | None = None
     ) -> Sequence[Word]:
         job = Job(waveform, self.options, bias=bias, frames=frames)
-        return (await self.ticket.submit(job, priority, self.model)).transcript.words
+        return (await self.ticket.submit(job, lane, self.model)).transcript.words

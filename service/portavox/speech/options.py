@@ -90,7 +90,7 @@ class Options(SearchOptions):
     ) -> Self:
         """As `checked`, for a server: keywords compile on threads that no recording waits for."""
         check = partial(cls.checked, model or ticket.choice, languages, keywords, prompt=prompt, **others)
-        return await ticket.client.run_in_turn(_COMPILERS, check) if keywords or prompt else check()
+        return await ticket.client.run_in_order(_COMPILERS, check) if keywords or prompt else check()
 
     @property
     def warnings(self) -> tuple[AudioWarning, ...]:

@@ -14,7 +14,7 @@ from typing import Any
 from portavox import tracing
 from portavox.audio import AudioLimits, Recording
 from portavox.audio.source import Samples
-from portavox.engine import Priority, Ticket
+from portavox.engine import Ticket
 from portavox.formats.segments import UNDETERMINED, Segment
 from portavox.formats.transcription import Transcription
 from portavox.settings import PipelineSettings
@@ -128,7 +128,7 @@ class Pipeline:
                             running: list[asyncio.Future[Any]] = [window[0][1], *self._ticket.pending]
                             await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
                     listener = listener_for(self._ticket, self._options, neighbours[channel])
-                    window.append((channel, listener.hear(piece, Priority.UPLOAD)))
+                    window.append((channel, listener.hear(piece, self._ticket.lane)))
             for each in neighbours.values():
                 each.end()
             for channel, task in window:

@@ -9,7 +9,7 @@ from pathlib import Path
 from portavox import tracing
 from portavox.audio import Recording
 from portavox.audio.source import Samples
-from portavox.engine import Ticket
+from portavox.engine import Lane, Ticket
 from portavox.formats.transcription import Transcription
 from portavox.speech.options import Options
 from portavox.speech.passages import Archive, Passage, moved, spread
@@ -37,7 +37,7 @@ async def score_exactly(
     recording: Recording, ticket: Ticket, texts: Sequence[str]
 ) -> tuple[tuple[Candidate, ...], float]:
     """Score texts as they are written, which needs no transcript. Also returns the seconds of audio."""
-    ticket.takes_turns = True
+    ticket.lane = Lane.SCORING
     with tracing.span("decode"):
         waveform = await asyncio.to_thread(recording.read)
     result = await ticket.submit(Job(waveform, transcribe=False, candidates=tuple(texts)))
@@ -54,7 +54,7 @@ async def transcribe_and_score(
     spool_dir: Path | None = None,
 ) -> tuple[tuple[Candidate, ...], Transcription]:
     """Transcribe a recording as any other request does, repair included, then score texts on all of it."""
-    ticket.takes_turns = True
+    ticket.lane = Lane.SCORING
     with tracing.span("decode"):
         waveform = await asyncio.to_thread(recording.read)
     with Archive(spool_dir) as archive:
@@ -69,7 +69,7 @@ async def score_in_pieces(
     recording: Recording, ticket: Ticket, options: Options, text: str, style: Style
 ) -> tuple[tuple[Candidate, ...], Transcription]:
     """The transcript divides the text among the pieces, and the loss is the sum of theirs."""
-    ticket.takes_turns = True
+    ticket.lane = Lane.SCORING
     normalized = await asyncio.to_thread(ticket.model.normalize, text, style)
     candidate = Candidate(text, normalized, None, None, 0.0, ())
     with Archive() as archive:

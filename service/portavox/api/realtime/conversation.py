@@ -7,12 +7,12 @@ from portavox.api.errors import as_api_error
 from portavox.api.model_names import requested_model
 from portavox.api.realtime import protocol
 from portavox.api.realtime.protocol import Config, Hints, Message, StoredAudio
-from portavox.engine import Models, Ticket
+from portavox.api.service import Service
+from portavox.engine import Ticket
 from portavox.errors import RequestError
 from portavox.formats.replies import Detail, extras, timed_word
 from portavox.live import events
 from portavox.live.session import Session
-from portavox.settings import Settings
 from portavox.speech.options import Options, check_keywords
 
 _BUFFER = "input_audio_buffer"
@@ -29,9 +29,8 @@ _SPOKEN_ITEM = {
 class Conversation:
     """Call `handle` for each message while `session.run` runs."""
 
-    def __init__(
-        self, ticket: Ticket, models: Models, settings: Settings, send: Callable[[Message], Awaitable[None]]
-    ) -> None:
+    def __init__(self, ticket: Ticket, service: Service, send: Callable[[Message], Awaitable[None]]) -> None:
+        models, settings = service.engine.models, service.settings
         self._key = uuid.uuid4().hex[:24]
         self._ticket, self.client = ticket, ticket.client
         self._models, self._settings, self._send = models, settings, send
@@ -39,7 +38,7 @@ class Conversation:
         self._is_older = False  # whether the client speaks the protocol's beta
         self._decoder = self._config.format.decoder()
         self._max_seconds = min(settings.max_buffer_seconds, settings.max_audio_seconds)
-        self.session = Session(ticket, self._max_seconds, self._tell)
+        self.session = Session(ticket, self._max_seconds, self._tell, service.session_backlog_seconds)
         self.session.options = Options.checked(ticket.choice)
         self.session.buffer.detect(self._config.detection)
 

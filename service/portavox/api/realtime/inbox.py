@@ -12,7 +12,7 @@ from portavox.api.multipart import spool
 from portavox.api.realtime import protocol
 from portavox.api.realtime.connection import FRAGMENT
 from portavox.api.realtime.protocol import Message, StoredAudio
-from portavox.engine.clients import Client
+from portavox.engine import Client
 from portavox.errors import RequestError
 from portavox.settings import Settings
 
@@ -52,7 +52,7 @@ class Inbox:
             raise ApiError(507, "The server cannot store the event.", code="insufficient_storage")
         if file.tell() <= FRAGMENT:
             return self._parse(file)
-        return await self._client.run_in_turn(_PARSER, partial(self._parse, file))
+        return await self._client.run_in_order(_PARSER, partial(self._parse, file))
 
     def done(self) -> None:
         self._files.close()

@@ -49,7 +49,7 @@ async def realtime(socket: WebSocket) -> None:
             if not await _send(socket, event):
                 has_left.set()
 
-        conversation = Conversation(exchange.ticket, models, service.settings, send)
+        conversation = Conversation(exchange.ticket, service, send)
         if reason := await _converse(socket, conversation, service, has_left):
             exchange.error_code = reason.code
             await _send(socket, _error_event(reason))

@@ -13,8 +13,7 @@ from portavox.api.model_names import requested_model
 from portavox.api.service import Service
 from portavox.api.wyoming.protocol import Format, Wishes
 from portavox.audio.raw import Decoder, InterleavedDecoder
-from portavox.engine import Ticket
-from portavox.engine.models import Models
+from portavox.engine import ModelRegistry, Ticket
 from portavox.errors import RequestError
 from portavox.formats.segments import UNDETERMINED, Segment, split_sentences
 from portavox.live import events
@@ -34,11 +33,12 @@ Show = Callable[[str], Awaitable[None]]  # gets the text so far
 class Utterance:
     """Feed it while `session.run` runs, which raises if hearing fails."""
 
-    def __init__(self, ticket: Ticket, settings: Settings, show: Show) -> None:
+    def __init__(self, ticket: Ticket, service: Service, show: Show) -> None:
+        settings = service.settings
         self._ticket, self._show = ticket, show
         longest = min(settings.max_buffer_seconds, settings.max_audio_seconds)
         self._limits = replace(audio_limits(settings), max_seconds=longest)
-        self.session = Session(ticket, longest, self._note)
+        self.session = Session(ticket, longest, self._note, service.session_backlog_seconds)
         self._format: Format | None = None
         self._decoder = Decoder(SAMPLE_RATE)
         self._seconds = 0.0
@@ -50,7 +50,7 @@ class Utterance:
         await asyncio.to_thread(voice.load_network)  # the session finds pauses with it
         await models.assign(ticket, _model_for(wishes, models))
         languages, keywords = [wishes.language or ""], _keywords(wishes, settings)
-        utterance = cls(ticket, settings, show)
+        utterance = cls(ticket, service, show)
         utterance.session.options = await Options.for_ticket(ticket, languages, keywords)
         return utterance
 
@@ -99,7 +99,7 @@ class Utterance:
             raise event.error
 
 
-def _model_for(wishes: Wishes, models: Models) -> str:
+def _model_for(wishes: Wishes, models: ModelRegistry) -> str:
     """Home Assistant names none, and offers the languages of all. So the first that knows its language."""
     if wishes.name:
         return requested_model(models, wishes.name).name

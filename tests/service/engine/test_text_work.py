@@ -11,8 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from portavox import pacing
-from portavox.engine import text_work
-from portavox.engine.clients import Client
+from portavox.engine import Client, text_work
 from portavox.engine.text_work import run_text_work
 from portavox.formats.segments import Segment
 from portavox.formats.timed_words import read_timed_words

@@ -5,9 +5,7 @@ import asyncio
 import numpy as np
 import pytest
 
-from portavox.engine import Engine
-from portavox.engine import engine as engine_module
-from portavox.engine.turns import MOST_PAUSED
+from portavox.engine import Engine, Lane, scheduler
 from portavox.settings import PipelineSettings
 from portavox_models.results import Job
 from support import NEMO, clips
@@ -17,11 +15,9 @@ SHORT = Job(CLIPS[1]["audio"])
 LONG = Job(np.resize(CLIPS[0]["audio"], 5 * 16_000), candidates=("Hello, little bee. " * 4,))
 
 
-def run(scenario, model="fastconformer_tdt", **settings):
+def run(scenario, model="fastconformer_tdt"):
     async def with_engine():
-        chosen = PipelineSettings(
-            model=str(NEMO / f"{model}.nemo"), device="cpu", precision="fp32", **settings
-        )
+        chosen = PipelineSettings(model=str(NEMO / f"{model}.nemo"), device="cpu", precision="fp32")
         async with Engine.open(chosen) as engine, asyncio.timeout(120):
             await scenario(engine)
 
@@ -29,8 +25,9 @@ def run(scenario, model="fastconformer_tdt", **settings):
 
 
 async def begun(engine, job):
+    """Submit a scoring task, and return its ticket and its future once it has reached the device."""
     ticket = engine.admit()
-    ticket.takes_turns = True
+    ticket.lane = Lane.SCORING
     future = ticket.submit(job)
     while not ticket.started:
         await asyncio.sleep(0)
@@ -38,8 +35,8 @@ async def begun(engine, job):
 
 
 @pytest.fixture(autouse=True)
-def one_step_a_turn(monkeypatch):
-    monkeypatch.setattr(engine_module, "TURN", 0)
+def one_step_a_slice(monkeypatch):
+    monkeypatch.setattr(scheduler, "TIME_SLICE_SECONDS", 0)
 
 
 @pytest.mark.parametrize("model", ["jasper", "fastconformer_tdt"])
@@ -74,21 +71,6 @@ def test_work_stops_when_its_client_leaves():
         await engine.admit().submit(SHORT)
         spent = ticket.compute_seconds
         await engine.admit().submit(SHORT)
-        assert (ticket.compute_seconds, engine._paused, engine._taken) == (spent, [], set())
+        assert (ticket.compute_seconds, engine.scheduler.in_flight) == (spent, set())
 
     run(scenario)
-
-
-def test_few_batches_are_paused_at_once():
-    async def scenario(engine):
-        tickets = [engine.admit() for _ in range(MOST_PAUSED + 2)]
-        for ticket in tickets:
-            ticket.takes_turns = True
-        futures = [ticket.submit(Job(SHORT.waveform, candidates=("a",))) for ticket in tickets]
-        most = 0
-        while not all(future.done() for future in futures):
-            most = max(most, len(engine._paused))
-            await asyncio.sleep(0)
-        assert MOST_PAUSED - 1 <= most <= MOST_PAUSED  # one of them is on the device
-
-    run(scenario, max_batch_size=1)
