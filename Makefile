@@ -10,7 +10,7 @@ install:
 	$(PYTHON) scripts/install.py
 	@touch .venv/installed
 
-NATIVE := models/portavox_models/kernels/native
+NATIVE := models/portavox_models/kernels/cpu/native
 .venv/installed: pyproject.toml $(wildcard $(NATIVE)/*.[ch])
 	@$(MAKE) --no-print-directory install
 
@@ -35,15 +35,15 @@ TRITON ?= 3.6.0
 	$(BIN)/python -m pip install --quiet --no-deps --no-compile --target $@ triton==$(TRITON)
 
 test-kernels: .venv/installed .venv/triton-$(TRITON)
-	PYTHONPATH=.venv/triton-$(TRITON) TRITON_INTERPRET=1 $(BIN)/pytest tests/fused/test_interpreted.py $(ARGS)
-	PYTHONPATH=.venv/triton-$(TRITON) $(BIN)/pytest tests/fused/test_compiled.py $(ARGS)
+	PYTHONPATH=.venv/triton-$(TRITON) TRITON_INTERPRET=1 $(BIN)/pytest tests/models/kernels/triton/test_interpreted.py $(ARGS)
+	PYTHONPATH=.venv/triton-$(TRITON) $(BIN)/pytest tests/models/kernels/triton/test_compiled.py $(ARGS)
 
 # The native kernels' own tests again, with every read and write of theirs checked.
 test-native: .venv/installed
 	$(BIN)/python $(NATIVE)/build.py .venv/sanitized -O1 -g -fsanitize=address
 	PORTAVOX_TEST_NATIVE=.venv/sanitized ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so.6)" \
-		$(BIN)/pytest --capture=no tests/kernels/test_native.py $(ARGS)
+		$(BIN)/pytest --capture=no tests/models/kernels/cpu/test_native.py $(ARGS)
 
 test-real: .venv/installed
 	$(BIN)/pytest tests/real $(ARGS)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-PACKAGE = "portavox_models/kernels/native"
+PACKAGE = "portavox_models/kernels/cpu/native"
 
 
 class NativeKernels(BuildHookInterface):

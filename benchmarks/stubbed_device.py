@@ -20,8 +20,8 @@ from portavox_models.accelerator.graphs import Graphs
 from portavox_models.accelerator.placement import Placement
 from portavox_models.accelerator.report import DeviceReport
 from portavox_models.decoding import transducer
-from portavox_models.kernels.advance import WIDEST_WINDOW
-from portavox_models.kernels.base import place
+from portavox_models.kernels.registry import to_backend
+from portavox_models.kernels.transducer import MAX_WINDOW_FRAMES
 from portavox_models.runner import Runner
 from portavox_models.steps import at_once
 
@@ -31,7 +31,7 @@ REPORT = DeviceReport(
     *(1, True, (), False, (), ()),
 )
 PINNED = torch.zeros(2048 * 16_000)  # as PyTorch does, it is kept for the next batch. Nothing reads it
-WINDOW = WIDEST_WINDOW // 2  # frames; the narrower of the two, which takes more steps
+WINDOW = MAX_WINDOW_FRAMES // 2  # frames; the narrower of the two, which takes more steps
 
 
 def steps_of(head, hypothesis):
@@ -46,7 +46,7 @@ def steps_of(head, hypothesis):
 
 class StubbedRunner(Runner):
     def __init__(self, model, recording):
-        place(model.head, PLACEMENT)  # the encoder is only ever replayed
+        to_backend(model.head, PLACEMENT)  # the encoder is only ever replayed
         super().__init__(model, PLACEMENT, REPORT)
         self._steps = {clip["mark"]: steps_of(model.head, clip["hypothesis"]) for clip in recording}
         self._runs = iter(())

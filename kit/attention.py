@@ -13,10 +13,11 @@ from kit.context import Context, Finding, attempt, judged
 from portavox_models import checkpoints
 from portavox_models.accelerator import runtime, triton
 from portavox_models.accelerator.placement import Placement
-from portavox_models.kernels import fused
 from portavox_models.kernels.attention import RelativeAttention
-from portavox_models.selftest import policy
-from portavox_models.selftest.checks import KERNEL_FLOOR_DB, snr_db
+from portavox_models.kernels.registry import optimise
+from portavox_models.kernels.triton.kernels import TritonRelativeAttention
+from portavox_models.runtime.selftest import validation
+from portavox_models.runtime.selftest.checks import KERNEL_FLOOR_DB, snr_db
 from portavox_models.starter import sample
 
 FILE = "attention.safetensors"
@@ -49,24 +50,28 @@ def check(context: Context) -> Iterator[Finding]:
     tensors = load_file(context.data / FILE)
     layers = [[tensors[f"{n}.{name}"].float() for name in PARTS] for n in range(len(tensors) // len(PARTS))]
     for precision in ("fp32", context.half):
-        placement = policy.wanted_placement(device, precision, "auto")
-        yield attempt(_compare, f"plain {precision}", layers, placement, lambda kernel: kernel)
+        placement = validation.requested_placement(device, precision, "auto")
+        yield attempt(_compare, f"plain {precision}", layers, placement, optimise)
         if reason := triton.why_not(device):
             yield Finding(f"triton {precision}", "skipped", reason)
         else:
-            yield attempt(_compare, f"triton {precision}", layers, placement, fused.twin_of)
+            yield attempt(_compare, f"triton {precision}", layers, placement, _triton_launcher)
+
+
+def _triton_launcher(reference: RelativeAttention, placement: Placement) -> Callable[..., Tensor]:
+    return TritonRelativeAttention(reference, placement).launch
 
 
 @torch.inference_mode()
 def _compare(
-    name: str, layers: list[list[Tensor]], placement: Placement, version: Callable[[Any], Any]
+    name: str, layers: list[list[Tensor]], placement: Placement, version: Callable[[Any, Placement], Any]
 ) -> Finding:
     ratios = []
     for key_bias, distance_bias, stored, distances in layers:
         plain, qkv = RelativeAttention(key_bias, distance_bias), stored.permute(2, 0, 3, 1, 4)
         moved = [each.to(placement.device, placement.dtype) for each in (qkv, distances)]
         mask = torch.ones(1, 1, 1, qkv.shape[3], dtype=torch.bool, device=placement.device)  # as in a batch
-        found = version(plain.placed(placement))(*moved, mask)
+        found = version(plain, placement)(*moved, mask)
         ratios.append(snr_db(found, plain(qkv, distances, None)))
     floor = FP32_FLOOR_DB if placement.precision == "fp32" else KERNEL_FLOOR_DB
     low = [str(layer) for layer, ratio in enumerate(ratios) if not ratio >= floor]

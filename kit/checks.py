@@ -18,8 +18,8 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from kit.context import Context, Finding, attempt, judged
 from portavox_models import Recognizer, Transcript
 from portavox_models.accelerator import detection, memory
-from portavox_models.encoders.base import Encoder
 from portavox_models.losses import multiblank_loss, rnnt_loss, tdt_loss
+from portavox_models.nn.encoder import Encoder
 from portavox_models.results import SAMPLE_RATE, Job, SearchOptions, Waveform
 
 # How far a score may be from the CPU's: a share of it, plus nats.

@@ -16,7 +16,7 @@ from kit.context import Context, Finding, attempt, judged
 from portavox_models import Recognizer, bench
 from portavox_models.accelerator import runtime
 from portavox_models.accelerator.placement import Placement
-from portavox_models.encoders.features import MelConfig, MelFeatures
+from portavox_models.nn.features import MelConfig, MelFeatures
 from portavox_models.results import Job
 from portavox_models.weights import Weights
 

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from kit.context import Context, Finding, judged
 from portavox_models import checkpoints
-from portavox_models.encoders.features import mel_filters
+from portavox_models.nn.features import mel_filters
 
 TOKENS_PER_SECOND = {"parakeet": 5.0, "jasper": 14.0}  # of read English: subwords, and characters
 SHARPNESS = 60.0  # of the logits. Unsure words would make the server listen to them again

@@ -15,7 +15,7 @@ from portavox_models.decoding.keywords import MOST_ARCS, boost_for
 from portavox_models.decoding.spotting import spotted
 from portavox_models.decoding.words import transcript_of
 from portavox_models.keyword_list import KeywordList
-from portavox_models.model import Model
+from portavox_models.nn.model import Model
 from portavox_models.results import SAMPLE_RATE, Candidate, Frames, Job, Prints, Result, Transcript, Waveform
 
 SILENCE = 1e-4  # peak to peak: three steps of 16-bit audio, which normalisation would blow up into noise
@@ -122,7 +122,7 @@ def _parts(model: Model, placement: Placement, clips: list[Clip]) -> Iterator[Pa
     shape = count, length = padded_shape(placement, [len(clip.job.waveform) for clip in rows])
     lists = {clip.keywords for clip in rows if clip.keywords}
     searched = model.encoder.frames(length) * (2 if lists else 1)
-    widest = max(model.encoder.widest(length), searched * model.head.width)
+    widest = max(model.encoder.max_elements(length), searched * model.head.width)
     too_wide = placement.fixed_shapes and count > 1 and count * widest > MOST_ELEMENTS
     if too_wide or (len(lists) > 1 and sum(len(keywords.trie.arcs) for keywords in lists) >= MOST_ARCS):
         yield from halves(model, placement, clips)

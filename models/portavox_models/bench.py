@@ -17,13 +17,13 @@ from portavox_models.accelerator import detection, memory
 from portavox_models.accelerator.placement import Placement
 from portavox_models.errors import DeviceError
 from portavox_models.kernels.attention import Attention, RelativeAttention
-from portavox_models.kernels.convolution import Conv2d
-from portavox_models.kernels.fused import Guarded
-from portavox_models.kernels.linear import Int8Linear, Linear, NativeLinear
-from portavox_models.kernels.spectral import SpectralConv, WideConv
+from portavox_models.kernels.convolution import WideConv
+from portavox_models.kernels.linear import Linear
+from portavox_models.kernels.registry import Kernel, OptimisedKernel, optimise
+from portavox_models.kernels.spectral import SpectralConv
 from portavox_models.recognizer import Recognizer
 from portavox_models.results import SAMPLE_RATE, Job
-from portavox_models.selftest import policy
+from portavox_models.runtime.selftest import validation
 from portavox_models.starter import sample
 
 LEAST_RUNS, LEAST_SECONDS = 3, 1.0  # for each figure
@@ -48,7 +48,7 @@ class Measurement:
     fallbacks: tuple[str, ...]
 
 
-class _Work:
+class FlopCounter:
     """A forward hook that adds up the kernels' floating-point operations."""
 
     def __init__(self) -> None:
@@ -56,23 +56,21 @@ class _Work:
         self.convolution: str | None = None
 
     def __call__(self, kernel: nn.Module, args: tuple[Any, ...], out: Tensor) -> None:
-        kernel = kernel.plain if isinstance(kernel, Guarded) else kernel
-        match kernel:
-            case Linear() | Int8Linear() | NativeLinear():
-                terms = args[0].shape[-1]
-            case SpectralConv():
-                terms = args[0].shape[-1] * kernel.synthesis.shape[1] / kernel.synthesis.shape[0]
-                self.convolution = "spectral"
-            case Conv2d():
-                terms = kernel.weight.shape[1:].numel()
-                if isinstance(kernel, WideConv) and kernel.may_be_spectral:
-                    self.convolution = self.convolution or "direct"
-            case Attention():
-                terms = 2 * args[1].shape[2]
-            case RelativeAttention():
-                terms = 4 * out.shape[2]
-            case _:
-                return
+        if not isinstance(kernel, Kernel):
+            return
+        if isinstance(kernel, SpectralConv):
+            self.convolution = "spectral"
+        elif isinstance(kernel, WideConv) and kernel.is_centred:
+            self.convolution = self.convolution or "direct"
+        operation = kernel.reference_type if isinstance(kernel, OptimisedKernel) else type(kernel)
+        if operation is Attention:
+            terms = 2 * args[1].shape[2]
+        elif operation is RelativeAttention:
+            terms = 4 * out.shape[2]
+        elif kernel.fan_in:
+            terms = kernel.fan_in
+        else:
+            return
         self.flops += 2 * terms * out.numel()
 
 
@@ -113,12 +111,14 @@ def measure_loaded(
     recognizer: Recognizer, batch_sizes: Sequence[int], seconds: float
 ) -> Iterator[Measurement]:
     report = recognizer.report
-    placement = policy.wanted_placement(detection.choose(report.device).device, report.precision, "auto")
+    placement = validation.requested_placement(
+        detection.choose(report.device).device, report.precision, "auto"
+    )
     peak = _peak_flops(placement)
     clip = np.resize(sample.waveform(), round(seconds * SAMPLE_RATE))
     for size in batch_sizes:
         memory.release(placement.device)
-        jobs, work = [Job(clip)] * size, _Work()
+        jobs, work = [Job(clip)] * size, FlopCounter()
         recognizer.run(jobs[:1])  # projects the positions, which later runs do not repeat
         with recognizer.runner.graphs.paused(), register_module_forward_hook(work):  # a replay calls no hook
             recognizer.run(jobs)
@@ -151,7 +151,7 @@ def _peak_flops(placement: Placement) -> float:
     """The best rate of a large linear layer, by the same code that the models use."""
     size = CPU_PEAK_SIZE if placement.device.type == "cpu" else GPU_PEAK_SIZE
     square = torch.randn(size, size) / size
-    layer, x = Linear(square).placed(placement), square.to(placement.device, placement.dtype)
+    layer, x = optimise(Linear(square), placement), square.to(placement.device, placement.dtype)
 
     def seconds_for(rows: int) -> float:
         # Reading a result waits for the device.

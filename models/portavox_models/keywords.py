@@ -16,7 +16,7 @@ from portavox_models.decoding.near_misses import takes_near_misses
 from portavox_models.errors import InputError
 from portavox_models.frequencies import frequency, surprise, unusual_words
 from portavox_models.keyword_list import LONGEST_PROMPT, WORD, Form, KeywordList, PhoneticForm, folded
-from portavox_models.model import Model
+from portavox_models.nn.model import Model
 from portavox_models.phonetics import sound_of
 from portavox_models.spelling import normalize
 from portavox_models.unknown import UNKNOWN

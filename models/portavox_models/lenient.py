@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from portavox_models.accelerator.transfer import send
-from portavox_models.heads import TransducerHead
 from portavox_models.losses.lattice import Lattice
 from portavox_models.losses.transducer import Topology
+from portavox_models.nn.heads import TransducerHead
 from portavox_models.restyling import Label
 from portavox_models.steps import Steps
 

@@ -29,7 +29,7 @@ from portavox_models.results import (
     Waveform,
 )
 from portavox_models.runner import Runner
-from portavox_models.selftest import startup
+from portavox_models.runtime.selftest import startup
 from portavox_models.starter import sample
 from portavox_models.steps import Steps
 
@@ -102,7 +102,7 @@ class Recognizer:
     def unload(self) -> None:
         """Give the weights' memory back. Until `reload` the model can be described, but not used."""
         self.runner.close()
-        memory.give_back(self.runner.placement.device)
+        memory.return_to_system(self.runner.placement.device)
 
     def reload(self) -> None:
         """It downloads nothing, and may run on a thread of its own beside other models' batches."""

@@ -15,7 +15,7 @@ from portavox_models import spoken
 from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.errors import InputError
 from portavox_models.matching import Link, as_one, match_in_steps, shared_out
-from portavox_models.model import Model
+from portavox_models.nn.model import Model
 from portavox_models.results import Unscripted, Word
 from portavox_models.spelling import normalize, normalize_spoken
 from portavox_models.steps import Steps

@@ -25,9 +25,9 @@ from portavox_models.decoding.keywords import Boost
 from portavox_models.decoding.transducer import TransducerSearch
 from portavox_models.decoding.words import transcript_of
 from portavox_models.errors import DeviceLostError, OutOfMemoryError
-from portavox_models.heads import CtcHead
 from portavox_models.keywords import KeywordCompiler
-from portavox_models.model import Model
+from portavox_models.nn.heads import CtcHead
+from portavox_models.nn.model import Model
 from portavox_models.progress import load_progress
 from portavox_models.results import SAMPLE_RATE, Candidate, Frames, Job, Result, SearchOptions, Waveform
 from portavox_models.steps import Steps, at_once, within
@@ -87,8 +87,8 @@ class Runner:
         hypotheses: Callable[[], list[Hypothesis]] = list
         encoded = torch.empty(0)
         if part.upload:
-            audio, (samples, frames), *tables = part.upload.arrive()
-            [bias] = part.bias.arrive() if part.bias else [None]
+            audio, (samples, frames), *tables = part.upload.on_device()
+            [bias] = part.bias.on_device() if part.bias else [None]
             encoded = yield from self._frames(part, audio, samples)
             while self._chores:
                 self._chores.pop()()
@@ -140,7 +140,11 @@ class Runner:
     def _on_device(self) -> Iterator[None]:
         self.compile_keywords.gives_way = True
         try:
-            with torch.inference_mode(), self.placement.autocast(), transfer.current(self.placement.device):
+            with (
+                torch.inference_mode(),
+                self.placement.autocast(),
+                transfer.current_device(self.placement.device),
+            ):
                 yield
         finally:
             self.compile_keywords.gives_way = False
@@ -222,8 +226,8 @@ class Runner:
     def _encode(self, audio: Tensor, samples: Tensor) -> Tensor:
         """The next call may overwrite the result. Clips too long to be warmed up are too rare for a graph."""
         encoder, graphs, (rows, length) = self.model.encoder, self.graphs, audio.shape
-        kept = graphs.kept.get(key := ("encoder", rows, length))
-        if kept is None and (length > shapes.LONGEST_WARMED or not graphs.allows(ENCODING)):
+        kept = graphs.cache.get(key := ("encoder", rows, length))
+        if kept is None and (length > shapes.MAX_WARM_UP_SAMPLES or not graphs.allows(ENCODING)):
             eager: Tensor = encoder(audio, samples)
             return eager
         inputs, counts, encoded, run = kept or (
@@ -236,7 +240,7 @@ class Runner:
         counts.copy_(samples)
         if run is None:
             run = graphs.capture(ENCODING, lambda: encoded.copy_(encoder(inputs, counts)), [encoded])
-            graphs.kept[key] = inputs, counts, encoded, run
+            graphs.cache[key] = inputs, counts, encoded, run
         run()
         return encoded
 

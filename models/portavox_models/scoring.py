@@ -16,11 +16,11 @@ from portavox_models.accelerator.shapes import bucket
 from portavox_models.accelerator.transfer import send
 from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.decoding.words import transcript_of
-from portavox_models.heads import CtcHead, TransducerHead
 from portavox_models.losses.ctc import ctc_lattice
 from portavox_models.losses.lattice import Lattice
 from portavox_models.losses.transducer import Topology, frame_slices
-from portavox_models.model import Model
+from portavox_models.nn.heads import CtcHead, TransducerHead
+from portavox_models.nn.model import Model
 from portavox_models.restyling import Label, marks, restyle
 from portavox_models.results import Candidate, Style, Word
 from portavox_models.score_limits import ScoreLimits

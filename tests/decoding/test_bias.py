@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from portavox_models.decoding.bias import swayed
-from portavox_models.kernels.joint import BestLabel
+from portavox_models.kernels.transducer import BestLabel
 from portavox_models.results import Job
 from support import clips
 from support.parity import load

@@ -10,9 +10,9 @@ from portavox_models.accelerator.graphs import Graphs
 from portavox_models.decoding import transducer
 from portavox_models.decoding.ctc import CtcSearch
 from portavox_models.decoding.transducer import TransducerSearch
-from portavox_models.heads import CtcHead, TransducerHead
 from portavox_models.kernels.linear import Linear
-from portavox_models.kernels.prediction import Prediction
+from portavox_models.kernels.transducer import Prediction
+from portavox_models.nn.heads import CtcHead, TransducerHead
 
 TOKENS, SIZE = 6, 12
 LENGTHS = [37, 1, 0, 20, 36]
@@ -45,6 +45,7 @@ def hypotheses(search, encoded, lengths):
     return search(encoded, torch.tensor(lengths), max(lengths))()
 
 
+@torch.no_grad()
 def plain_search(head, frames):
     found, time, symbols = [], 0, 0
     prediction, state = head.prediction(torch.tensor([TOKENS]), head.prediction.initial_state(1))

@@ -15,9 +15,9 @@ from portavox_models.decoding.keywords import boost_for
 from portavox_models.decoding.spotting import spotted
 from portavox_models.decoding.words import transcript_of
 from portavox_models.frequencies import unusual_words
-from portavox_models.heads import CtcHead
 from portavox_models.kernels.linear import Linear
 from portavox_models.keywords import KeywordCompiler
+from portavox_models.nn.heads import CtcHead
 from portavox_models.results import Job, SearchOptions
 from portavox_models.vocabulary import Vocabulary
 from support import clips

@@ -6,7 +6,7 @@ import pytest
 
 from portavox_models.accelerator import detection
 from portavox_models.errors import DeviceError
-from portavox_models.selftest import verdict
+from portavox_models.runtime.selftest import plan
 
 NAME = os.environ.get("PORTAVOX_DEVICE") or "auto"
 
@@ -23,5 +23,5 @@ def pytest_report_header():
 def device():
     choice = detection.choose(NAME)
     assert not choice.warnings, "a pass on the CPU would say nothing of this machine's GPU"
-    verdict.forget_all()
+    plan.clear_cache()
     return choice.device

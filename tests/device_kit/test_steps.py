@@ -9,6 +9,7 @@ from kit import build, checks, plan, step, weights
 from kit.context import SIZES, Context, Size
 from portavox_models import bench
 from portavox_models.kernels.attention import RelativeAttention
+from portavox_models.kernels.registry import optimise
 from portavox_models.runner import Runner
 from support import NEMO
 
@@ -56,14 +57,15 @@ def test_step(context, name):
 
 
 def test_wrong_attention_fails(context, monkeypatch):
-    monkeypatch.setattr(
-        RelativeAttention, "placed", lambda own, _: type(own)(own.distance_bias, -own.key_bias)
-    )
+    def with_wrong_biases(layer, placement):
+        return optimise(RelativeAttention(layer.distance_bias, -layer.key_bias), placement)
+
+    monkeypatch.setattr("kit.attention.optimise", with_wrong_biases)
     assert "Below 80 dB" in failures("attention", context)[0]
 
 
 def test_a_fallback_fails(one_model, monkeypatch):
-    monkeypatch.setattr("portavox_models.selftest.checks.KERNEL_FLOOR_DB", 70)
+    monkeypatch.setattr("portavox_models.runtime.selftest.checks.KERNEL_FLOOR_DB", 70)
     monkeypatch.setenv("PORTAVOX_CACHE_DIR", str(one_model.data))
     assert "Fallback for" in failures("parity 16-bit others", one_model)[0]
 

@@ -8,8 +8,8 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from portavox_models import Recognizer, checkpoints
 from portavox_models.accelerator.placement import Placement
 from portavox_models.kernels.attention import RelativeAttention
-from portavox_models.selftest import checks, policy
-from portavox_models.selftest.verdict import Verdict
+from portavox_models.runtime.selftest import checks, validation
+from portavox_models.runtime.selftest.plan import KernelPlan
 from portavox_models.starter import sample
 from support import short_clips
 
@@ -18,9 +18,9 @@ SAMPLE = torch.from_numpy(sample.waveform())
 
 @pytest.mark.parametrize("fixed_shapes", [False, True], ids=["as on a CPU", "as on a GPU"])
 def test_bf16_needs_no_fallback(parakeet_id, fixed_shapes):
-    verdict = Verdict(Placement(precision="bf16", fixed_shapes=fixed_shapes))
-    assert policy.prove(checkpoints.find(parakeet_id).build("auto"), SAMPLE, verdict) is None
-    assert verdict.fallbacks == []
+    plan = KernelPlan(Placement(precision="bf16", fixed_shapes=fixed_shapes))
+    assert validation.validate(checkpoints.find(parakeet_id).build("auto"), SAMPLE, plan) is None
+    assert plan.fallbacks == []
 
 
 @pytest.mark.parametrize("name", ["parakeet_id", "parakeet_ctc_id"])
@@ -33,7 +33,7 @@ def test_attention_clears_the_floor_in_the_layers_that_no_check_samples(request,
 
     with torch.inference_mode(), register_module_forward_pre_hook(keep):
         encoder(SAMPLE[None], [len(SAMPLE)])
-    check = checks.probe("attention", calls, Placement(precision="bf16"), "bf16")
+    check = checks.check_kernels("attention", calls, Placement(precision="bf16"), "bf16")
     assert (len(calls), check.passed) == (24, True), check.finding
 
 

@@ -1,1 +1,1 @@
-"""Facts about the hardware. The only package that names a vendor."""
+"""Detects and drives the hardware. Vendor-specific calls belong in this package."""

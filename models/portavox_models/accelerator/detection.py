@@ -1,4 +1,4 @@
-"""Which devices PyTorch can use, and which one a name such as `auto` or `rocm:1` means."""
+"""Finds the devices that PyTorch can use, and resolves a name such as `auto` or `rocm:1` to one of them."""
 
 import platform
 import re
@@ -13,12 +13,14 @@ from portavox_models.errors import DeviceError
 
 _NAMES = re.compile(r"(auto|gpu|cpu|cuda|rocm|hip|dcu|xpu|mps)(?::([0-9]+))?")
 _ALIASES = {"hip": "rocm", "dcu": "rocm"}
-# CDNA, and RDNA from its third generation. torch.cuda.is_bf16_supported() says yes to every AMD card.
+# These are CDNA, and RDNA 3 and later. torch.cuda.is_bf16_supported() says yes to every AMD card.
 _AMD_WITH_BF16 = re.compile(r"gfx(908|90a|9[45].|1[1-9]..)")
 
 
 @dataclass(frozen=True)
 class Device:
+    """A CPU or GPU, as detected."""
+
     backend: str
     torch_device: torch.device
     name: str
@@ -30,7 +32,7 @@ class Device:
 
     @property
     def label(self) -> str:
-        """As --device takes it. PyTorch itself calls an AMD card "cuda"."""
+        """The device's name in the form that --device takes. PyTorch itself calls an AMD card "cuda"."""
         index = self.torch_device.index
         return self.backend if index is None else f"{self.backend}:{index}"
 
@@ -39,20 +41,22 @@ class Device:
         return self.backend in ("cuda", "rocm")
 
     def summary(self) -> dict[str, Any]:
-        """The fields that a report shows."""
+        """Return the fields that a report shows."""
         shown = ("name", "architecture", "memory_bytes", "runtime", "native_bf16")
         return {"backend": self.backend, "device": self.label} | {name: getattr(self, name) for name in shown}
 
 
 @dataclass(frozen=True)
 class Choice:
+    """The device that was chosen, and what the user should know about the choice."""
+
     device: Device
     others: tuple[Device, ...] = ()  # the visible GPUs that this process leaves alone
     warnings: tuple[str, ...] = ()
 
 
 def choose(name: str) -> Choice:
-    """Raises DeviceError, with the cause, for a device that was named and is absent."""
+    """Resolve a device name. If the named device is absent, raise DeviceError with the likely cause."""
     backend, index = _parse(name)
     if backend == "cpu":
         if index:
@@ -68,12 +72,12 @@ def choose(name: str) -> Choice:
         best = max(matching, key=lambda gpu: (not gpu.integrated, gpu.native_bf16, gpu.memory_bytes))
         return Choice(best, tuple(gpu for gpu in visible if gpu is not best))
     if backend == "auto" and index is None:
-        return Choice(cpu(), warnings=tuple(map(_unused, diagnosis.gpus_in_machine())))
-    raise DeviceError(f"The device {name} is not available. {_why_not(backend, visible)}")
+        return Choice(cpu(), warnings=tuple(map(_unused_gpu_warning, diagnosis.gpus_in_machine())))
+    raise DeviceError(f"The device {name} is not available. {_why_unavailable(backend, visible)}")
 
 
 def cpu() -> Device:
-    features = _cpu_features()
+    features = cpu_features()
     has_bf16 = any(features.get(feature) for feature in ("avx512_bf16", "amx_bf16", "bf16"))
     return Device(
         "cpu",
@@ -88,12 +92,14 @@ def cpu() -> Device:
 
 
 def cpu_has(feature: str) -> bool:
-    """By GCC's or Linux's name. PyTorch puts underscores elsewhere, and says fma3."""
-    names = {name.replace("_", "") for name, present in _cpu_features().items() if present}
+    """Return whether the CPU has a feature, given by its name in GCC or Linux."""
+    # PyTorch puts underscores in other places, and calls fma "fma3".
+    names = {name.replace("_", "") for name, present in cpu_features().items() if present}
     return not names.isdisjoint({feature.replace("_", ""), feature + "3"})
 
 
 def gpus() -> list[Device]:
+    """Return every GPU that PyTorch can see."""
     build = diagnosis.torch_build()
     try:
         if build in ("cuda", "rocm") and torch.cuda.is_available():
@@ -101,18 +107,19 @@ def gpus() -> list[Device]:
             return [describe(index) for index in range(torch.cuda.device_count())]
         if build == "xpu" and torch.xpu.is_available():
             return [_intel(index) for index in range(torch.xpu.device_count())]
-    except RuntimeError:  # a driver that counts its cards but cannot open them; the diagnosis takes over
+    except RuntimeError:  # the driver lists cards but cannot open them; `diagnosis` explains why
         return []
     return [_apple()] if build == "mps" and torch.backends.mps.is_available() else []
 
 
 def cards() -> list[Device]:
-    """The GPUs that are worth a process each. Integrated graphics would only slow discrete cards down."""
+    """Return the GPUs that `--device all` uses. Integrated graphics count only if there is no other GPU."""
     visible = gpus()
     return [gpu for gpu in visible if not gpu.integrated] or visible
 
 
-def _cpu_features() -> Mapping[str, Any]:
+def cpu_features() -> Mapping[str, Any]:
+    """Return the CPU's name, architecture and feature flags, as PyTorch names them."""
     if hasattr(torch.cpu, "get_capabilities"):
         return torch.cpu.get_capabilities()
     # PyTorch 2.10 has no such call. Linux lists the same features by the same names.
@@ -164,7 +171,7 @@ def _intel(index: int) -> Device:
         memory_bytes=card.total_memory,
         runtime=_runtime(f"oneAPI {torch.version.xpu}", card.driver_version),
         native_bf16=card.has_bfloat16_conversions,
-        integrated=getattr(card, "is_integrated_gpu", False),  # PyTorch 2.11 does not tell
+        integrated=getattr(card, "is_integrated_gpu", False),  # absent in PyTorch 2.11
     )
 
 
@@ -182,7 +189,12 @@ def _apple() -> Device:
 
 
 def _runtime(stack: str = "", driver: str = "") -> str:
-    return ", ".join(filter(None, [f"PyTorch {torch.__version__}", stack, driver and f"driver {driver}"]))
+    parts = [f"PyTorch {torch.__version__}"]
+    if stack:
+        parts.append(stack)
+    if driver:
+        parts.append(f"driver {driver}")
+    return ", ".join(parts)
 
 
 def _parse(name: str) -> tuple[str, int | None]:
@@ -194,14 +206,14 @@ def _parse(name: str) -> tuple[str, int | None]:
     return _ALIASES.get(match[1], match[1]), int(match[2]) if match[2] else None
 
 
-def _unused(backend: str) -> str:
+def _unused_gpu_warning(backend: str) -> str:
     return (
         f"Running on the CPU although this machine has an {diagnosis.VENDORS[backend]} GPU. "
         f"{diagnosis.why_absent(backend)} To use the CPU on purpose, pass --device cpu."
     )
 
 
-def _why_not(backend: str, visible: list[Device]) -> str:
+def _why_unavailable(backend: str, visible: list[Device]) -> str:
     any_gpu = backend in ("auto", "gpu")
     if visible:
         listing = "Visible: " + ", ".join(f"{gpu.label} ({gpu.name})" for gpu in visible) + "."

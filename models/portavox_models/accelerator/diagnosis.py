@@ -1,4 +1,4 @@
-"""Why a kind of GPU is not visible to PyTorch, in words that say what to do."""
+"""Explains why PyTorch does not see a kind of GPU, and what the user can do about it."""
 
 import os
 import platform
@@ -13,7 +13,7 @@ VENDORS = {"cuda": "NVIDIA", "rocm": "AMD", "xpu": "Intel", "mps": "Apple"}
 _PCI_VENDORS = {"0x10de": "cuda", "0x1002": "rocm", "0x1d94": "rocm", "0x8086": "xpu"}  # 0x1d94 is Hygon
 _DISPLAY, _PROCESSING_ACCELERATOR = "0x03", "0x12"  # PCI classes; the MI300X is in the second
 _DEVICE_FILES = {"cuda": "dev/nvidiactl", "rocm": "dev/kfd"}
-_MASKS = {
+_VISIBILITY_VARIABLES = {
     "cuda": ("CUDA_VISIBLE_DEVICES",),
     "rocm": ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
     "xpu": ("ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"),
@@ -21,7 +21,7 @@ _MASKS = {
 
 
 def torch_build() -> str:
-    """The one back end, beside the CPU, that this PyTorch was built for."""
+    """Return the GPU back end that this PyTorch was built for, or "cpu"."""
     if torch.version.hip:  # first, because ROCm builds answer to torch.cuda as well
         return "rocm"
     if torch.version.cuda:
@@ -32,7 +32,7 @@ def torch_build() -> str:
 
 
 def gpus_in_machine() -> list[str]:
-    """The back ends of the GPUs that the operating system shows, whatever PyTorch sees."""
+    """Return the back ends of the GPUs that the operating system shows, whatever PyTorch sees."""
     found = {backend for backend, path in _DEVICE_FILES.items() if (host.ROOT / path).exists()}
     for card in host.ROOT.glob("sys/bus/pci/devices/*"):
         backend, kind = _PCI_VENDORS.get(host.read(card / "vendor")), host.read(card / "class")[:4]
@@ -47,9 +47,10 @@ def gpus_in_machine() -> list[str]:
 
 
 def why_absent(backend: str) -> str:
+    """Return the likely reasons why PyTorch finds no GPU of this back end."""
     if backend == "mps":
         return "MPS needs a Mac with Apple silicon, macOS 14 or later, and an arm64 build of Python."
-    causes = [_wrong_build(backend), _no_access(backend), _masked(backend)]
+    causes = [_wrong_build(backend), _no_access(backend), _hidden_by_variable(backend)]
     return " ".join(filter(None, causes)) or (
         f"The {VENDORS[backend]} driver is loaded, but PyTorch {torch.__version__} finds no GPU through it. "
         f"The driver may be too old for this build, or {LABELS[backend]} may not support the card."
@@ -93,6 +94,8 @@ def _unreachable(backend: str, drivers: tuple[str, ...], pattern: str, flags: st
     return f"No {VENDORS[backend]} GPU driver ({drivers[0]}) is loaded, and /{pattern} is missing."
 
 
-def _masked(backend: str) -> str | None:
-    masks = [f"{name}={os.environ[name]!r}" for name in _MASKS[backend] if name in os.environ]
-    return f"{' and '.join(masks)} may be hiding it." if masks else None
+def _hidden_by_variable(backend: str) -> str | None:
+    settings = [
+        f"{name}={os.environ[name]!r}" for name in _VISIBILITY_VARIABLES[backend] if name in os.environ
+    ]
+    return f"{' and '.join(settings)} may be hiding it." if settings else None

@@ -1,4 +1,4 @@
-"""Tell an error that a smaller batch cures from one that only a new process does."""
+"""Classifies device errors: out of memory, which a smaller batch cures, or a lost device, which is fatal."""
 
 import torch
 
@@ -29,12 +29,15 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def is_device_lost(error: BaseException) -> bool:
-    """By its words alone. Where there is a device to ask, `why_dead` knows better."""
+    """Guess from the message whether the device is lost. `why_dead` is more reliable, given the device."""
     return not is_out_of_memory(error) and _mentions(error, _DEVICE_LOST)
 
 
 def why_dead(device: torch.device) -> str | None:
-    """None if the device can add two numbers. A harmless error that a library left behind fails one try."""
+    """Return the error that the device raises on a trivial sum, or None if it still computes.
+
+    It tries twice, because a harmless error that a library left pending fails the first try.
+    """
     for _ in range(2):
         try:
             (torch.ones(8, device=device) + 1).sum().item()
@@ -47,7 +50,7 @@ def why_dead(device: torch.device) -> str | None:
 
 
 def describe(error: BaseException) -> str:
-    """The error's type and first line. PyTorch follows that with a paragraph of advice on debugging."""
+    """Return the error's type and first line, without the debugging advice that PyTorch appends."""
     return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]]).rstrip(".")
 
 

@@ -1,4 +1,4 @@
-"""Replay an encoder pass, or several decoding steps, as one launch where it would be hundreds."""
+"""Captures an encoder pass or several decoding steps as a CUDA or HIP graph, which replays in one launch."""
 
 import contextlib
 import gc
@@ -16,23 +16,25 @@ from portavox_models.accelerator.transfer import CAPTURE_LOCK, LOAD_LOCK
 
 Step = Callable[[], object]
 
-TOLERANCE = 1e-4  # of a replay's distance from the eager result, relative to its size
-SCATTER_MARGIN = 3  # or this many times the distance between two eager runs, where kernels add in any order
+# A graph is valid if its relative error against the eager result is at most MAX_RELATIVE_ERROR. Some kernels
+# are nondeterministic, so it may also be up to MAX_EAGER_NOISE_RATIO times the error between two eager runs.
+MAX_RELATIVE_ERROR = 1e-4
+MAX_EAGER_NOISE_RATIO = 3
 
 
-class Work(NamedTuple):
-    """What is captured. One kind can fail and leave the other its graphs."""
+class GraphKind(NamedTuple):
+    """A kind of work that is captured. If one kind falls back to eager mode, the other keeps its graphs."""
 
     operation: str
     name: str
-    proofs: int  # runs in a row; a second exposes a replay that does not read what the first wrote
+    validation_runs: int  # in a row; a second run exposes a replay that ignores the first one's output
 
 
-ENCODING, DECODING = Work("encoder_graph", "encoding", 1), Work("graph", "decoding", 2)
+ENCODING, DECODING = GraphKind("encoder_graph", "encoding", 1), GraphKind("graph", "decoding", 2)
 
 
 class Graphs:
-    """The graphs of one model, and the memory that they read and write.
+    """Holds the graphs of one model, and the memory that they read and write.
 
     All draw their temporary tensors from one pool, so together they need no more than the largest. That is
     safe in any order because nothing in the pool outlives a replay: steps write their results to buffers.
@@ -40,44 +42,45 @@ class Graphs:
 
     def __init__(self, device: torch.device, report: DeviceReport):
         self.device, self.report = device, report
-        self.kept: dict[Hashable, Any] = {}  # for callers' steps, so that `clear` can free them
+        self.cache: dict[Hashable, Any] = {}  # callers keep captured steps here, so that `clear` frees them
         self._buffers: dict[str, Tensor] = {}
-        self._graphs: list[Any] = []  # even unused ones: a pool that has lost its last graph takes no more
+        self._graphs: list[Any] = []  # includes unused ones: a pool whose last graph is freed is unusable
         self._pool_and_stream: tuple[Any, Any] | None = None
         self._is_paused = False
 
-    def allows(self, work: Work) -> bool:
+    def allows(self, work: GraphKind) -> bool:
+        """Return whether this kind of work may be captured now."""
         failed = any(fallback.operation == work.operation for fallback in self.report.fallbacks)
         return self.report.graphs and not failed and not self._is_paused
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """Run eagerly for a while, and keep nothing of it."""
-        before = self.kept, self._is_paused
-        self.kept, self._is_paused = {}, True
+        """Run eagerly inside the block, with an empty cache that is discarded afterwards."""
+        before = self.cache, self._is_paused
+        self.cache, self._is_paused = {}, True
         try:
             yield
         finally:
-            self.kept, self._is_paused = before
+            self.cache, self._is_paused = before
 
     def clear(self) -> bool:
-        """Let go of every graph and its memory. False if there were none."""
+        """Free every graph and its memory. Return whether there were any."""
         had_graphs = bool(self._graphs)
-        self.kept, self._buffers, self._graphs, self._pool_and_stream = {}, {}, [], None
+        self.cache, self._buffers, self._graphs, self._pool_and_stream = {}, {}, [], None
         return had_graphs
 
     def buffer(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-        """Memory that all who ask by this name share, whatever their shape. Fill it before each use."""
+        """Return a static buffer. All shapes under one name share memory, so fill it before each use."""
         size = math.prod(shape)
         if name not in self._buffers or len(self._buffers[name]) < size:
             self._buffers[name] = torch.zeros(bucket(size), dtype=dtype, device=self.device)
         return self._buffers[name][:size].view(*shape)
 
-    def capture(self, work: Work, step: Step, state: Sequence[Tensor]) -> Step:
-        """A function that does what `step` does: a graph's replay if that proves equal, else `step` itself.
+    def capture(self, work: GraphKind, step: Step, state: Sequence[Tensor]) -> Step:
+        """Capture `step` and return its replay, or `step` itself if the graph fails validation.
 
-        `state` lists every tensor that `step` writes in place. It should hold real work, since the proof runs
-        on it, and it is left as it was. The caller keeps `step`, and so all that it reads, alive.
+        `state` lists every tensor that `step` writes in place. It should hold real data, since validation
+        runs on it, and it is restored afterwards. The caller keeps `step`, and so all that it reads, alive.
         """
         if not self.allows(work):
             return step
@@ -85,45 +88,48 @@ class Graphs:
         before = [tensor.clone() for tensor in state]
 
         def outcome(run: Step) -> list[Tensor]:
-            for _ in range(work.proofs):
+            for _ in range(work.validation_runs):
                 run()
             after = [tensor.clone() for tensor in state]
             _restore(state, before)
             return after
 
-        with _rehearsing(stream):
+        with _warming_up(stream):
             expected = outcome(step)
         self._graphs.append(graph := torch.cuda.CUDAGraph())
         self._pool_and_stream = None  # a capture that fails may leave both unusable
         try:
             _capture(step, graph, pool, stream)
             self._pool_and_stream = pool, stream
-            _restore(state, before)  # work that escaped the capture has run, and would pass for the replay's
-            distance = _distance(outcome(graph.replay), expected)
-            if distance <= TOLERANCE or distance <= SCATTER_MARGIN * _distance(outcome(step), expected):
+            _restore(state, before)  # undo any work that ran instead of being captured
+            replay_error = _relative_error(outcome(graph.replay), expected)
+            if replay_error <= MAX_RELATIVE_ERROR:
+                return graph.replay
+            eager_noise = _relative_error(outcome(step), expected)
+            if replay_error <= MAX_EAGER_NOISE_RATIO * eager_noise:
                 return graph.replay
             reason = f"The captured {work.name} step did not reproduce the eager result."
         except RuntimeError as error:
             if is_out_of_memory(error):
                 raise
             reason = f"Capturing the {work.name} step raised {describe(error)}."
-        _restore(state, before)  # raises in turn if the device has died
+        _restore(state, before)  # this raises too if the device is lost
         self.report.fall_back(Fallback(work.operation, f"eager {work.name}", reason))
         return step
 
 
 def record(step: Step) -> Step:
-    """A graph with memory of its own, and no proof: for timing."""
+    """Capture `step` for timing, with a memory pool of its own and no validation. Return its replay."""
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    with _rehearsing(stream):
+    with _warming_up(stream):
         step()
     _capture(step, graph, torch.cuda.graph_pool_handle(), stream)
     return graph.replay
 
 
 @contextlib.contextmanager
-def _rehearsing(stream: Any) -> Iterator[None]:
-    """Libraries plan for each shape, and set up a workspace for each stream, which no capture may do."""
+def _warming_up(stream: Any) -> Iterator[None]:
+    """Run on the capture stream beforehand, since libraries may not plan or allocate during a capture."""
     stream.wait_stream(torch.cuda.current_stream())
     try:
         with torch.cuda.stream(stream):
@@ -136,19 +142,19 @@ def _capture(step: Step, graph: Any, pool: Any, stream: Any) -> None:
     # The outer context restores the stream, which torch.cuda.graph does not after a failure.
     capturing = torch.cuda.graph(graph, pool=pool, stream=stream, capture_error_mode="thread_local")
     try:
-        with LOAD_LOCK, CAPTURE_LOCK, _uncollected(), torch.cuda.stream(stream), capturing:
+        with LOAD_LOCK, CAPTURE_LOCK, _gc_disabled(), torch.cuda.stream(stream), capturing:
             step()
     except RuntimeError:
-        # PyTorch 2.11 leaves its allocator in a failed capture, where it frees nothing and may abort.
-        # Where the capture did end, this raises.
+        # After a failed capture, PyTorch 2.11's allocator stays in capture mode, frees nothing and may abort.
+        # If the capture did end properly, this call raises, which is harmless.
         with contextlib.suppress(AttributeError, RuntimeError):
             torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
         raise
 
 
 @contextlib.contextmanager
-def _uncollected() -> Iterator[None]:
-    """The garbage may hold a discarded model's graphs, and to destroy a graph spoils a capture."""
+def _gc_disabled() -> Iterator[None]:
+    """Pause garbage collection, because destroying an unloaded model's graph would invalidate a capture."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -163,8 +169,8 @@ def _restore(state: Sequence[Tensor], values: Sequence[Tensor]) -> None:
         tensor.copy_(value)
 
 
-def _distance(found: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
-    """The worst relative error. Audio loud enough to give NaN is no fault of a graph's."""
+def _relative_error(found: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
+    """Return the worst relative error. NaN and infinity count as 0, since very loud audio can cause them."""
     errors = []
     for pair in zip(found, expected, strict=True):
         ours, theirs = (tensor.float().nan_to_num(0, 0, 0) for tensor in pair)

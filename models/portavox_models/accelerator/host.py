@@ -1,4 +1,4 @@
-"""The share of the machine that this process may use. A container sees all its cores and memory."""
+"""Reads this process's CPU and memory limits from cgroups, because a container sees the whole machine."""
 
 import os
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ ROOT = Path("/")
 
 
 def limit_threads() -> int:
-    """Start no more threads than the CPU quota pays for: the kernel would stall them all in turn."""
+    """Limit PyTorch's threads to the CPU quota, so that they are not throttled. Return their number."""
     quota = cpu_quota()
     if quota and not _has_chosen_threads() and quota < torch.get_num_threads():
         torch.set_num_threads(max(1, int(quota)))
@@ -18,7 +18,7 @@ def limit_threads() -> int:
 
 
 def share_threads(processes: int) -> None:
-    """Leave cores to the other processes of a node. Threads that spin on one core stall each other."""
+    """Divide the threads among a node's processes, because threads that spin on one core stall each other."""
     if not _has_chosen_threads():
         torch.set_num_threads(max(1, limit_threads() // processes))
 
@@ -28,7 +28,7 @@ def _has_chosen_threads() -> bool:
 
 
 def cpu_quota() -> float | None:
-    """In cores, or None where there is no limit."""
+    """Return the CPU quota in cores, or None if there is no limit."""
     limits = [
         _numbers(group / "cpu.max")
         or _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
@@ -38,7 +38,7 @@ def cpu_quota() -> float | None:
 
 
 def memory_bytes() -> int:
-    """The machine's memory, or the container's limit if that is lower."""
+    """Return the machine's memory, or the container's limit if that is lower."""
     limits = [
         limit
         for group in _control_groups("memory")
@@ -49,7 +49,7 @@ def memory_bytes() -> int:
 
 
 def read(path: Path) -> str:
-    """The text of a kernel file, or "" on a system that lacks or hides it."""
+    """Return the text of a file in /proc or /sys, or "" on a system that lacks or hides it."""
     try:
         return path.read_text().strip()
     except OSError:
@@ -57,12 +57,12 @@ def read(path: Path) -> str:
 
 
 def _numbers(path: Path) -> list[int]:
-    """Leaves out "max" and "-1", which mean no limit."""
+    """Return the numbers in a file, without "max" and "-1", which mean no limit."""
     return [int(word) for word in read(path).split() if word.isdigit()]
 
 
 def _control_groups(controller: str) -> Iterator[Path]:
-    """This process's group and all above it, in cgroup v2 and v1: the limit of each one applies."""
+    """Yield this process's cgroup and its ancestors, in v2 and v1. The limit of each one applies."""
     for line in read(ROOT / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

@@ -1,4 +1,4 @@
-"""Memory in use on the device that serves."""
+"""Measures and frees the memory that a device uses."""
 
 import ctypes
 import gc
@@ -12,7 +12,7 @@ from portavox_models.accelerator import host
 
 
 def in_use(device: torch.device) -> int:
-    """Bytes that PyTorch holds on a GPU, or this process's resident memory on the CPU."""
+    """Return the bytes that PyTorch holds on a GPU, or this process's resident memory on the CPU."""
     if device.type == "mps":
         return torch.mps.driver_allocated_memory()
     if device.type != "cpu":
@@ -23,14 +23,14 @@ def in_use(device: torch.device) -> int:
 
 
 def release(device: torch.device) -> None:
-    """Hand back what a failed batch held. Call it outside the `except` block, whose frames hold it."""
+    """Free unused device memory. Call it outside any `except` block, whose traceback keeps tensors alive."""
     gc.collect()
     if device.type != "cpu":
         torch.get_device_module(device).empty_cache()
 
 
-def give_back(device: torch.device) -> None:
-    """After a model has gone. glibc would keep most of it, in blocks that lie between others."""
+def return_to_system(device: torch.device) -> None:
+    """Return an unloaded model's memory to the operating system. glibc would otherwise keep most of it."""
     release(device)
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

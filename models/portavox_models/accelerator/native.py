@@ -1,4 +1,4 @@
-"""A library of compiled kernels, and how it is called."""
+"""Loads and calls a shared library of compiled CPU kernels."""
 
 import ctypes
 from pathlib import Path
@@ -7,21 +7,22 @@ from torch import Tensor
 
 
 class Library:
-    """The kernels for one instruction set."""
+    """The native kernels, compiled for one instruction set."""
 
-    def __init__(self, path: Path, multiplies: bool = True):
-        self.multiplies = multiplies  # or leaves the matrix products to oneDNN
-        self.name, self._functions = path.name.partition("-")[0], ctypes.CDLL(str(path))
-        self.columns: int = self._functions.panel_columns()  # of one panel of packed weights
+    def __init__(self, path: Path, does_matmul: bool = True):
+        self.does_matmul = does_matmul  # False leaves the matrix products to oneDNN
+        self.name = path.name.partition("-")[0]
+        self._functions = ctypes.CDLL(str(path))
+        self.columns: int = self._functions.panel_columns()  # outputs in one panel of packed weights
 
     def __repr__(self) -> str:
-        return f"Library({self.name}, multiplies={self.multiplies})"
+        return f"Library({self.name}, does_matmul={self.does_matmul})"
 
     def __deepcopy__(self, memo: object) -> "Library":
         return self
 
     def __call__(self, function: str, *arguments: Tensor | int | None) -> None:
-        """Every parameter is a pointer or a long. A function fails only where it cannot allocate."""
+        """Call a C function. Tensors are passed as pointers, None as NULL, and integers as longs."""
         words = [ctypes.c_long(a.data_ptr() if isinstance(a, Tensor) else a or 0) for a in arguments]
         if getattr(self._functions, function)(*words):
             raise MemoryError(f"{function} could not allocate its scratch space")

@@ -1,12 +1,13 @@
-"""Where a model runs, and in which number format."""
+"""Describes where a model runs, in which number format, and which back ends it may use."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import torch
 
 from portavox_models.accelerator.native import Library
+from portavox_models.accelerator.triton import TritonSwitch
 
 Precision = Literal["fp32", "bf16", "fp16", "int8"]
 Convolution = Literal["auto", "direct", "spectral"]
@@ -17,7 +18,7 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 @dataclass(frozen=True)
 class Placement:
-    """The default is the reference: FP32 on the CPU."""
+    """The target for which kernels are optimised. The default is FP32 on the CPU."""
 
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
@@ -26,6 +27,7 @@ class Placement:
     convolution: Convolution = "auto"
     fixed_shapes: bool = False  # tensor shapes may depend on the padded batch only, never on clip lengths
     native: Library | None = None  # the compiled kernels, on a CPU that has them
+    triton: TritonSwitch | None = None  # the Triton kernels that won their trials
 
     @property
     def dtype(self) -> torch.dtype:
@@ -33,12 +35,16 @@ class Placement:
         return _DTYPES[self.precision]
 
     @property
-    def multiplier(self) -> Library | None:
+    def native_matmul(self) -> Library | None:
         """The compiled kernels, if they also do the matrix products."""
-        return self.native if self.native and self.native.multiplies else None
+        return self.native if self.native and self.native.does_matmul else None
+
+    def as_fp32(self) -> "Placement":
+        """Return the same placement in FP32, without quantisation."""
+        return replace(self, precision="fp32", int8=False)
 
     def dtype_of(self, kind: Kind) -> torch.dtype:
-        """The type in which one kind of operation computes."""
+        """Return the type in which one kind of operation computes."""
         return torch.float32 if kind in self.in_fp32 else self.dtype
 
     def precision_of(self, kind: Kind) -> str:
@@ -50,6 +56,7 @@ class Placement:
 
 
 def full_precision(device: torch.device) -> AbstractContextManager[object]:
-    """Suspend autocast, so that FP32 operands give an FP32 result. That costs as much as a small operator."""
+    """Suspend autocast, so that FP32 operands give an FP32 result."""
+    # Entering the context costs as much as a small operator, so it is skipped where autocast is off.
     is_on = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
     return torch.autocast(device.type, enabled=False) if is_on else nullcontext()

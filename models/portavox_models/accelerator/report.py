@@ -1,4 +1,4 @@
-"""What was detected, chosen and checked at start-up."""
+"""The start-up report: what was detected, chosen and checked."""
 
 import logging
 from collections.abc import Sequence
@@ -27,7 +27,11 @@ class Check:
 
 @dataclass(frozen=True)
 class Fallback:
-    """`operation` is a kind of kernel, choice or graph, "spectral_convolution", "int8" or "precision"."""
+    """Something that failed, and what runs instead.
+
+    `operation` names a kind of kernel, a `KernelChoice` or a kind of graph, or is "native_kernels",
+    "spectral_convolution", "speaker_model", "int8" or "precision".
+    """
 
     operation: str
     instead: str
@@ -39,7 +43,7 @@ class Fallback:
 
 @dataclass
 class KernelChoice:
-    """Which version of an operation runs, and why. What its trial did not get to measure is None."""
+    """Records which kernel runs an operation, and why. A figure is None if the trial did not measure it."""
 
     operation: str
     running: str  # "triton", an instruction set, or "plain"; for a wide convolution, "spectral" or "direct"
@@ -51,8 +55,10 @@ class KernelChoice:
 
 @dataclass(frozen=True)
 class DeviceReport:
+    """Describes the device, and how the model runs on it."""
+
     backend: str  # cpu, cuda, rocm, xpu or mps
-    device: str  # as --device takes it
+    device: str  # in the form that --device takes
     name: str
     architecture: str
     memory_bytes: int
@@ -71,7 +77,7 @@ class DeviceReport:
     other_devices: tuple[str, ...]
     fallbacks: list[Fallback] = field(default_factory=list)  # a failed capture adds one during warm-up
     kernels: tuple[KernelChoice, ...] = ()
-    later_checks: list[Check] = field(default_factory=list)  # of what is loaded at first use
+    later_checks: list[Check] = field(default_factory=list)  # of models that are loaded at first use
 
     def fall_back(self, fallback: Fallback) -> None:
         self.fallbacks.append(fallback)

@@ -1,4 +1,4 @@
-"""Make a device ready to compute on the calling thread."""
+"""Makes a device ready to compute on the calling thread."""
 
 import logging
 import os
@@ -12,13 +12,14 @@ from portavox_models.errors import DeviceError
 
 logger = logging.getLogger(__name__)
 
-# Channels come last here, and PyTorch would transpose them for MIOpen on every call. FAST takes
-# the kernel in MIOpen's database or its best guess, where the default times all kernels for each new shape.
+# Our tensors have channels last, and without NHWC PyTorch would transpose them for MIOpen on every call.
+# FAST uses MIOpen's database or its best guess, while the default benchmarks all kernels for each new shape.
 MIOPEN_DEFAULTS = {"PYTORCH_MIOPEN_SUGGEST_NHWC": "1", "MIOPEN_FIND_MODE": "FAST"}
 
 
 def open_device(name: str, tf32: bool) -> Choice:
-    choice = _working(name)
+    """Choose a device, make it this thread's current one, and configure its libraries."""
+    choice = _choose_working(name)
     device = choice.device
     for warning in choice.warnings:
         logger.warning(warning)
@@ -32,8 +33,8 @@ def open_device(name: str, tf32: bool) -> Choice:
     if device.backend == "rocm":
         for variable, value in MIOPEN_DEFAULTS.items():  # both are read at the first convolution or later
             os.environ.setdefault(variable, value)
-    # cuDNN's convolutions default to TF32. Its switches are left alone elsewhere, because setting them
-    # makes PyTorch's older ones raise in whatever else shares the process.
+    # cuDNN's convolutions default to TF32. Its switches are set only on a GPU, because setting them makes
+    # PyTorch's older TF32 switches raise for any other code in the process.
     backends: Any = torch.backends
     libraries = [backends.mkldnn.matmul, backends.mkldnn.conv]
     if device.backend in ("cuda", "rocm"):
@@ -43,8 +44,11 @@ def open_device(name: str, tf32: bool) -> Choice:
     return choice
 
 
-def _working(name: str) -> Choice:
-    """PyTorch lists cards that it has no code for, such as the graphics in most Ryzen processors."""
+def _choose_working(name: str) -> Choice:
+    """Choose a device and check that it computes. With `auto`, fall back to the CPU if it does not.
+
+    PyTorch lists GPUs that it has no code for, such as the graphics in most Ryzen processors.
+    """
     choice = detection.choose(name)
     device = choice.device
     if not (cause := faults.why_dead(device.torch_device)):

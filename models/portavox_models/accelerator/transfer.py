@@ -1,4 +1,4 @@
-"""Copies between host and device that stall neither. A device without streams gets plain copies."""
+"""Copies tensors between host and device asynchronously. A device without streams gets blocking copies."""
 
 import contextlib
 import os
@@ -11,9 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-# Held during a capture, when some runtimes refuse every thread the event queries that pinning makes.
+# Held during a graph capture, when some runtimes forbid the event queries that pinning memory makes.
 CAPTURE_LOCK = threading.Lock()
-# Held by a capture and by a model's loading, whose waits for the whole device would spoil another thread's.
+# Held during a capture and while a model loads. Loading synchronises the device, which would break a capture.
 LOAD_LOCK = threading.RLock()
 # A fork waits for it, or the child could never load a model.
 os.register_at_fork(
@@ -22,40 +22,41 @@ os.register_at_fork(
 
 
 def staging(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Uninitialised host memory, pinned if possible: a copy from any other waits for the device."""
+    """Allocate uninitialised host memory, pinned if possible, because a copy from unpinned memory blocks."""
     if _has_streams(device):
-        with contextlib.suppress(RuntimeError), _beside(device):
+        with contextlib.suppress(RuntimeError), _outside_capture(device):
             return torch.empty(shape, dtype=dtype, pin_memory=True)
     return torch.empty(shape, dtype=dtype)
 
 
 def staged(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy a host tensor into pinned memory, if the device has streams."""
     return staging(tensor.shape, tensor.dtype, device).copy_(tensor) if _has_streams(device) else tensor
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
-    """A host tensor on the device, in order with the work around it."""
+    """Copy a host tensor to the device on the current stream, without blocking."""
     return staged(tensor, device).to(device, non_blocking=_has_streams(device))
 
 
 class Upload:
-    """Staged tensors on their way to a device, beside whatever it is computing. Start one on any thread.
+    """Copies pinned tensors to a device on a side stream, while it computes. Any thread may start one.
 
-    Keep it until the device has used them: their memory goes to the next upload at once.
+    Keep this object until the device has used the tensors, because the next upload reuses their memory.
     """
 
     def __init__(self, tensors: Sequence[Tensor], device: torch.device):
         self._staged, self._device, self._done = tensors, device, None
         if _has_streams(device):
-            # After a failure `arrive` copies again, on the thread that knows what to do about a sick device.
-            with contextlib.suppress(RuntimeError), _beside(device):
+            # If this fails, `on_device` copies again, on the device's thread, which handles device errors.
+            with contextlib.suppress(RuntimeError), _outside_capture(device):
                 stream = _upload_stream(device)
                 with torch.get_device_module(device).stream(stream):
                     self._sent = [tensor.to(device, non_blocking=True) for tensor in tensors]
                 self._done = stream.record_event()
 
-    def arrive(self) -> list[Tensor]:
-        """Work that is launched from now on waits for the copies. The host does not."""
+    def on_device(self) -> list[Tensor]:
+        """Return the copies. Work launched from now on waits for them, but the host does not."""
         if self._done is None:
             return [tensor.to(self._device) for tensor in self._staged]
         _current_stream(self._device).wait_event(self._done)
@@ -63,7 +64,7 @@ class Upload:
 
 
 def fetch(*tensors: Tensor) -> Callable[[], list[NDArray[Any]]]:
-    """Start to copy what these will hold once the work so far is done. The function waits for that alone."""
+    """Queue a copy of these tensors to the host. The returned function waits only for that copy."""
     device = tensors[0].device
     copies = [tensor.to("cpu", non_blocking=_has_streams(device), copy=True) for tensor in tensors]
     done = _current_stream(device).record_event() if _has_streams(device) else None
@@ -76,8 +77,8 @@ def fetch(*tensors: Tensor) -> Callable[[], list[NDArray[Any]]]:
     return wait
 
 
-def current(device: torch.device) -> contextlib.AbstractContextManager[object]:
-    """Streams, graphs and Triton follow the thread's current card. A new thread's is the first one."""
+def current_device(device: torch.device) -> contextlib.AbstractContextManager[object]:
+    """Make `device` current, as streams, graphs and Triton need. A new thread starts on the first GPU."""
     return (
         torch.get_device_module(device).device(device) if _has_streams(device) else contextlib.nullcontext()
     )
@@ -88,8 +89,8 @@ def _has_streams(device: torch.device) -> bool:
 
 
 @contextlib.contextmanager
-def _beside(device: torch.device) -> Iterator[None]:
-    with CAPTURE_LOCK, current(device):
+def _outside_capture(device: torch.device) -> Iterator[None]:
+    with CAPTURE_LOCK, current_device(device):
         yield
 
 
@@ -99,5 +100,5 @@ def _current_stream(device: torch.device) -> Any:
 
 @cache
 def _upload_stream(device: torch.device) -> Any:
-    """PyTorch deals out a few streams of each priority in turn, so this is never one that captures."""
+    """Return the upload stream. PyTorch pools streams by priority, so this one is never a capture's."""
     return torch.get_device_module(device).Stream(device, priority=-1)

@@ -12,8 +12,8 @@ from portavox_models.checkpoints.languages import languages_of
 from portavox_models.checkpoints.options import uses_transducer
 from portavox_models.checkpoints.starter_head import transducer_head
 from portavox_models.errors import CheckpointError
-from portavox_models.heads import CtcHead
-from portavox_models.model import Model
+from portavox_models.nn.heads import CtcHead
+from portavox_models.nn.model import Model
 
 __all__ = ["SHORT_NAMES", "Checkpoint", "find"]
 

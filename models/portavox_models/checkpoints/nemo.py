@@ -11,12 +11,12 @@ from portavox_models.checkpoints.nemo_config import read_config
 from portavox_models.checkpoints.nemo_encoders import ConformerOptions, JasperOptions, MelOptions
 from portavox_models.checkpoints.options import SomeOptions, unsupported, uses_transducer
 from portavox_models.checkpoints.tensors import read_pickles
-from portavox_models.encoders.base import Encoder
-from portavox_models.encoders.conformer import ConformerEncoder
-from portavox_models.encoders.jasper import JasperEncoder
 from portavox_models.errors import CheckpointError
-from portavox_models.heads import CtcHead, TransducerHead
-from portavox_models.model import Model
+from portavox_models.nn.conformer import ConformerEncoder
+from portavox_models.nn.encoder import Encoder
+from portavox_models.nn.heads import CtcHead, TransducerHead
+from portavox_models.nn.jasper import JasperEncoder
+from portavox_models.nn.model import Model
 from portavox_models.vocabulary import Vocabulary
 from portavox_models.weights import Weights
 

@@ -6,9 +6,9 @@ import torch
 from pydantic import Field
 
 from portavox_models.checkpoints.options import Count, Frames, Options, Samples, Size, unsupported
-from portavox_models.encoders.conformer_config import ConformerConfig
-from portavox_models.encoders.features import MelConfig
-from portavox_models.encoders.jasper import JasperBlock, JasperConfig
+from portavox_models.nn.conformer import ConformerConfig
+from portavox_models.nn.features import MelConfig
+from portavox_models.nn.jasper import JasperBlock, JasperConfig
 from portavox_models.results import SAMPLE_RATE
 from portavox_models.weights import Weights
 

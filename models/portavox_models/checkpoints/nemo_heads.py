@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from portavox_models.checkpoints.options import Count, Frames, Options, Size, SomeOptions, unsupported
-from portavox_models.heads import CtcHead, JointActivation, TransducerHead
 from portavox_models.kernels.linear import Linear
-from portavox_models.kernels.prediction import Prediction
+from portavox_models.kernels.transducer import Prediction
+from portavox_models.nn.heads import CtcHead, JointActivation, TransducerHead
 from portavox_models.weights import Weights
 
 UNCAPPED_SYMBOLS = 100  # a frame's limit where the config sets none, since a search must end
@@ -153,7 +153,6 @@ def _prediction(weights: Weights, options: PredictionOptions, tokens: int, width
     ]
     embedding = weights.take("decoder.prediction.embed.weight", tokens + options.blank_as_pad, hidden)
     projection = weights.take("joint.pred.weight", width, hidden), weights.take("joint.pred.bias", width)
-    prediction = Prediction(embedding[:tokens], layers, *projection)
-    if options.blank_as_pad:  # a search starts on the blank's row: zero from NeMo, but transformers trains it
-        prediction.embedding[prediction.start_token] = embedding[tokens]
-    return prediction
+    # A search starts on the blank's row, if there is one: it is zero from NeMo, but transformers trains it.
+    start_embedding = embedding[tokens] if options.blank_as_pad else None
+    return Prediction(embedding[:tokens], layers, *projection, start_embedding)

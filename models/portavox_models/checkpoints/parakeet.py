@@ -16,12 +16,11 @@ from portavox_models.checkpoints.options import (
     SomeOptions,
     unsupported,
 )
-from portavox_models.encoders.conformer import ConformerEncoder
-from portavox_models.encoders.conformer_config import ConformerConfig
-from portavox_models.encoders.features import MelConfig
 from portavox_models.errors import CheckpointError
-from portavox_models.heads import JointActivation, TransducerHead
-from portavox_models.model import Model
+from portavox_models.nn.conformer import ConformerConfig, ConformerEncoder
+from portavox_models.nn.features import MelConfig
+from portavox_models.nn.heads import JointActivation, TransducerHead
+from portavox_models.nn.model import Model
 from portavox_models.vocabulary import Vocabulary
 from portavox_models.weights import Stored, Weights
 

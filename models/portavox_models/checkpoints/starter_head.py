@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from portavox_models.errors import CheckpointError
-from portavox_models.heads import CtcHead, TransducerHead
 from portavox_models.kernels.linear import Linear
-from portavox_models.kernels.prediction import Prediction
+from portavox_models.kernels.transducer import Prediction
+from portavox_models.nn.heads import CtcHead, TransducerHead
 from portavox_models.weights import Weights
 
 WEIGHTS = Path(__file__).parents[1] / "starter" / "head.safetensors"

@@ -6,11 +6,11 @@ from pydantic import Field
 
 from portavox_models.checkpoints.files import Files
 from portavox_models.checkpoints.options import Count, Size, SomeOptions, unsupported
-from portavox_models.encoders.wav2vec2 import Wav2Vec2Config, Wav2Vec2Encoder
 from portavox_models.errors import CheckpointError
-from portavox_models.heads import CtcHead
 from portavox_models.kernels.linear import Linear
-from portavox_models.model import Model
+from portavox_models.nn.heads import CtcHead
+from portavox_models.nn.model import Model
+from portavox_models.nn.wav2vec2 import Wav2Vec2Config, Wav2Vec2Encoder
 from portavox_models.vocabulary import Vocabulary
 from portavox_models.weights import Stored, Weights
 

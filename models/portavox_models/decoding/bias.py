@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from portavox_models.model import Model
+from portavox_models.nn.model import Model
 from portavox_models.results import Bias
 
 

@@ -12,7 +12,7 @@ from portavox_models.accelerator.transfer import fetch
 from portavox_models.decoding.bias import swayed
 from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.decoding.keywords import Boost
-from portavox_models.heads import CtcHead
+from portavox_models.nn.heads import CtcHead
 
 FRAMES_PER_RUN = 32  # with keywords, on an accelerator
 
@@ -47,6 +47,7 @@ class CtcSearch:
     def __init__(self, head: CtcHead, graphs: Graphs | None = None):
         self.head, self.graphs = head, graphs
 
+    @torch.no_grad()
     def __call__(
         self,
         encoded: Tensor,
@@ -72,12 +73,12 @@ class CtcSearch:
             loop.run()
             return loop.labels
         (batch, count, labels), boost = log_probs.shape, boost.kept(graphs)
-        if (key := ("search", batch, boost.size)) not in graphs.kept:
+        if (key := ("search", batch, boost.size)) not in graphs.cache:
             buffer = graphs.buffer("log_probs", (batch, FRAMES_PER_RUN, labels), log_probs.dtype)
             buffer[:, :count].copy_(log_probs[:, :FRAMES_PER_RUN])
             loop = _Boosted(buffer, boost, self.head.blank)
-            graphs.kept[key] = loop, graphs.capture(DECODING, loop.run, [loop.state, loop.labels])
-        (loop, run), found = graphs.kept[key], []
+            graphs.cache[key] = loop, graphs.capture(DECODING, loop.run, [loop.state, loop.labels])
+        (loop, run), found = graphs.cache[key], []
         loop.reset()
         for frames in log_probs.split(FRAMES_PER_RUN, 1):
             loop.log_probs[:, : frames.shape[1]].copy_(frames)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from portavox_models.accelerator import transfer
 from portavox_models.decoding.hypothesis import Hypothesis
-from portavox_models.heads import CtcHead, TransducerHead
+from portavox_models.nn.heads import CtcHead, TransducerHead
 
 ORDER = 0.25  # Rényi's alpha. Below 1 it sees the unlikely labels, where an overconfident model's doubt shows
 

@@ -18,7 +18,7 @@ from torch import Tensor
 from portavox_models.accelerator.graphs import Graphs
 from portavox_models.accelerator.shapes import bucket
 from portavox_models.keyword_list import LETTER, Trie, folded
-from portavox_models.model import Model
+from portavox_models.nn.model import Model
 
 # In nats. A prefix pulls harder the longer it is, and the larger the share of the words that begin with it.
 FIRST_PULL, PULL_PER_LETTER, PULL_PER_LOG_SHARE, MOST_PULL = 6.0, 1.0, 0.5, 12.0
@@ -99,14 +99,14 @@ class Boost(NamedTuple):
     def kept(self, graphs: Graphs) -> "Boost":
         """A copy for graphs to read, at the start of tables that stay put and come in few sizes."""
         rows, (arcs, fan) = len(self.rows), map(max, (MOST_ARCS, LEAST_KEPT_FAN), map(bucket, self.size))
-        if (key := ("keywords", rows, arcs, fan)) not in graphs.kept:
+        if (key := ("keywords", rows, arcs, fan)) not in graphs.cache:
             lengths = rows, rows + 1, arcs, arcs, arcs
             buffers = [
                 graphs.buffer(f"keywords' {name}", (length, *table.shape[1:]), table.dtype)
                 for name, length, table in zip(self._fields, lengths, self, strict=False)
             ]
-            graphs.kept[key] = Boost._make([*buffers, torch.arange(fan, device=self.fan.device)])
-        kept: Boost = graphs.kept[key]
+            graphs.cache[key] = Boost._make([*buffers, torch.arange(fan, device=self.fan.device)])
+        kept: Boost = graphs.cache[key]
         for buffer, table in zip(kept[:-1], self, strict=False):
             buffer[: len(table)].copy_(table)
         return kept

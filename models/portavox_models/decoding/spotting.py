@@ -18,7 +18,7 @@ from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.decoding.near_misses import RecognizedWord, near_misses
 from portavox_models.frequencies import surprise
 from portavox_models.keyword_list import WORD, Form, KeywordList, folded
-from portavox_models.model import Model
+from portavox_models.nn.model import Model
 from portavox_models.phonetics import distance, sound_of
 
 SLACK = 0.25  # seconds by which two searches may differ on when a word begins

@@ -21,8 +21,8 @@ from portavox_models.accelerator.placement import full_precision
 from portavox_models.accelerator.transfer import fetch
 from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.decoding.keywords import Boost
-from portavox_models.heads import TransducerHead
-from portavox_models.kernels.advance import WIDEST_WINDOW
+from portavox_models.kernels.transducer import MAX_WINDOW_FRAMES
+from portavox_models.nn.heads import TransducerHead
 from portavox_models.steps import Steps, at_once
 
 STEPS_PER_RUN = 8  # on an accelerator, where asking whether the search has ended is dear
@@ -99,6 +99,7 @@ class TransducerSearch:
     def __init__(self, head: TransducerHead, graphs: Graphs | None = None):
         self.head, self.graphs = head, graphs
 
+    @torch.no_grad()
     def __call__(
         self,
         encoded: Tensor,
@@ -120,7 +121,7 @@ class TransducerSearch:
     ) -> Steps[Callable[[], list[Hypothesis]]]:
         frames = self.head.project(encoded)
         if self.graphs is None:
-            window = min(max(CPU_WINDOW_LOGITS // self.head.labels, LEAST_CPU_WINDOW), WIDEST_WINDOW)
+            window = min(max(CPU_WINDOW_LOGITS // self.head.labels, LEAST_CPU_WINDOW), MAX_WINDOW_FRAMES)
             loop = _Loop(self.head, F.pad(frames, (0, 0, 0, window)), window, 1, boost, bias)
             loop.reset(lengths)
             run: Step = loop.run
@@ -152,9 +153,9 @@ class TransducerSearch:
         batch, count, size = frames.shape
         boost = boost and boost.kept(graphs)
         key = "search", batch, boost and boost.size, bias is None
-        loop, run = graphs.kept.get(key, (None, None))
+        loop, run = graphs.cache.get(key, (None, None))
         if loop is None or loop.frames.shape[1] < count + loop.window:
-            window = WIDEST_WINDOW // (2 if batch * self.head.labels > MANY_LOGITS else 1)
+            window = MAX_WINDOW_FRAMES // (2 if batch * self.head.labels > MANY_LOGITS else 1)
             buffer = graphs.buffer("frames", (batch, count + window, size), frames.dtype)
             kept_bias = None if bias is None else graphs.buffer("bias", bias.shape, bias.dtype)
             loop, run = _Loop(self.head, buffer, window, STEPS_PER_RUN, boost, kept_bias), None
@@ -164,7 +165,7 @@ class TransducerSearch:
         loop.reset(lengths)
         if run is None:
             run = graphs.capture(DECODING, loop.run, [loop.cursor, loop.state, loop.record, loop.logprobs])
-            graphs.kept[key] = loop, run
+            graphs.cache[key] = loop, run
         return loop, run
 
     def _hypotheses(self, records: Records) -> list[Hypothesis]:

@@ -9,7 +9,7 @@ from itertools import pairwise, starmap
 import numpy as np
 
 from portavox_models.decoding.hypothesis import Hypothesis
-from portavox_models.model import Model
+from portavox_models.nn.model import Model
 from portavox_models.results import Token, Transcript, Word
 from portavox_models.unknown import UNKNOWN
 from portavox_models.vocabulary import Vocabulary, readable

@@ -1,1 +1,11 @@
-"""The operations that models are built from: each a plain FP32 version and its fast twins."""
+"""The operations that models are built from. `registry.py` explains references and optimised kernels.
+
+Importing this package registers the built-in optimised kernels.
+"""
+
+import portavox_models.kernels.cpu.native_kernels
+import portavox_models.kernels.cpu.onednn_kernels
+import portavox_models.kernels.depthwise
+import portavox_models.kernels.quantization
+import portavox_models.kernels.spectral
+import portavox_models.kernels.triton.kernels  # noqa: F401

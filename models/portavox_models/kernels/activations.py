@@ -10,7 +10,7 @@ Activation = Literal["relu", "gelu", "silu"]
 
 
 def activate(x: Tensor, activation: Activation | None) -> Tensor:
-    """May overwrite `x`."""
+    """Apply the activation, if there is one. This may overwrite `x`."""
     if activation == "relu":
         return torch.relu_(x)
     if activation == "silu":

@@ -11,8 +11,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from portavox_models.heads import CtcHead
-from portavox_models.model import Model
+from portavox_models.nn.heads import CtcHead
+from portavox_models.nn.model import Model
 from portavox_models.results import SAMPLE_RATE
 from portavox_models.scoring import score_candidates
 
@@ -28,6 +28,7 @@ class Clip:
     onsets: Tensor  # each token's first frame on the CTC head's best path through the text
 
 
+@torch.no_grad()
 def load_clips(manifest: Path, model: Model, cache: Path, every: int = 1) -> list[Clip]:
     """`model` is wav2vec2 with its CTC head, and the manifest's files are named as in LibriSpeech."""
     assert isinstance(model.head, CtcHead)

@@ -28,11 +28,11 @@ from portavox_models.checkpoints.starter_head import (
 )
 from portavox_models.decoding.ctc import CtcSearch
 from portavox_models.decoding.transducer import TransducerSearch
-from portavox_models.heads import CtcHead, TransducerHead
-from portavox_models.kernels.base import place
 from portavox_models.kernels.linear import Linear
+from portavox_models.kernels.registry import to_backend
 from portavox_models.losses import rnnt_loss
-from portavox_models.model import Model
+from portavox_models.nn.heads import CtcHead, TransducerHead
+from portavox_models.nn.model import Model
 from portavox_models.starter.corpus import Clip, load_clips
 from portavox_models.vocabulary import Vocabulary
 
@@ -47,13 +47,13 @@ EMBEDDING, PREDICTION, JOINT = 64, 96, 128
 
 
 class Trainee(nn.Module):
-    """The head of `starter_head.py`, in layers that have gradients."""
+    """The head of `starter_head.py`, in the layout in which it is trained and stored."""
 
     def __init__(self, model: Model):
         super().__init__()
         (self.space,), labels = model.vocabulary.encode(" "), model.head.labels
         # Clips hold the CTC head's output already, so here that head only passes it on.
-        ctc = CtcHead(Linear(torch.eye(labels)), model.head.blank)
+        ctc = CtcHead(Linear(torch.eye(labels)), model.head.blank).requires_grad_(False)
         mix = nn.Linear(CUES * labels, JOINT)
         self.adapter = Adapter(ctc, mix)
         self.embedding = nn.Embedding(labels, EMBEDDING)
@@ -72,7 +72,8 @@ class Trainee(nn.Module):
             self.output.weight[ctc.blank, gates] = FLOOR / GAIN / GATE
 
     def export(self, path: Path) -> TransducerHead:
-        save_file(self.state_dict(), path, {"format": FORMAT})
+        trained = {name: weight.detach() for name, weight in self.named_parameters() if weight.requires_grad}
+        save_file(trained, path, {"format": FORMAT})
         return transducer_head(self.adapter.ctc, path)
 
     def predict_all(self, tokens: Tensor) -> Tensor:
@@ -157,7 +158,8 @@ def main() -> None:
     torch.manual_seed(0)
 
     model = checkpoints.find("starter").build("ctc")
-    place(model.encoder, Placement(precision="bf16"))
+    model.requires_grad_(False)
+    to_backend(model.encoder, Placement(precision="bf16"))
     # The encoder was trained on train.jsonl, so only dev.jsonl shows its real mistakes, and counts for more.
     train = load_clips(args.speech / "train.jsonl", model, args.cache, every=4)
     dev = load_clips(args.speech / "dev.jsonl", model, args.cache)

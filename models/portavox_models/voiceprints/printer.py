@@ -14,8 +14,8 @@ from portavox_models.accelerator import transfer
 from portavox_models.accelerator.placement import Placement, full_precision
 from portavox_models.accelerator.report import DeviceReport
 from portavox_models.checkpoints import speaker_model
-from portavox_models.encoders.campplus import CamPlusPlus
 from portavox_models.errors import CheckpointError, SpeakerModelError
+from portavox_models.nn.campplus import CamPlusPlus
 from portavox_models.results import Job, Prints
 from portavox_models.voiceprints import rows, selftest
 from portavox_models.weights import Stored, Weights
@@ -59,7 +59,7 @@ class VoicePrinter:
             build = partial(_build, self._tensors)
             try:
                 with full_precision(self._placement.device), full_precision(torch.device("cpu")):
-                    self._network = selftest.proven(build, self._placement, self._report)
+                    self._network = selftest.validated(build, self._placement, self._report)
             except SpeakerModelError as error:
                 self._refusal, self._retry_at = str(error), math.inf
                 raise

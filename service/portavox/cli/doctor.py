@@ -22,7 +22,7 @@ def doctor(
 ) -> None:
     """Show the device, the precision and the start-up checks. Exits with 1 if something is wrong."""
     report = _examine(settings)
-    print(json.dumps(report, indent=2) if as_json else "\n\n".join(_sections(report)))
+    print(json.dumps(report, indent=2) if as_json else "\n\n".join(sections(report)))
     if not report["ok"]:
         raise typer.Exit(1)
 
@@ -31,7 +31,7 @@ def _examine(settings: ModelSettings) -> Report:
     from portavox.engine import load_recognizer
     from portavox_models.accelerator import detection
     from portavox_models.accelerator.report import CheckFailedError
-    from portavox_models.selftest import verdict
+    from portavox_models.runtime.selftest import plan
     from portavox_models.starter import sample
 
     report: Report = {
@@ -39,7 +39,7 @@ def _examine(settings: ModelSettings) -> Report:
         "system": f"{platform.platform()}, Python {platform.python_version()}",
         **Hardware(**detection.cpu().summary()).model_dump(),
     }
-    verdict.forget_all()  # whoever asks suspects the device, so check it anew
+    plan.clear_cache()  # whoever asks suspects the device, so check it anew
     try:
         report |= Hardware(**detection.choose(settings.device).device.summary()).model_dump()
         recognizer = load_recognizer(settings)
@@ -56,7 +56,7 @@ def _examine(settings: ModelSettings) -> Report:
     return report | Backend.of(recognizer.name, backend).model_dump() | findings
 
 
-def _sections(report: Report) -> Iterator[str]:
+def sections(report: Report) -> Iterator[str]:
     yield _table(("Item", "Value"), list(_facts(report)))
     if report["checks"]:
         header = ("Check", "Precision", "Signal to noise", "Floor", "Result")

@@ -1,1 +1,0 @@
-"""Encoders: waveforms in, frames out."""

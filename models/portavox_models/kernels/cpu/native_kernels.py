@@ -1,0 +1,265 @@
+"""Optimised kernels that call the C code in `native/`. They compute in FP32, apart from matrix products.
+
+The C code trusts its arguments, so each kernel here checks shapes before it calls it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from portavox_models.accelerator.placement import Placement
+from portavox_models.kernels import quantization
+from portavox_models.kernels.attention import NO_GLOBAL_TOKENS, RelativeAttention
+from portavox_models.kernels.convolution import Conv2d, GatedConv, zero_padding
+from portavox_models.kernels.cpu import native
+from portavox_models.kernels.cpu.native import contiguous_fp32
+from portavox_models.kernels.cpu.native.panels import FloatPanels, Int8Panels
+from portavox_models.kernels.linear import Linear
+from portavox_models.kernels.norm import ResidualNorm
+from portavox_models.kernels.registry import (
+    OptimisedKernel,
+    Reference,
+    copy_weight,
+    implements,
+    optimise,
+)
+from portavox_models.kernels.transducer import Advance, BestLabel, LstmCell
+
+
+class NativeKernel(OptimisedKernel[Reference]):
+    """The base class of the kernels here. By default one applies wherever the native library is loaded."""
+
+    @classmethod
+    def supports(cls, reference: Reference, placement: Placement) -> bool:
+        return placement.native is not None
+
+    def __init__(self, reference: Reference, placement: Placement):
+        super().__init__(reference, placement)
+        assert placement.native is not None
+        self.library = placement.native
+
+
+@implements(Linear, backend="native")
+class NativeInt8Linear(NativeKernel[Linear]):
+    """Quantises the input, multiplies in INT8, rescales, adds the bias and activates, all in one call."""
+
+    @classmethod
+    def supports(cls, reference: Linear, placement: Placement) -> bool:
+        return placement.native_matmul is not None and quantization.may_quantize(reference, placement)
+
+    def __init__(self, reference: Linear, placement: Placement):
+        super().__init__(reference, placement)
+        if reference.magnitudes is None:
+            smoothing = torch.ones(reference.weight.shape[1])
+        else:
+            smoothing = quantization.smoothing_factors(reference.weight, reference.magnitudes)
+        self.panels = Int8Panels(
+            self.library, reference.weight, reference.bias, reference.activation, smoothing
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.panels(x).to(self.dtype)
+
+
+@implements(Linear, backend="native")
+class NativeFloatLinear(NativeKernel[Linear]):
+    """Multiplies in BF16 or FP32, adds the bias and activates, all in one call."""
+
+    @classmethod
+    def supports(cls, reference: Linear, placement: Placement) -> bool:
+        if placement.native_matmul is None or quantization.may_quantize(reference, placement):
+            return False
+        dtype = placement.dtype_of(reference.kind)
+        # oneDNN is slower in BF16. In FP32 its last bit depends on the batch, which INT8 would magnify.
+        return dtype == torch.bfloat16 or (placement.int8 and dtype == torch.float32)
+
+    def __init__(self, reference: Linear, placement: Placement):
+        super().__init__(reference, placement)
+        weight = reference.weight.to(self.dtype)[None]
+        self.panels = FloatPanels(self.library, weight, reference.bias, reference.activation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.panels(x).to(self.dtype)
+
+
+@implements(Conv2d, backend="native")
+class NativeDepthwiseConv(NativeKernel[Conv2d]):
+    """Runs a small convolution in which each output channel reads one input channel."""
+
+    @classmethod
+    def supports(cls, reference: Conv2d, placement: Placement) -> bool:
+        outputs, inputs_per_group, height, width = reference.weight.shape
+        return (
+            placement.native is not None
+            and inputs_per_group == 1
+            and reference.groups in (1, outputs)
+            and height * width <= native.MAX_TAPS
+            and reference.dilation == (1, 1)
+            and reference.activation in native.ACTIVATIONS
+        )
+
+    def __init__(self, reference: Conv2d, placement: Placement):
+        super().__init__(reference, placement)
+        self.dtype = torch.float32
+        self.channels, _, *self.taps = reference.weight.shape
+        # [height, width, channels], as the C code reads it.
+        self.weight = reference.weight[:, 0].permute(1, 2, 0).clone(memory_format=torch.contiguous_format)
+        self.bias = torch.zeros(self.channels) if reference.bias is None else reference.bias.clone()
+        self.stride, self.padding, self.inputs = reference.stride, reference.padding, reference.groups
+        self.activation_code = native.ACTIVATIONS[reference.activation]
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = contiguous_fp32(x)
+        if x.shape[3] != self.inputs:
+            raise RuntimeError(f"A layer of {self.inputs} inputs was given {x.shape[3]}.")
+        axes = zip(x.shape[1:3], self.padding, self.taps, self.stride, strict=True)
+        height, width = ((size + 2 * pad - taps) // stride + 1 for size, pad, taps, stride in axes)
+        out = x.new_empty((len(x), height, width, self.channels))
+        geometry = *x.shape, height, width, self.channels, *self.taps, *self.stride, *self.padding
+        self.library("depthwise", x, self.weight, self.bias, out, *geometry, self.activation_code)
+        return out
+
+
+@implements(GatedConv, backend="native")
+class NativeGatedConv(NativeKernel[GatedConv]):
+    """Computes the GLU natively, ahead of the native depthwise convolution."""
+
+    @classmethod
+    def supports(cls, reference: GatedConv, placement: Placement) -> bool:
+        return NativeDepthwiseConv.supports(reference.conv1d.conv2d, placement)
+
+    def __init__(self, reference: GatedConv, placement: Placement):
+        super().__init__(reference, placement)
+        self.dtype = torch.float32
+        self.conv1d = optimise(reference.conv1d, placement)
+
+    def forward(
+        self, x: Tensor, clip_rows: Sequence[int] | None = None, valid: Tensor | None = None
+    ) -> Tensor:
+        channels = x.shape[-1] // 2
+        gated = torch.empty((*x.shape[:-1], channels), dtype=torch.float32)
+        self.library("gate", contiguous_fp32(x), gated, x.shape[:-1].numel(), channels)
+        out: Tensor = self.conv1d.forward(zero_padding(gated, valid), clip_rows)
+        return out
+
+
+@implements(RelativeAttention, backend="native")
+class NativeRelativeAttention(NativeKernel[RelativeAttention]):
+    """Attends without storing the scores. Calls with a mask or global tokens go to the next best kernel."""
+
+    def __init__(self, reference: RelativeAttention, placement: Placement):
+        super().__init__(reference, placement)
+        self.fallback = optimise(reference, replace(placement, native=None))
+        # Rounded to the layer's type first, so that both paths use the same values.
+        self.key_bias = contiguous_fp32(copy_weight(reference.key_bias, placement.device, self.dtype))
+        self.distance_bias = contiguous_fp32(
+            copy_weight(reference.distance_bias, placement.device, self.dtype)
+        )
+
+    def arrange_distances(self, distances: Tensor) -> Tensor:
+        """Make the distance axis the innermost one in memory, which is how the C code reads the table."""
+        return distances.mT.contiguous().mT
+
+    def forward(
+        self, qkv: Tensor, distances: Tensor, mask: Tensor | None, global_tokens: range = NO_GLOBAL_TOKENS
+    ) -> Tensor:
+        if mask is not None or global_tokens:
+            attended: Tensor = self.fallback.forward(qkv, distances, mask, global_tokens)
+            return attended
+        _, batch, heads, frames, size = qkv.shape
+        if distances.shape != (heads, 2 * frames - 1, size) or self.key_bias.shape != (heads, 1, size):
+            raise RuntimeError(f"Distances of {distances.shape} do not suit frames of {qkv.shape}.")
+        # Neither input is copied if it is in FP32 and laid out as the Conformer passes it.
+        by_frame = contiguous_fp32(qkv.permute(1, 3, 0, 2, 4))
+        rows = distances.mT.flatten(0, 1)
+        if rows.dtype != torch.float32 or rows.stride(1) != 1:
+            rows = contiguous_fp32(rows)
+        out = rows.new_empty(batch, frames, heads, size)
+        biases = self.key_bias, self.distance_bias
+        self.library("relative_attention", by_frame, rows, rows.stride(0), *biases, out, *out.shape)
+        return out.transpose(1, 2)
+
+
+@implements(ResidualNorm, backend="native")
+class NativeResidualNorm(NativeKernel[ResidualNorm]):
+    """Adds and normalises each row while it is in the cache."""
+
+    @classmethod
+    def supports(cls, reference: ResidualNorm, placement: Placement) -> bool:
+        # In 16 bits, converting to FP32 and back would cost more than this kernel saves.
+        return placement.native is not None and placement.dtype_of(reference.kind) == torch.float32
+
+    def __init__(self, reference: ResidualNorm, placement: Placement):
+        super().__init__(reference, placement)
+        self.weight = copy_weight(reference.norm.weight, placement.device, torch.float32)
+        self.bias = copy_weight(reference.norm.bias, placement.device, torch.float32)
+        self.step_and_eps = torch.tensor([reference.step, reference.norm.eps], dtype=torch.float32)
+
+    def forward(self, x: Tensor, update: Tensor) -> tuple[Tensor, Tensor]:
+        if x.shape != update.shape or x.shape[1:] != self.weight.shape:
+            raise RuntimeError(f"A norm of {len(self.weight)} inputs was given {x.shape} and {update.shape}.")
+        summed = torch.empty(x.shape, dtype=torch.float32)
+        normalized = torch.empty(x.shape, dtype=torch.float32)
+        inputs = contiguous_fp32(x), contiguous_fp32(update), self.weight, self.bias, self.step_and_eps
+        self.library("residual_norm", *inputs, summed, normalized, *x.shape)
+        return summed, normalized
+
+
+@implements(LstmCell, backend="native")
+class NativeLstmCell(NativeKernel[LstmCell]):
+    """Applies all four gates in one pass."""
+
+    def forward(self, gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+        batch, size = cell.shape
+        gates = contiguous_fp32(gates).view(batch, 4, size)  # raises if the shapes do not match
+        cell = contiguous_fp32(cell)
+        new_hidden, new_cell = torch.empty_like(cell), torch.empty_like(cell)
+        self.library("lstm_cell", gates, cell, new_hidden, new_cell, batch, size)
+        return new_hidden, new_cell
+
+
+@implements(BestLabel, backend="native")
+class NativeBestLabel(NativeKernel[BestLabel]):
+    """Finds the best label, its log-probability and the best duration in one call."""
+
+    def __init__(self, reference: BestLabel, placement: Placement):
+        super().__init__(reference, placement)
+        self.labels = reference.labels
+
+    def forward(
+        self, logits: Tensor, bonus: Tensor | None = None, bias: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        batch, frames, outputs = logits.shape
+        if outputs < self.labels:
+            raise RuntimeError(f"{outputs} logits are too few for {self.labels} labels.")
+        if bonus is not None:
+            bonus = contiguous_fp32(bonus.expand(batch, self.labels))
+        if bias is not None:
+            bias = contiguous_fp32(bias.expand(batch, self.labels))
+        label, duration = torch.empty(2, batch, frames, dtype=torch.long)
+        logprob = torch.empty(batch, frames, dtype=torch.float32)
+        inputs = contiguous_fp32(logits), bonus, bias
+        self.library("best_label", *inputs, label, logprob, duration, batch, frames, outputs, self.labels)
+        return label, logprob, duration
+
+
+@implements(Advance, backend="native")
+class NativeAdvance(NativeKernel[Advance]):
+    """Walks each clip's window in one call, using the reference's tables."""
+
+    def __init__(self, reference: Advance, placement: Placement):
+        super().__init__(reference, placement)
+        self.tables = [table.contiguous() for table in (reference.kinds, reference.skips, reference.moves)]
+        self.table_sizes = tuple(reference.skips.shape)
+
+    def forward(self, labels: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
+        batch, window = labels.shape
+        integers = torch.empty(6, batch, dtype=torch.long)
+        emitted, logprob = torch.empty(batch, dtype=torch.bool), torch.empty(batch, dtype=torch.float32)
+        inputs = [tensor.contiguous() for tensor in (labels, *others)]
+        outputs = integers, emitted, logprob
+        self.library("advance", *inputs, *self.tables, *outputs, batch, window, *self.table_sizes)
+        time, symbols, token, label, offset, duration = integers.unbind()
+        return time, symbols, token, emitted, label, offset, duration, logprob

@@ -1,0 +1,207 @@
+"""Compares each native kernel with its reference, on odd shapes, for every instruction set that runs here."""
+
+import os
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from portavox_models.accelerator.native import Library
+from portavox_models.accelerator.placement import Placement
+from portavox_models.kernels.attention import RelativeAttention
+from portavox_models.kernels.convolution import Conv2d, GatedConv, WideConv
+from portavox_models.kernels.cpu import native
+from portavox_models.kernels.cpu.native import build
+from portavox_models.kernels.cpu.native.panels import FloatPanels
+from portavox_models.kernels.cpu.native_kernels import NativeFloatLinear, NativeInt8Linear
+from portavox_models.kernels.linear import Linear
+from portavox_models.kernels.norm import LayerNorm, ResidualNorm
+from portavox_models.kernels.registry import optimise
+from portavox_models.kernels.transducer import Advance, BestLabel, LstmCell
+from portavox_models.runtime.selftest.checks import snr_db
+
+pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="the native kernels need a compiler")
+
+FOLDER = Path(os.environ.get("PORTAVOX_TEST_NATIVE", build.FOLDER))
+EDGES = (1, 2, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 127, 128, 129, 200)
+CASES = 30
+FP32_DB = 105
+
+
+@pytest.fixture(params=native.supported_instruction_sets())
+def library(request):
+    """Load one instruction set's library, and run on three threads, so that work divides unevenly."""
+    random.seed(0)
+    torch.manual_seed(0)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield Library(build.library_path(request.param, FOLDER))
+    torch.set_num_threads(threads)
+
+
+def sizes(count, most=200):
+    return random.choices([edge for edge in EDGES if edge <= most], k=count)
+
+
+def or_none(value):
+    return random.choice([value, None])
+
+
+def assert_matches_reference(reference, library, *args):
+    optimised = optimise(reference, Placement(native=library))
+    assert optimised.library is library
+    found, expected = (
+        out if isinstance(out, tuple) else (out,) for out in (optimised(*args), reference(*args))
+    )
+    for one, other in zip(found, expected, strict=True):
+        torch.testing.assert_close(one, other, rtol=1e-4, atol=2e-5)
+
+
+def int8(library, *args, **kwargs):
+    optimised = optimise(Linear(*args, **kwargs), Placement(int8=True, native=library))
+    assert isinstance(optimised, NativeFloatLinear if kwargs.get("sensitive") else NativeInt8Linear)
+    return optimised
+
+
+@pytest.mark.parametrize("dtype", native.FORMATS)
+def test_float_products(library, dtype):
+    for matrices, rows, inputs, outputs in [
+        (1, 130, 2050, 70),
+        *((sizes(1, 4) + sizes(3)) for _ in range(CASES)),
+    ]:
+        weight, x = (torch.randn(matrices, n, inputs).to(dtype) for n in (outputs, rows))
+        bias = torch.randn(outputs)
+        expected = x.double() @ weight.double().mT + bias
+        assert snr_db(FloatPanels(library, weight, bias)(x), expected) > FP32_DB
+
+
+def test_int8_is_within_its_rounding_of_the_reference(library):
+    for rows, inputs, outputs in [(200, 4099, 70), *(sizes(3) for _ in range(CASES))]:
+        weight, x = torch.randn(outputs, inputs), torch.randn(inputs, rows).T * torch.rand(rows, 1) * 9
+        layer = weight, or_none(torch.randn(outputs)), random.choice([None, "relu", "silu", "gelu"])
+        error = int8(library, *layer)(x) - Linear(*layer)(x)
+        # Both factors of each term are rounded to their step. Allow five standard deviations of the sum.
+        steps = x.abs().amax(1, keepdim=True) / 127, weight.abs().amax(1) / 63
+        spread = torch.hypot(steps[0] * weight.norm(dim=1), steps[1] * x.norm(dim=1, keepdim=True)) / 12**0.5
+        assert (error.abs() <= 5 * spread + 1e-5).all()
+
+
+def test_int8_keeps_nearly_eight_bits_of_each_factor(library):
+    weight, x = torch.randn(256, 1024), torch.randn(64, 1024)
+    assert snr_db(int8(library, weight)(x), x @ weight.T) > 37.5
+
+
+@pytest.mark.parametrize("signs", [(1, 1), (1, -1), (-1, -1), (1, 0)])
+def test_int8_does_not_saturate_when_every_term_is_at_its_largest(library, signs):
+    weight = torch.tensor(signs * 512, dtype=torch.float32)[None]
+    x = torch.cat([weight, -weight, weight.abs(), torch.zeros_like(weight)])
+    torch.testing.assert_close(int8(library, weight)(x), x @ weight.T, rtol=0.01, atol=1e-6)
+
+
+def test_int8_smoothing_handles_an_outlier_input(library):
+    magnitudes = torch.ones(128).index_fill(0, torch.tensor([5]), 64)
+    weight, x = torch.randn(96, 128) / magnitudes, torch.randn(50, 128) * magnitudes
+    assert snr_db(int8(library, weight, magnitudes=magnitudes)(x), x @ weight.T) > 38
+
+
+@pytest.mark.parametrize("sensitive", [False, True])
+def test_a_row_has_the_same_bits_in_any_batch(library, sensitive):
+    layer = int8(library, torch.randn(70, 1030), torch.randn(70), "silu", sensitive=sensitive)
+    x = torch.randn(420, 1030)
+    assert torch.equal(layer(x), torch.cat([layer(part) for part in x.split([1, 2, 3, 4, 5, 6, 0, 399])]))
+
+
+def test_a_linear_layer_in_bf16_rounds_only_its_result(library):
+    weight, x = (torch.randn(n, 131).bfloat16().float() for n in (70, 50))
+    layer = Linear(weight, torch.randn(70), "silu")
+    optimised = optimise(layer, Placement(precision="bf16", native=library))
+    assert isinstance(optimised, NativeFloatLinear)
+    torch.testing.assert_close(optimised(x), layer(x).bfloat16(), rtol=2**-7, atol=1e-5)
+
+
+def test_a_wrong_shape_is_refused_before_it_is_read(library):
+    with pytest.raises(RuntimeError, match="8 inputs was given 7"):
+        int8(library, torch.ones(4, 8))(torch.ones(2, 7))
+    norm = optimise(ResidualNorm(LayerNorm(*torch.ones(2, 8)), 1.0), Placement(native=library))
+    for shapes in [(2, 7), (2, 7)], [(2, 8), (1, 8)]:
+        with pytest.raises(RuntimeError, match="8 inputs was given"):
+            norm(*map(torch.ones, shapes))
+
+
+def test_relative_attention(library):
+    for _ in range(CASES):
+        (batch, heads), (frames, size) = sizes(2, 3), sizes(2, 129)
+        qkv = torch.randn(batch, frames, 3, heads, size).permute(2, 0, 3, 1, 4)
+        table = torch.randn(heads, size, 2 * frames + 5).mT[:, 3:-3]
+        layer = RelativeAttention(*torch.randn(2, heads, 1, size))
+        assert_matches_reference(layer, library, qkv, random.choice([table, table.contiguous()]), None)
+
+
+def test_attention_keeps_its_precision_when_scores_are_large(library):
+    qkv, distances = torch.randn(3, 1, 2, 40, 16) * 6, torch.randn(2, 79, 16) * 6
+    layer = RelativeAttention(*torch.randn(2, 2, 1, 16))
+    found = optimise(layer, Placement(native=library))(qkv, distances, None)
+    assert snr_db(found, layer(qkv, distances, None)) > 95
+
+
+def test_depthwise_convolution(library):
+    for _ in range(CASES):
+        (channels,), (batch, *taps), stride = sizes(1), sizes(3, 3), tuple(sizes(2, 2))
+        groups, padding = random.choice([1, channels]), tuple(random.randrange(tap) for tap in taps)
+        weight, bias = torch.randn(channels, 1, *taps), or_none(torch.randn(channels))
+        activation = random.choice([*native.ACTIVATIONS])
+        layer = Conv2d(weight, bias, stride=stride, padding=padding, groups=groups, activation=activation)
+        assert_matches_reference(layer, library, torch.randn(batch, *(n + 2 for n in sizes(2, 17)), groups))
+
+
+def test_gated_convolution_keeps_packed_clips_apart(library):
+    for _ in range(CASES):
+        (channels,), (width,), clip_rows = sizes(1), sizes(1, 9), sizes(3, 17)
+        weight, left = torch.randn(channels, 1, width), random.randrange(width)
+        layer = GatedConv(weight, or_none(torch.randn(channels)), left, silu=random.random() < 0.5)
+        assert_matches_reference(layer, library, torch.randn(sum(clip_rows), 2 * channels) * 5, clip_rows)
+
+
+@pytest.mark.parametrize(("precision", "floor"), [("fp32", FP32_DB), ("bf16", 45)])
+def test_spectral_convolution(library, precision, floor):
+    weight, x = (torch.randn(shape).bfloat16().float() for shape in ((24, 41, 11), (132, 41)))
+    layer = WideConv(weight, padding=5)
+    optimised = optimise(layer, Placement(precision=precision, convolution="spectral", native=library))
+    assert optimised.panels is not None
+    assert snr_db(optimised(x, (1, 131)), layer(x, (1, 131))) > floor
+
+
+def test_residual_norm(library):
+    for rows, size in (sizes(2) for _ in range(CASES)):
+        layer = ResidualNorm(LayerNorm(*torch.randn(2, size), eps=0.01), random.choice([0.5, 1.0]))
+        assert_matches_reference(layer, library, torch.randn(size, rows).T + 3, torch.randn(rows, size))
+
+
+def test_lstm_cell(library):
+    for batch, size in (sizes(2) for _ in range(CASES)):
+        scale = random.choice([1e-3, 1, 300])
+        assert_matches_reference(
+            LstmCell(), library, torch.randn(batch, 4 * size) * scale, torch.randn(batch, size)
+        )
+
+
+def test_best_label_takes_the_first_of_equals(library):
+    for _ in range(CASES):
+        (batch, frames), (labels,) = sizes(2, 5), sizes(1)
+        logits = torch.randint(-3, 3, (batch, frames, labels + random.choice([0, 5]))) * 40.0
+        bonus, bias = torch.randint(-2, 2, (2, batch, labels)) * 40.0
+        bias[torch.rand(batch, labels) < 0.3] = -torch.inf
+        assert_matches_reference(BestLabel(labels), library, logits, or_none(bonus), or_none(bias))
+
+
+@pytest.mark.parametrize(("durations", "big_blanks"), [((), ()), ((0, 1, 2, 4), ()), ((), (2, 4))])
+def test_advance(library, durations, big_blanks):
+    layer = Advance(6, 5, durations, big_blanks, max_symbols=3)
+    for batch, window in (sizes(2, 8) for _ in range(CASES)):
+        labels = torch.randint(0, 12, (batch, window)).clamp(max=5)
+        best = labels, torch.randn(batch, window), torch.randint(0, len(durations) or 1, (batch, window))
+        assert_matches_reference(
+            layer, library, *best, *(torch.randint(0, most, (batch,)) for most in (9, 3, 5, 20))
+        )
