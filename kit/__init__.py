@@ -1,1 +1,1 @@
-"""Proves Portavox on a borrowed card, offline, within minutes. docs/device-kit.md is its manual."""
+"""Proves Portavox on a borrowed card, offline, within minutes. docs/guides/device-kit.md is its manual."""

@@ -45,7 +45,7 @@ def main() -> None:
         folder = Path(temporary, "device-kit")
         shutil.copytree(ROOT / "kit", folder / "kit", ignore=shutil.ignore_patterns("__pycache__"))
         (folder / "kit/run.sh").rename(folder / "run.sh")
-        shutil.copy(ROOT / "docs/device-kit.md", folder / "README.md")
+        shutil.copy(ROOT / "docs/guides/device-kit.md", folder / "README.md")
         _gather_wheels(folder / "wheels", options.python, options.machine)
         gather_data(folder / "data", "parakeet")
         with tarfile.open(target, "w:gz", compresslevel=6) as archive:

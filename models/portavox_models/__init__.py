@@ -1,4 +1,4 @@
-"""Speech recognition models in plain PyTorch. docs/python.md describes the public names."""
+"""Speech recognition models in plain PyTorch. docs/reference/python.md describes the public names."""
 
 import importlib
 from typing import TYPE_CHECKING

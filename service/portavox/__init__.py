@@ -1,4 +1,4 @@
-"""Speech to text on AMD, NVIDIA, Intel or a CPU. docs/python.md describes the public names."""
+"""Speech to text on AMD, NVIDIA, Intel or a CPU. docs/reference/python.md describes the public names."""
 
 import importlib
 from typing import TYPE_CHECKING

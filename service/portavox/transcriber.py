@@ -46,7 +46,7 @@ class Transcriber:
     """One model or several, for any number of threads. Calls that overlap share batches."""
 
     def __init__(self, model: str | Path | None = None, **settings: Any) -> None:
-        """`settings` are the flags of `portavox transcribe` that docs/settings.md lists, such as `device`."""
+        """Load a model. docs/reference/settings.md lists the `settings`, such as `device`."""
         if unknown := settings.keys() - PipelineSettings.model_fields.keys():
             raise TypeError(f"Transcriber got an unexpected keyword argument {min(unknown)!r}")
         chosen = validated(PipelineSettings, settings | ({} if model is None else {"model": str(model)}))

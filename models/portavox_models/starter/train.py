@@ -1,6 +1,7 @@
 """Train the starter's RNN-T head: `python -m portavox_models.starter.train SPEECH_FOLDER`.
 
-The folder holds the manifests `train.jsonl` and `dev.jsonl`. docs/starter.md explains the recipe.
+The folder holds the manifests `train.jsonl` and `dev.jsonl`.
+docs/internals/starter-model.md explains the recipe.
 """
 
 import argparse
