@@ -33,6 +33,15 @@ def sets(manifests: list[Path], model: str = "parakeet", precision: str = "auto"
                 print(f"  {name} it: WER {wer(rows, texts):.2%}, {strays} in another script, {warned} warned")
 
 
+def unreliable(manifests: list[Path], model: str = "parakeet", precision: str = "auto"):
+    """The share of clips that get the warning low_confidence."""
+    with Transcriber(model, precision=precision) as transcriber:
+        for manifest in manifests:
+            results = list(transcriber.transcribe_many(row["path"] for row in read_rows(manifest)))
+            warned = sum(any(each.code == "low_confidence" for each in result.warnings) for result in results)
+            print(f"{manifest.stem}: low_confidence on {warned} of {len(results)} clips")
+
+
 def english(recording: Path, language: str, model: str = "parakeet", precision: str = "auto"):
     """The common English words that are far rarer in `language`, which is spoken throughout."""
     with Transcriber(model, precision=precision) as transcriber:
@@ -59,4 +68,4 @@ def script(letter):
 
 
 if __name__ == "__main__":
-    commands(sets, english)
+    commands(sets, unreliable, english)

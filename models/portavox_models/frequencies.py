@@ -19,7 +19,7 @@ _TERM = re.compile(rf"(?:(?<!\S)\.)?{WORD.pattern}(?:[-./_]{WORD.pattern})*")
 
 def frequency(word: str, languages: Iterable[str]) -> float:
     """The share of a folded word in the language where it is commonest, or 0."""
-    return max((_frequencies(language).get(word, 0.0) for language in languages), default=0.0)
+    return max((word_frequencies(language).get(word, 0.0) for language in languages), default=0.0)
 
 
 def surprise(text: str, languages: Sequence[str]) -> float:
@@ -54,7 +54,8 @@ def _is_prose_in_capitals(text: str, languages: Sequence[str]) -> bool:
 
 
 @cache
-def _frequencies(language: str) -> dict[str, float]:
+def word_frequencies(language: str) -> dict[str, float]:
+    """Return each listed word of a language with its share of all words."""
     return _read(language, 0)
 
 

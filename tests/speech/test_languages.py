@@ -16,7 +16,7 @@ import pytest
 
 from portavox.live.events import Final
 from portavox.live.session import Session
-from portavox.speech import languages, lexicon, listener, pipeline
+from portavox.speech import detection, languages, lexicon, listener, pipeline
 from portavox.speech.cutting import Piece
 from portavox.speech.lexicon import Lexicon
 from portavox.speech.options import Options
@@ -30,6 +30,7 @@ GERMAN = "Wir haben den ganzen Tag mit den Kindern im Garten verbracht."
 ENGLISH = "We spent the whole day in the garden with the children."
 ESTONIAN = "Me veetsime terve päeva koos lastega aias ja õhtul läksime koju."
 SLID = "But/Mais the/la night/nuit is/est long./longue."
+NONSENSE = "Kjo/Kjo wa/wa itenki/itenki desne./desne."
 PAUSE = None
 WORDS = f"{FRENCH} {GERMAN} {ENGLISH} {SLID} on have a besoin de choses you que ich nicht Nein No Почему"
 LETTERS = string.ascii_letters + "éèàçäöüõß'.?" + "".join(map(chr, range(ord("А"), ord("я") + 1)))
@@ -176,6 +177,14 @@ def test_a_real_change_of_language_stays(transcribe, script):
     assert "But the night is long." in transcribe(*script).text
 
 
+def test_a_name_on_its_own_is_not_respelled_as_a_common_word(transcribe):
+    assert transcribe(ENGLISH, "Nein./No.", ENGLISH).segments[1].text == "Nein."
+
+
+def test_a_loanword_gives_way_only_to_a_more_common_word(transcribe):
+    assert " on the besoin" in transcribe(f"{FRENCH[:-1]} on the/jardin besoin").text
+
+
 def test_english_words_of_foreign_tokens_are_not_searched_again(transcribe):
     assert transcribe(ENGLISH, "La/The de/the la./night.").text.endswith("La de la.")
     assert len(transcribe.model.tasks) == 2
@@ -191,13 +200,40 @@ def test_steering_takes_no_keyword_away(transcribe, keyword, word):
     assert f" on {word} besoin" in transcribe(f"{FRENCH[:-1]} on have/a besoin", keywords=[keyword]).text
 
 
-def test_a_model_of_one_language_pays_nothing(transcribe, monkeypatch):
-    class English(Reader):
-        languages, vocabulary = ("en",), None
+class English(Reader):
+    languages, vocabulary = ("en",), Vocabulary(TOKENS, tokenize)
 
-    monkeypatch.setattr(pipeline, "with_languages", None)
+
+def test_a_model_of_one_language_pays_for_no_detection_and_no_second_search(transcribe, monkeypatch):
+    monkeypatch.setattr(detection, "detect", None)
     assert transcribe(FRENCH, SLID, sent=["en"], reader=English).language == "en"
     assert [(job.bias, job.keep_frames) for job in transcribe.model.tasks] == [(None, False)] * 2
+
+
+@pytest.mark.parametrize(("reader", "known"), [(Reader, "de, en, et, fr, ru"), (English, "en")])
+def test_nonsense_is_reported_with_its_times_and_has_no_language(transcribe, reader, known):
+    result = transcribe(ENGLISH, NONSENSE, NONSENSE, ENGLISH, reader=reader)
+    assert [segment.language for segment in result.segments] == ["en", "und", "und", "en"]
+    [warning] = result.warnings
+    assert (warning.code, warning.start, warning.end) == ("low_confidence", 10, 21)
+    assert warning.message.endswith(f"It knows {known}.")
+    assert transcribe(NONSENSE, reader=reader).language == "und"
+
+
+def test_nonsense_keeps_a_language_that_was_sent(transcribe):
+    result = transcribe(NONSENSE, sent=["de"])
+    assert (result.language, [warning.code for warning in result.warnings]) == ("de", ["low_confidence"])
+
+
+@pytest.mark.parametrize("doubtful", ["The/The night/night is/is long./long.", "Kjo./Kjo."])
+def test_doubtful_real_words_and_a_lone_name_are_not_reported(transcribe, doubtful):
+    result = transcribe(ENGLISH, doubtful, ENGLISH)
+    assert (result.warnings, {segment.language for segment in result.segments}) == ((), {"en"})
+
+
+@pytest.mark.parametrize(("short", "language"), [("Nein.", "en"), ("Huh.", "en"), ("Почему?", "ru")])
+def test_a_short_segment_takes_the_language_of_neighbours_in_its_script(transcribe, short, language):
+    assert transcribe(ENGLISH, short, ENGLISH).segments[1].language == language
 
 
 @pytest.mark.parametrize(("sent", "warnings"), [((), []), (("fr",), ["other_language"])])

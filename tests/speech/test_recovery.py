@@ -83,10 +83,21 @@ def test_a_guess_is_not_taken_for_the_lost_words():
     assert names(words) == "a" and missed
 
 
+@pytest.mark.parametrize(("confidence", "kept"), [(0.75, "a"), (0.9, "aя")])
+def test_a_retry_in_another_script_must_be_confident(confidence, kept):
+    assert names(review(TWICE, said("a"), hears("я", confidence))[0]) == kept
+
+
 @pytest.mark.parametrize(("again", "kept"), [(0.9, "ac"), (0.5, "ab")])
 def test_a_garbled_sentence_gives_way_only_to_a_better_hearing(again, kept):
     words = said("a") + said("b", LATER + START, LATER + END, confidence=0.5)
     assert names(review(TWICE, words, hears("c", again))[0]) == kept
+
+
+def test_a_retry_with_more_words_must_be_confident_of_them():
+    words = said("a") + said("b", LATER + START, LATER + END, confidence=0.5, count=4)
+    assert names(review(TWICE, words, hears("c", 0.6))[0]) == "ab"
+    assert names(review(TWICE, words, hears("c", 0.8))[0]) == "ac"
 
 
 def test_a_neighbour_that_is_heard_again_is_not_doubled():

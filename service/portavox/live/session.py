@@ -9,8 +9,9 @@ from contextlib import aclosing
 from functools import partial
 from typing import NoReturn
 
+from portavox.audio import AudioWarning
 from portavox.engine import Lane, Ticket
-from portavox.formats.segments import split_sentences
+from portavox.formats.segments import Segment, split_sentences
 from portavox.live.buffer import Buffer
 from portavox.live.context import Context
 from portavox.live.events import Event, Failed, Final, Stable
@@ -19,6 +20,7 @@ from portavox.live.sentences import patience_ms
 from portavox.live.turn import Turn
 from portavox.speech.detection import other_languages
 from portavox.speech.ensemble import listener_for
+from portavox.speech.low_confidence import find_low_confidence, low_confidence_warnings
 from portavox.speech.neighbours import Neighbours
 from portavox.speech.options import Options
 from portavox.speech.stitching import missed_speech
@@ -84,9 +86,7 @@ class Session:
             turn = self._turns[0]
             try:
                 words = await self._send_stable(turn, context)
-                warnings = turn.options.warnings + missed_speech(turn.missed)
-                warnings += await other_languages(self._ticket.model, split_sentences(words), turn.options)
-                outcome: Event = Final(turn.number, words, turn.seconds, warnings)
+                outcome: Event = Final(turn.number, words, turn.seconds, await self._warnings(turn, words))
                 self._ticket.metrics.audio.inc(0 if turn.discarded else turn.seconds)
                 self._ticket.metrics.missed.inc(sum(stretch.seconds for stretch in turn.missed))
             except Exception as error:
@@ -97,6 +97,16 @@ class Session:
                 await self._flush(outcome)
             context = self._turns.popleft().context_for_next
             self._changed.set()
+
+    async def _warnings(self, turn: Turn, words: list[Word]) -> tuple[AudioWarning, ...]:
+        model, options, sentences = self._ticket.model, turn.options, list(split_sentences(words))
+        unreliable = await find_low_confidence(model, [Segment(each) for each in sentences], options)
+        return (
+            *options.warnings,
+            *missed_speech(turn.missed),
+            *await other_languages(model, sentences, options),
+            *low_confidence_warnings(unreliable),
+        )
 
     async def _send_stable(self, turn: Turn, context: Context | None) -> list[Word]:
         sent: list[Word] = []

@@ -12,6 +12,8 @@ from portavox.speech.voice import find_voice
 from portavox_models.results import SAMPLE_RATE, Waveform
 
 LONGEST_PIECE = 30 * SAMPLE_RATE
+# A lossy codec pads a clip by up to a few frames. That must not get a clip of 30 s cut in two.
+CODEC_PADDING_SAMPLES = SAMPLE_RATE // 4
 # Seconds without a voice. Cutting at shorter pauses takes away the context that conversation needs.
 PAUSE = 2.5
 MARGIN = 0.4  # of a pause, left to the speech on each side
@@ -57,7 +59,7 @@ class Cutter:
     def feed(self, block: Waveform) -> list[Piece]:
         self._held = np.concatenate([self._held, block]) if len(self._held) else block
         pieces = []
-        while len(self._held) > LONGEST_PIECE:
+        while len(self._held) > LONGEST_PIECE + (0 if self._offset else CODEC_PADDING_SAMPLES):
             pieces += self._cut_at_pause() or [self._cut_where_quietest()]
         return pieces
 

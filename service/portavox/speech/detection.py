@@ -9,8 +9,17 @@ from typing import TYPE_CHECKING
 
 from portavox.audio.warnings import MAX_WARNINGS, AudioWarning
 from portavox.formats.segments import UNDETERMINED, Segment
-from portavox.speech.languages import CLEAR, chances, clear_language, is_sure, lexicon_of, likeliest
-from portavox.speech.lexicon import Languages
+from portavox.speech.languages import (
+    CLEAR,
+    FEWEST_WORDS,
+    chances,
+    clear_language,
+    is_sure,
+    lexicon_of,
+    likeliest,
+)
+from portavox.speech.lexicon import SCRIPTS, Languages, scripts_of
+from portavox.speech.low_confidence import Stretch
 from portavox.speech.options import Options
 from portavox_models.results import Word
 
@@ -18,36 +27,48 @@ if TYPE_CHECKING:
     from portavox_models import Recognizer
 
 NEIGHBOUR_ODDS = 20  # that an unclear segment is in the language of a clear one beside it, against any other
+MIN_LETTERS = 10  # that can show a language, or twice as many in a word or two
 ENOUGH_WORDS = 200  # to tell the language of a recording that has no clear segment
 
 
 async def with_languages(
-    default: "Recognizer", segments: Sequence[Segment], options: Options
+    default: "Recognizer", segments: Sequence[Segment], options: Options, unreliable: Sequence[Stretch] = ()
 ) -> list[Segment]:
-    """In an ensemble each model judges what it wrote, since only it can read those tokens."""
+    """Return the segments, each with its language.
+
+    Unless a language was sent, those in the `unreliable` stretches get none, and have no say in their
+    neighbours'. In an ensemble each model judges what it wrote, since only it can read those tokens.
+    """
+    skipped = (
+        set() if options.languages else {id(each) for stretch in unreliable for each in stretch.segments}
+    )
+    reliable = [segment for segment in segments if id(segment) not in skipped]
     judged = {}
-    for name in dict.fromkeys(segment.model for segment in segments):
-        written = [segment for segment in segments if segment.model == name]
+    for name in dict.fromkeys(segment.model for segment in reliable):
+        written = [segment for segment in reliable if segment.model == name]
         if (own := options.writer_of(written[0].words)).language == UNDETERMINED:
             judged[name] = iter(await detect(own.model or default, written, own.languages))
         else:
             judged[name] = iter([replace(segment, language=own.language) for segment in written])
-    return [next(judged[segment.model]) for segment in segments]
+    return [segment if id(segment) in skipped else next(judged[segment.model]) for segment in segments]
 
 
 async def detect(model: "Recognizer", segments: Sequence[Segment], among: Languages = ()) -> list[Segment]:
-    """The segments, each with its language. One that is too short to tell goes by those around it."""
+    """Return the segments, each with its language. One that is too short to tell goes by those around it."""
     found = []
     for segment in segments:
         found.append(await _chances(model, segment.words, among))
         await asyncio.sleep(0)  # an hour has a thousand
-    clear = [best if each[best := likeliest(each)] >= CLEAR else None for each in found]
+    clear = [
+        likeliest(each) if max(each.values()) >= CLEAR and not _is_short(segment) else None
+        for segment, each in zip(segments, found, strict=True)
+    ]
     if len(segments) > 1 and not any(clear):
         words = [word for segment in segments for word in segment.words][:ENOUGH_WORDS]
         found = [await _chances(model, words, among)] * len(segments)
     before, after = _carried(clear), _carried(clear[::-1])[::-1]
     return [
-        replace(segment, language=own or _chosen(each, neighbours))
+        replace(segment, language=own or _chosen(segment, each, neighbours))
         for segment, each, own, *neighbours in zip(segments, found, clear, before, after, strict=True)
     ]
 
@@ -114,6 +135,17 @@ def _carried(languages: Sequence[str | None]) -> list[str | None]:
     return [last := own or last for own in languages]
 
 
-def _chosen(found: dict[str, float], neighbours: Sequence[str | None]) -> str:
+def _is_short(segment: Segment) -> bool:
+    """Whether it has too little text to show a language: to the identifier, "Huh." is clearly Croatian."""
+    letters = sum(map(str.isalpha, segment.text))
+    return letters < MIN_LETTERS or (len(segment.words) < FEWEST_WORDS and letters < 2 * MIN_LETTERS)
+
+
+def _chosen(segment: Segment, found: dict[str, float], neighbours: Sequence[str | None]) -> str:
+    """Choose the language of an unclear segment. A short one takes a neighbour's, if that has its script."""
+    scripts = scripts_of(segment.text)
+    alike = [code for code in neighbours if code and scripts <= {SCRIPTS.get(code, "LATIN"), "LATIN"}]
+    if alike and _is_short(segment):
+        return max(alike, key=found.__getitem__)
     odds = {code: chance * (NEIGHBOUR_ODDS if code in neighbours else 1) for code, chance in found.items()}
     return likeliest(odds) if len(set(odds.values())) > 1 else UNDETERMINED

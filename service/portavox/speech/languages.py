@@ -50,8 +50,8 @@ async def chances(model: "Recognizer", words: Sequence[Word]) -> dict[str, float
 
 async def load_languages(model: "Recognizer") -> None:
     """Ahead of need, or the first doubtful word would hold its request up for seconds."""
+    await lexicon_of(model)
     if len(model.languages) > 1:
-        await lexicon_of(model)
         await chances(model, ())
 
 

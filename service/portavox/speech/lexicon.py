@@ -92,6 +92,9 @@ class Lexicon:
         parts = re.findall(r"[^\W\d]+", word.word.casefold())
         return bool(parts) and (has("'".join(parts)) or all(map(has, parts)))
 
+    def count_known(self, words: Sequence[Word], language: str) -> int:
+        return sum(self.knows(word, language) for word in words)
+
     def is_in_other_script(self, words: Sequence[Word], languages: Languages) -> bool:
         """Every language writes some names in Latin letters, so those count only where they are the most."""
         scripts = [script for script in self._scripts[_ids(words)].tolist() if script]
@@ -112,6 +115,11 @@ class Lexicon:
         bias[~np.isin(self._scripts, scripts)] = -OTHER_SCRIPT
         bias[~self._has_letters] = -np.inf
         return bias
+
+
+def scripts_of(text: str) -> set[str]:
+    """Return the Unicode names of the scripts that its letters are in, such as LATIN and CYRILLIC."""
+    return {_script(letter) for letter in set(text) if letter.isalpha()}
 
 
 def _ids(words: Sequence[Word]) -> list[int]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from portavox.engine import Lane, Ticket
 from portavox.speech.cutting import Piece
+from portavox.speech.dropped_letters import restore_letters
 from portavox.speech.neighbours import Around, Neighbours
 from portavox.speech.options import Options
 from portavox.speech.recovery import PADDING, hear_part, review
@@ -78,6 +79,8 @@ class Listener:
             alone = partial(self._hear_alone, piece.waveform, lane)
         words = await self._steered(piece.waveform, await result, around, lane, alone)
         words, wordless = await review(piece.waveform, words, again, piece.known / SAMPLE_RATE)
+        if self._steers:
+            words = await restore_letters(self.model, self.options, words)
         stretches = (Span(span.start + start, span.start + end) for start, end in wordless)
         missed = [stretch.within(piece.own) for stretch in stretches if stretch.meets(piece.own)]
         return Hearing(span, next_start, placed(words, span), missed, piece.waveform)

@@ -8,7 +8,6 @@ import math
 from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Generator, Iterator
 from contextlib import aclosing, suppress
-from dataclasses import replace
 from typing import Any
 
 from portavox import tracing
@@ -22,6 +21,7 @@ from portavox.speech.cutting import Cutter, Piece
 from portavox.speech.detection import main_language, other_languages, with_languages
 from portavox.speech.ensemble import listener_for
 from portavox.speech.listener import Hearing
+from portavox.speech.low_confidence import find_low_confidence, low_confidence_warnings
 from portavox.speech.neighbours import Neighbours
 from portavox.speech.options import Options
 from portavox.speech.spans import Span
@@ -101,10 +101,10 @@ class Pipeline:
     async def _name_languages(self) -> None:
         model, options = self._ticket.model, self._options
         self._warnings += await other_languages(model, (each.words for each in self._segments), options)
-        if self._language != UNDETERMINED:
-            self._segments = [replace(segment, language=self._language) for segment in self._segments]
-        elif self._detects:
-            self._segments = await with_languages(model, self._segments, options)
+        unreliable = await find_low_confidence(model, self._segments, options)
+        self._warnings += low_confidence_warnings(unreliable)
+        if self._segments and (self._detects or self._language != UNDETERMINED):
+            self._segments = await with_languages(model, self._segments, options, unreliable)
             self._language = main_language(self._segments)
 
     async def _hearings(self) -> AsyncGenerator[tuple[int | None, Hearing]]:

@@ -21,6 +21,7 @@ from portavox.speech.doubts import (
     voiced_words,
     wordless,
 )
+from portavox.speech.lexicon import scripts_of
 from portavox.speech.spans import Span, joined
 from portavox.speech.voice import find_voice
 from portavox.speech.words import is_same, phrases, placed, span_of
@@ -36,6 +37,8 @@ FADE = 0.05  # seconds; a sound that starts abruptly is heard as a consonant
 SHORTEST_HALF = 1.5  # seconds
 SMALL_PART = 0.8  # of the audio; a stretch that is more, cut out, would only give the same words again
 CREDIBLE = 0.4  # the mean confidence below which a second hearing is a guess
+MIN_REPLACING_CONFIDENCE = 0.7  # the mean that a retry needs to take the place of other words
+MIN_NEW_SCRIPT_CONFIDENCE = 0.8  # and to bring in another script
 SCRAP = 1.5  # seconds; so little beside other words is often a murmur, for which a model makes words up
 BETTER = 1.05  # the evidence that a second hearing needs, against that of the words it replaces
 
@@ -132,11 +135,34 @@ def _merge(words: Sequence[Word], stretch: Span, heard: Sequence[Word]) -> Seque
         heard = heard[1:]
     if heard and after and is_same(heard[-1], after[0], span_of(heard[-1]).seconds + GAP):
         heard = heard[:-1]
-    is_better = evidence(heard) > BETTER * evidence(_inside(words, stretch))
-    is_scrap = stretch.seconds < SCRAP and bool(before or after)
-    if is_better and confidence(heard) >= (WEAK if is_scrap else CREDIBLE):
+    if _wins(heard, _inside(words, stretch), [*before, *after], stretch):
         return [*before, *heard, *after]
     return words
+
+
+def _wins(retry: Sequence[Word], first: Sequence[Word], around: Sequence[Word], stretch: Span) -> bool:
+    """Whether a retry of a stretch has more evidence than the `first` words in it.
+
+    A short cut gives the model little to go by, so it may guess, and often in another language.
+    """
+    if not retry or evidence(retry) <= BETTER * evidence(first):
+        return False
+    known_scripts = scripts_of("".join(word.word for word in (*first, *around)))
+    if known_scripts and not scripts_of("".join(word.word for word in retry)) <= known_scripts:
+        return confidence(retry) >= MIN_NEW_SCRIPT_CONFIDENCE
+    if stretch.seconds < SCRAP and around:
+        return confidence(retry) >= WEAK
+    if not first and not any(span_of(word).meets(span_of(*retry)) for word in around):
+        return confidence(retry) >= CREDIBLE
+    # Words on which both agree say nothing about which of the two is right where they differ.
+    new, replaced = _not_in(retry, first), _not_in(first, retry)
+    if 0 < len(new) <= len(replaced) and confidence(new) > confidence(replaced):
+        return True
+    return confidence(new or retry) >= MIN_REPLACING_CONFIDENCE
+
+
+def _not_in(words: Sequence[Word], others: Sequence[Word]) -> list[Word]:
+    return [word for word in words if not any(is_same(word, other, GAP) for other in others)]
 
 
 def evidence(words: Sequence[Word]) -> float:

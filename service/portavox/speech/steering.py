@@ -6,21 +6,31 @@ search gives only the sentences that strayed, and common words in the place of f
 that is not enough the encoder itself has strayed, and the sentence is heard again with another cut.
 """
 
+import asyncio
 import math
 import re
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from portavox.formats.segments import split_sentences
 from portavox.speech.doubts import WEAK, confidence
-from portavox.speech.languages import SURE, chances, clear_language, is_sure, lexicon_of, likeliest
+from portavox.speech.languages import (
+    FEWEST_WORDS,
+    SURE,
+    chances,
+    clear_language,
+    is_sure,
+    lexicon_of,
+    likeliest,
+)
 from portavox.speech.lexicon import Languages, Lexicon
 from portavox.speech.neighbours import Around
 from portavox.speech.options import Options
 from portavox.speech.recovery import BETTER, evidence
 from portavox.speech.spans import Span
 from portavox.speech.words import is_same, span_of
+from portavox_models.frequencies import word_frequencies
 from portavox_models.keyword_list import KeywordList
 from portavox_models.results import Bias, Word
 
@@ -32,6 +42,7 @@ FOREIGN = 1.0  # nats of bias against a word
 ASTRAY = 2.5  # nats a word by which another language must fit better, to overrule a confident sentence
 # Nats that a second search may lose, in all and for each letter. It loses more on a real other language.
 MOST_LOSS, MOST_LOSS_A_LETTER = 40.0, 2.0
+UNLISTED_SHARE = 1e-7  # of all words, for one that is not on a language's list
 REACH = 0.6  # seconds beyond a sentence, where the first search may have missed its ends
 SAME_START = 0.2  # seconds by which two searches may differ about one word
 SIDES = -1, 1  # earlier and later
@@ -45,11 +56,24 @@ class _Whole(NamedTuple):
     """The mend for a sentence that is in the wrong language."""
 
     languages: Languages
+    lexicon: Lexicon
 
     def applied(self, first: Sentence, again: Sentence) -> Sentence:
         loss, letters = _logprob(first) - _logprob(again), _letters(first)
         is_credible = loss <= max(MOST_LOSS, MOST_LOSS_A_LETTER * letters)
-        return again if is_credible and 3 * _letters(again) >= letters else first
+        if is_credible and 3 * _letters(again) >= letters and self._is_closer(first, again):
+            return again
+        return first
+
+    def _is_closer(self, first: Sentence, again: Sentence) -> bool:
+        """Whether `again` is more in the language. Rare words look foreign, and a bias only respells them."""
+        if self.lexicon.is_in_other_script(first, self.languages) or not self.lexicon.lists(self.languages):
+            return True
+        before, after = (
+            max(self.lexicon.count_known(each, language) for language in self.languages)
+            for each in (first, again)
+        )
+        return after > before
 
     def falls_short(self, sentence: Sentence) -> bool:
         return confidence(sentence) < WEAK
@@ -63,6 +87,7 @@ class _ByWord(NamedTuple):
 
     languages: Languages  # one
     lexicon: Lexicon
+    frequencies: Mapping[str, float]  # of that language's words
 
     def foreign(self, sentence: Sentence) -> list[Word]:
         """Names are foreign by right."""
@@ -75,8 +100,18 @@ class _ByWord(NamedTuple):
         for old, new in _differences(first, again):
             loses_none = len(new) >= max(1, len(old) - 1)  # two parts of a word may become one
             is_common = all(self.lexicon.knows(word, self.languages[0]) for word in new)
-            words += new if loses_none and is_common and any(word in foreign for word in old) else old
+            is_candidate = loses_none and is_common and any(word in foreign for word in old)
+            words += new if is_candidate and self._log_posterior(new) > self._log_posterior(old) else old
         return words
+
+    def _log_posterior(self, words: Sentence) -> float:
+        """Add the model's log-probability of some words to the log of their frequency in the language.
+
+        A loanword is on the language's list too, so it gives way only to a word that is more common by
+        more than the model prefers the loanword.
+        """
+        parts = (part for word in words for part in re.findall(r"[^\W\d]+", word.word.casefold()))
+        return _logprob(words) + sum(math.log(self.frequencies.get(part, UNLISTED_SHARE)) for part in parts)
 
     def falls_short(self, sentence: Sentence) -> bool:
         """Whether English is left in it."""
@@ -130,7 +165,7 @@ class _Judge(NamedTuple):
     async def mend(self, index: int) -> _Whole | _ByWord | None:
         sentence = self.sentences[index]
         languages = await (self._strayed_from_sent(index) if self.sent else self._strayed_from_held(index))
-        return _Whole(languages) if languages else await self._intruded_on(sentence)
+        return _Whole(languages, self.lexicon) if languages else await self._intruded_on(sentence)
 
     async def _strayed_from_sent(self, index: int) -> Languages:
         lexicon, sentence = self.lexicon, self.sentences[index]
@@ -158,7 +193,12 @@ class _Judge(NamedTuple):
                 return ()
             held.add(await clear_language(self.model, neighbour))
         languages = tuple(sorted(filter(None, held)))
-        return () if not languages or self.lexicon.fits(sentence, languages) else languages
+        if not languages or self.lexicon.fits(sentence, languages):
+            return ()
+        # A foreign word or two on their own are more often a name than a slip into another language.
+        if len(sentence) < FEWEST_WORDS and not self.lexicon.is_in_other_script(sentence, languages):
+            return ()
+        return languages
 
     async def _neighbour(self, index: int, side: int) -> Sentence | None:
         """The nearest sure sentence on that side."""
@@ -172,7 +212,8 @@ class _Judge(NamedTuple):
         guess = self.lexicon.guess(sentence)
         if not guess or (guess[0] not in self.sent if self.sent else guess == ("en",)):
             return None
-        if not (mend := _ByWord(guess, self.lexicon)).foreign(sentence):
+        mend = _ByWord(guess, self.lexicon, await asyncio.to_thread(word_frequencies, guess[0]))
+        if not mend.foreign(sentence):
             return None
         is_agreed = guess == self.sent or likeliest(await chances(self.model, sentence)) in guess
         return mend if is_agreed else None
@@ -182,7 +223,8 @@ def _loses_keyword(keywords: KeywordList, first: Sentence, mended: Sentence) -> 
     """A keyword is often foreign, and doubtful too, since the model would not have written it unasked."""
     before, after = (" ".join(word.word for word in each).casefold() for each in (first, mended))
     written = {form.written.casefold() for forms in keywords.forms.values() for form in forms}
-    patterns = (rf"(?<!\w){re.escape(keyword)}(?!\w)" for keyword in written if keyword in before)
+    # The end is left open, because a keyword keeps the ending that was spoken.
+    patterns = (rf"(?<!\w){re.escape(keyword)}" for keyword in written if keyword in before)
     return any(len(re.findall(pattern, before)) > len(re.findall(pattern, after)) for pattern in patterns)
 
 

@@ -21,6 +21,7 @@ from portavox.live.session import Session
 from portavox.settings import Settings
 from portavox.speech import voice
 from portavox.speech.detection import main_language, with_languages
+from portavox.speech.low_confidence import find_low_confidence
 from portavox.speech.options import Options, choose_languages
 from portavox.speech.pipeline import audio_limits
 from portavox_models.results import SAMPLE_RATE, Word
@@ -82,9 +83,9 @@ class Utterance:
         language = self.language
         if not language:
             segments = [Segment(sentence) for sentence in split_sentences(self._words)]
-            language = _known(
-                main_language(await with_languages(self._ticket.model, segments, self.session.options))
-            )
+            model, options = self._ticket.model, self.session.options
+            unreliable = await find_low_confidence(model, segments, options)
+            language = _known(main_language(await with_languages(model, segments, options, unreliable)))
         return Transcript(self._text, language=language)
 
     @property
