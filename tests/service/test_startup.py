@@ -119,6 +119,6 @@ def test_every_setting_and_metric_is_documented():
     tables = " ".join(re.findall(r"^\|.*", (ROOT / "docs/reference/settings.md").read_text(), re.MULTILINE))
     documented = set(re.findall(r"`(--[\w-]+)", tables))
     assert documented == {flag_of(name) for name in Settings.model_fields}
-    operations = (ROOT / "docs/guides/operations.md").read_text()
+    reference = (ROOT / "docs/reference/metrics.md").read_text()
     names = [metric.name for metric in Metrics().collect() if metric.name.startswith("portavox")]
-    assert [name for name in names if name not in operations] == []
+    assert [name for name in names if name not in reference] == []
