@@ -20,7 +20,7 @@ import numpy as np
 import typer
 from common import RATE, read_clips
 
-from portavox.speech.doubts import find_doubts
+from portavox.pipeline.suspect_spans import find_doubts
 from portavox_models.cache import cache_folder
 from portavox_models.results import Job, Word
 from support.server import serve

@@ -8,9 +8,9 @@ from common import commands
 
 from portavox import Transcriber
 from portavox.audio.inputs import opened
-from portavox.cli.excerpts import Excerpt
-from portavox.cli.fitting import fit, try_row
-from portavox.manifests import read_manifest
+from portavox.evaluation.ensemble_fitting import fit, try_row
+from portavox.evaluation.excerpts import Excerpt
+from portavox.evaluation.manifests import read_manifest
 
 MODELS = ["parakeet", "nvidia/parakeet-ctc-0.6b"]
 

@@ -18,13 +18,13 @@ from common import CHUNK_SECONDS, GAP_SECONDS, RATE
 
 from portavox.audio import Recording
 from portavox.engine import Engine
-from portavox.live import buffer, pace
-from portavox.live.detector import Endpointing
-from portavox.live.events import Committed, Final, Stable
-from portavox.live.session import Session
+from portavox.pipeline.options import Options
+from portavox.pipeline.pipeline import Pipeline
 from portavox.settings import PipelineSettings
-from portavox.speech.options import Options
-from portavox.speech.pipeline import Pipeline
+from portavox.streaming import buffer, pace
+from portavox.streaming.detector import Endpointing
+from portavox.streaming.events import Committed, Final, Stable
+from portavox.streaming.session import Session
 from portavox.text import whisper_normalized
 from support.live import silence
 

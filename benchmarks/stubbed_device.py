@@ -14,7 +14,7 @@ import torch
 from ceilings import mark
 
 from portavox.cli import main
-from portavox_models import Recognizer, batch, checkpoints
+from portavox_models import Recognizer, checkpoints
 from portavox_models.accelerator import transfer
 from portavox_models.accelerator.graphs import Graphs
 from portavox_models.accelerator.placement import Placement
@@ -22,7 +22,8 @@ from portavox_models.accelerator.report import DeviceReport
 from portavox_models.decoding import transducer
 from portavox_models.kernels.registry import to_backend
 from portavox_models.kernels.transducer import MAX_WINDOW_FRAMES
-from portavox_models.runner import Runner
+from portavox_models.runtime import batch
+from portavox_models.runtime.runner import Runner
 from portavox_models.steps import at_once
 
 PLACEMENT = Placement(torch.device("meta"), fixed_shapes=True)

@@ -13,7 +13,7 @@ import soundfile
 from common import RATE, ROOT, commands, describe, serve
 from memory import megabytes
 
-from portavox_models.matching import match
+from portavox_models.text.word_alignment import match
 from support.scripts import KINDS, equal_pairs, make_case
 from support.server import wait_until
 from support.traffic import multipart, start_upload, wav

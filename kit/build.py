@@ -12,7 +12,7 @@ import zipfile
 from pathlib import Path
 
 from kit import attention
-from portavox.speech.voice import NETWORK_FILE
+from portavox.pipeline.vad import NETWORK_FILE
 
 ROOT = Path(__file__).resolve().parents[1]
 MOST_BYTES = 40 << 20

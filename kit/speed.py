@@ -13,12 +13,13 @@ import torch
 from kit import weights
 from kit.checks import fallbacks
 from kit.context import Context, Finding, attempt, judged
-from portavox_models import Recognizer, bench
+from portavox_models import Recognizer
 from portavox_models.accelerator import runtime
 from portavox_models.accelerator.placement import Placement
 from portavox_models.nn.features import MelConfig, MelFeatures
+from portavox_models.nn.weights import Weights
 from portavox_models.results import Job
-from portavox_models.weights import Weights
+from portavox_models.runtime import bench
 
 RATE_TOLERANCE = 1.5  # the factor by which tokens a second may miss a real model's
 PROFILE_ROWS = 40

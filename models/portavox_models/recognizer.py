@@ -11,12 +11,11 @@ from typing import get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from portavox_models import checkpoints, scoring
+from portavox_models import checkpoints
 from portavox_models.accelerator import detection, memory, shapes, transfer
 from portavox_models.accelerator.placement import Convolution
-from portavox_models.batch import Batch, Outputs
 from portavox_models.errors import CheckpointError, InputError
-from portavox_models.keyword_list import KeywordList
+from portavox_models.keywords.keyword_list import KeywordList
 from portavox_models.results import (
     MOST_CHANNELS,
     SAMPLE_RATE,
@@ -28,8 +27,10 @@ from portavox_models.results import (
     Transcript,
     Waveform,
 )
-from portavox_models.runner import Runner
+from portavox_models.runtime.batch import Batch, Outputs
+from portavox_models.runtime.runner import Runner
 from portavox_models.runtime.selftest import startup
+from portavox_models.scoring import scorer as scoring
 from portavox_models.starter import sample
 from portavox_models.steps import Steps
 

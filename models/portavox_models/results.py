@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from portavox_models.keyword_list import KeywordList
+from portavox_models.keywords.keyword_list import KeywordList
 
 SAMPLE_RATE = 16_000  # Hz
 MOST_CHANNELS = 256  # an array with more columns is no [frames, channels]; as samples, so few are 16 ms

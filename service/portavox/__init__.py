@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from portavox.formats.alignment import Alignment
-    from portavox.formats.transcription import Transcription
     from portavox.transcriber import Transcriber
+    from portavox.transcript import Transcription
 
 __all__ = ["Alignment", "Transcriber", "Transcription"]
 

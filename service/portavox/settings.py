@@ -22,7 +22,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from portavox.sizing import CPU, Sizing
 from portavox_models.errors import PortavoxError
-from portavox_models.score_limits import ScoreLimits
+from portavox_models.scoring.limits import ScoreLimits
 
 log = logging.getLogger(__name__)
 

@@ -15,11 +15,11 @@ from anyio.from_thread import start_blocking_portal
 from portavox.audio.inputs import Audio, opened, size_of, snapshot
 from portavox.engine import Choice, Engine, Ticket
 from portavox.formats.alignment import Alignment
-from portavox.formats.transcription import Transcription
+from portavox.pipeline.alignment import aligner as alignment
+from portavox.pipeline.options import Channels, Options, Speakers
+from portavox.pipeline.pipeline import Pipeline, audio_limits
 from portavox.settings import PipelineSettings, validated
-from portavox.speech import alignment
-from portavox.speech.options import Channels, Options, Speakers
-from portavox.speech.pipeline import Pipeline, audio_limits
+from portavox.transcript import Transcription
 from portavox_models.errors import InputError, PortavoxError
 
 MAX_OPEN_FILES = 128

@@ -8,7 +8,7 @@ import pytest
 
 from portavox.audio import AudioError, AudioLimits, Recording
 from portavox.audio.plain import MOST_SECONDS, plain_wav
-from portavox.speech.cutting import LONGEST_PIECE
+from portavox.pipeline.chunking import LONGEST_PIECE
 from support.recordings import ENCODINGS
 from support.traffic import noise, wav
 

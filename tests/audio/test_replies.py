@@ -6,10 +6,9 @@ import math
 import pytest
 
 from portavox.formats import replies
-from portavox.formats.segments import Segment
-from portavox.formats.transcription import Transcription
+from portavox.transcript import Segment, Transcription
 from portavox_models.decoding.words import group_words
-from portavox_models.vocabulary import Vocabulary
+from portavox_models.text.vocabulary import Vocabulary
 
 DETAIL = replies.Detail(words=True, logprobs=True)
 

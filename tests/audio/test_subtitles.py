@@ -8,9 +8,9 @@ import pytest
 
 from portavox.errors import RequestError
 from portavox.formats import subtitles
-from portavox.formats.segments import Segment, split_sentences
+from portavox.formats.sentences import split_sentences
 from portavox.formats.timed_words import read_timed_words
-from portavox.formats.transcription import Transcription
+from portavox.transcript import Segment, Transcription
 from portavox_models.results import Word
 
 

@@ -9,7 +9,7 @@ from support import NEMO
 SCRIPT = """
 import sys
 sys.modules.update(dict.fromkeys("av matplotlib jiwer num2words whisper_normalizer huggingface_hub".split()))
-import portavox.cli.serve, portavox.loadtest.command, portavox.server, portavox.transcriber
+import portavox.cli.serve, portavox.loadtest.command, portavox.server.process, portavox.transcriber
 from portavox.audio import AudioError, Recording
 
 print(len(Recording(open(sys.argv[1], "rb")).read()))

@@ -7,7 +7,7 @@ import sentencepiece
 
 from portavox_models import InputError
 from portavox_models.checkpoints import find
-from portavox_models.vocabulary import Vocabulary
+from portavox_models.text.vocabulary import Vocabulary
 from support import NEMO, clips
 from support.archives import TRANSFORMERS, edited_folder
 

@@ -9,17 +9,17 @@ import numpy as np
 import pytest
 import torch
 
+from portavox_models.decoding.boosting import boost_for
 from portavox_models.decoding.ctc import CtcSearch
 from portavox_models.decoding.hypothesis import Hypothesis
-from portavox_models.decoding.keywords import boost_for
-from portavox_models.decoding.spotting import spotted
 from portavox_models.decoding.words import transcript_of
-from portavox_models.frequencies import unusual_words
 from portavox_models.kernels.linear import Linear
-from portavox_models.keywords import KeywordCompiler
+from portavox_models.keywords.compiler import KeywordCompiler
+from portavox_models.keywords.spotting import spotted
 from portavox_models.nn.heads import CtcHead
 from portavox_models.results import Job, SearchOptions
-from portavox_models.vocabulary import Vocabulary
+from portavox_models.text.frequencies import unusual_words
+from portavox_models.text.vocabulary import Vocabulary
 from support import clips
 from support.parity import load
 
@@ -297,7 +297,7 @@ def test_a_table_grows_only_with_the_letters_and_is_built_once():
 
 
 def test_the_readings_of_a_list_are_bounded_and_short_keywords_keep_theirs(monkeypatch):
-    monkeypatch.setattr("portavox_models.keywords.MOST_READ", 5_000)
+    monkeypatch.setattr("portavox_models.keywords.compiler.MOST_READ", 5_000)
     numbers = random.Random(1)
     long = [" ".join(str(numbers.randrange(10**15)) for _ in range(6)) for _ in range(50)]
     compiled = LETTERS.compile([*long, "GPT-4"], "", ["en", "fr"])

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from portavox_models.decoding.words import group_words
-from portavox_models.vocabulary import Vocabulary
+from portavox_models.text.vocabulary import Vocabulary
 
 
 def words_of(tokens, subwords=True):

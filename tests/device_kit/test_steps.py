@@ -7,10 +7,10 @@ import pytest
 
 from kit import build, checks, plan, step, weights
 from kit.context import SIZES, Context, Size
-from portavox_models import bench
 from portavox_models.kernels.attention import RelativeAttention
 from portavox_models.kernels.registry import optimise
-from portavox_models.runner import Runner
+from portavox_models.runtime import bench
+from portavox_models.runtime.runner import Runner
 from support import NEMO
 
 STEPS = {each.name: each for stage in (plan.DEVICE, *plan.STAGES) for each in stage.steps}

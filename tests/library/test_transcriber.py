@@ -16,7 +16,7 @@ import torch
 
 from portavox import Transcriber
 from portavox_models import CheckpointError, InputError, PortavoxError
-from portavox_models.runner import Runner
+from portavox_models.runtime.runner import Runner
 from portavox_models.starter import sample
 from support import clips
 from support.recordings import ENCODINGS, RATE, resampled, with_libsndfile

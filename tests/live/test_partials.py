@@ -7,11 +7,11 @@ from contextlib import asynccontextmanager
 import numpy as np
 import pytest
 
-from portavox.live.events import Final, Stable
-from portavox.live.pace import Pace
-from portavox.live.prefix import StablePrefix
-from portavox.live.session import Session
-from portavox.speech.spans import Span
+from portavox.streaming.events import Final, Stable
+from portavox.streaming.pace import Pace
+from portavox.streaming.prefix import StablePrefix
+from portavox.streaming.session import Session
+from portavox.transcript import Span
 from portavox_models.results import Word
 from support import clips
 from support.fake_model import FakeModel, running_engine, timed_words
@@ -90,7 +90,7 @@ def test_after_a_dropped_partial_the_next_turn_does_not_crowd_the_device():
 
 
 def test_a_session_of_short_turns_does_not_take_the_device_to_be_busy_for_ever(monkeypatch):
-    monkeypatch.setattr("portavox.live.pace.MEMORY", -1)
+    monkeypatch.setattr("portavox.streaming.pace.MEMORY", -1)
     pace = Pace()
     pace.record(2, waited=2)
     pace.begin_turn()

@@ -11,7 +11,7 @@ import soundfile
 import soxr
 from websockets.sync.client import connect
 
-from portavox.api.realtime.protocol import AudioFormat
+from portavox.server.realtime.protocol import AudioFormat
 from support import clips
 from support.live import (
     COMMITTED,

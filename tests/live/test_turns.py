@@ -9,12 +9,12 @@ import pytest
 
 from live.test_partials import spelled
 from portavox.engine import Lane
-from portavox.live.context import SETTLED, quiet_start
-from portavox.live.detector import Endpointing
-from portavox.live.events import Committed, Final, SpeechStarted, SpeechStopped, Stable
-from portavox.live.prefix import StablePrefix
-from portavox.live.sentences import patience_ms, without_run_on
-from portavox.live.session import Session
+from portavox.streaming.context import SETTLED, quiet_start
+from portavox.streaming.detector import Endpointing
+from portavox.streaming.events import Committed, Final, SpeechStarted, SpeechStopped, Stable
+from portavox.streaming.prefix import StablePrefix
+from portavox.streaming.sentences import patience_ms, without_run_on
+from portavox.streaming.session import Session
 from portavox_models.results import Job, Token, Word
 from support import clips
 from support.fake_model import FakeModel, running_engine, synchronous, timed_words

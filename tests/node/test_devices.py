@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from portavox.cli.dataset import _grouped
 from portavox.engine import UnavailableError
-from portavox.manifests import Row
-from portavox.node.devices import devices_of
-from portavox.node.pool import _portable
+from portavox.evaluation.dataset import _grouped
+from portavox.evaluation.manifests import Row
+from portavox.server.multi_device.devices import devices_of
+from portavox.server.multi_device.pool import _portable
 from portavox_models.errors import DeviceError
 
 

@@ -5,7 +5,7 @@ import errno
 
 import pytest
 
-from portavox.node import pool, supervisor
+from portavox.server.multi_device import pool, supervisor
 from portavox.settings import PipelineSettings, Settings
 from portavox_models.errors import DeviceLostError
 from support import workers

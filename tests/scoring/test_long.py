@@ -11,10 +11,10 @@ from portavox import Transcriber
 from portavox.audio import Recording
 from portavox.cli.align import align
 from portavox.cli.score import score
+from portavox.pipeline.alignment.passages import Archive
 from portavox.settings import PipelineSettings, ScoreSettings
-from portavox.speech.passages import Archive
 from portavox_models import PortavoxError
-from portavox_models.runner import Runner
+from portavox_models.runtime.runner import Runner
 from support import NEMO, clips
 
 CLIPS, RATE = clips(), 16_000

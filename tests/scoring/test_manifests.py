@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from portavox.manifests import ManifestError, read_manifest
+from portavox.evaluation.manifests import ManifestError, read_manifest
 from support import ROOT
 
 JSON = '{"audio_filepath": "a.wav", "text": "café, please"}\n{"audio_filepath": "sub/b.wav", "text": "no"}\n'
@@ -136,4 +136,6 @@ def test_a_row_may_name_its_language(read):
 
 def test_only_the_standard_library_is_needed():
     paths = {"PYTHONPATH": f"{ROOT / 'service'}:{ROOT / 'models'}"}  # as deploy/loadtest.py sets them
-    subprocess.run([sys.executable, "-S", "-c", "import portavox.manifests"], env=paths, check=True)
+    subprocess.run(
+        [sys.executable, "-S", "-c", "import portavox.evaluation.manifests"], env=paths, check=True
+    )

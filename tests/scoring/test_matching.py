@@ -5,9 +5,10 @@ from itertools import pairwise
 
 import pytest
 
-from portavox_models import anchors, matching
-from portavox_models.matching import match
 from portavox_models.steps import at_once
+from portavox_models.text import anchors
+from portavox_models.text import word_alignment as matching
+from portavox_models.text.word_alignment import match
 from support.scripts import KINDS, equal_pairs, make_case
 
 

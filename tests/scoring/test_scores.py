@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import torch
 
-from portavox_models import InputError, Recognizer, checkpoints, scoring
+from portavox_models import InputError, Recognizer, checkpoints
+from portavox_models.scoring import scorer as scoring
 from support import NEMO, clips
 from support.lattices import cost_of, transducer_paths
 

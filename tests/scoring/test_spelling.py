@@ -4,8 +4,8 @@ import unicodedata
 import pytest
 
 from portavox_models.errors import InputError
-from portavox_models.spelling import normalize
-from portavox_models.vocabulary import Vocabulary
+from portavox_models.text.normalising import normalize
+from portavox_models.text.vocabulary import Vocabulary
 
 PLAIN = Vocabulary(list(" '" + string.ascii_lowercase))
 RICH = Vocabulary(list(" '\",.?-éÉñß0123456789" + string.ascii_letters))

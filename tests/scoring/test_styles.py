@@ -5,7 +5,8 @@ import functools
 import numpy as np
 import pytest
 
-from portavox_models import InputError, Recognizer, restyling
+from portavox_models import InputError, Recognizer
+from portavox_models.scoring import restyling
 from support import NEMO, clips
 
 AUDIO = clips()[5]["audio"]

@@ -10,7 +10,7 @@ from portavox.cli.evaluate import evaluate
 from portavox.settings import PipelineSettings
 from portavox_models import Transcript
 from portavox_models.results import Result
-from portavox_models.runner import Runner
+from portavox_models.runtime.runner import Runner
 from support import NEMO, clips
 from support.recordings import ENCODINGS, RATE
 

@@ -6,10 +6,10 @@ from contextlib import ExitStack, closing, suppress
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from portavox.api.access import Keys, client_at
-from portavox.api.errors import ApiError
-from portavox.api.places import Places
 from portavox.engine import OverloadedError
+from portavox.server.access import Keys, client_at
+from portavox.server.errors import ApiError
+from portavox.server.places import Places
 from portavox.settings import Settings
 from support import clips
 from support.live import session
@@ -89,7 +89,7 @@ def opens(keys, key):
 
 
 def test_keys_follow_their_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("portavox.api.access._RELOAD_INTERVAL", -1)
+    monkeypatch.setattr("portavox.server.access._RELOAD_INTERVAL", -1)
     (file := tmp_path / "keys").write_text("old\nkept\n")
     keys = Keys(Settings(api_key_file=file))
     name = opens(keys, "kept")

@@ -5,8 +5,8 @@ import math
 
 import pytest
 
-from portavox.api.service import Service
 from portavox.engine import scheduler
+from portavox.server.service import Service
 from portavox.settings import PipelineSettings, Settings
 from portavox.sizing import sizing_for
 from support.fake_model import FakeModel, fake_device, pretend_speed, running_engine, silent_task

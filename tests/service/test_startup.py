@@ -9,9 +9,9 @@ import sys
 import pytest
 import trustme
 
-from portavox import server as server_module
-from portavox.metrics import Metrics
+from portavox.server import process as server_module
 from portavox.settings import Settings, flag_of, misspelt_variables
+from portavox.telemetry.metrics import Metrics
 from support import ROOT
 from support.server import environment, serve
 

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from portavox import tracing
+from portavox.telemetry import tracing
 from support import clips
 from support.collector import attributes, collecting
 from support.faulty_server import POISON

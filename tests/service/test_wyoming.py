@@ -21,10 +21,10 @@ from wyoming.event import Event, read_event
 from wyoming.info import Describe, Info
 from wyoming.ping import Ping
 
-from portavox.api.access import is_in_networks
-from portavox.api.wyoming.connection import SPARE_CONNECTIONS
-from portavox.node.front import Front
-from portavox.server import Server
+from portavox.server.access import is_in_networks
+from portavox.server.multi_device.front import Front
+from portavox.server.process import Server
+from portavox.server.wyoming.connection import SPARE_CONNECTIONS
 from portavox.settings import Settings
 from portavox_models.errors import PortavoxError
 from support import NEMO, clips
@@ -243,7 +243,7 @@ def test_addresses_of_both_families_are_matched(host, is_allowed):
 def unopened_ports(monkeypatch):
     """Stand in for the listening sockets, so that no test opens a port beyond loopback."""
     monkeypatch.setattr(
-        "portavox.server._listen", lambda host, *_: SimpleNamespace(getsockname=lambda: (host, 1))
+        "portavox.server.process._listen", lambda host, *_: SimpleNamespace(getsockname=lambda: (host, 1))
     )
 
 

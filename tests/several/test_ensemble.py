@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 
 from portavox import Transcriber
 from portavox.cli import _application
-from portavox.cli.fitting import Trial, fit, held_out_errors
 from portavox.engine.ensemble import Rating, Selector
+from portavox.evaluation.ensemble_fitting import Trial, fit, held_out_errors
 from portavox_models import InputError, PortavoxError, Recognizer
 from portavox_models.starter import sample
 from support import NEMO, clips

@@ -6,9 +6,9 @@ from itertools import count
 import numpy as np
 import pytest
 
-from portavox.formats.segments import Segment
-from portavox.speech.cast import Cast
-from portavox.speech.runs import Run, split_runs
+from portavox.pipeline.diarization.registry import Cast
+from portavox.pipeline.diarization.runs import Run, split_runs
+from portavox.transcript import Segment
 from portavox_models.results import Word
 
 

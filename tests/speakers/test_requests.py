@@ -9,7 +9,7 @@ import openai
 import pytest
 
 from portavox import Transcriber
-from portavox.api.errors import as_api_error
+from portavox.server.errors import as_api_error
 from portavox_models import InputError
 from portavox_models.errors import SpeakerModelError
 from support import clips, read_audio

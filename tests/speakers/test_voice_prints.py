@@ -10,7 +10,7 @@ from portavox_models import Recognizer
 from portavox_models.checkpoints import speaker_model as source
 from portavox_models.errors import CheckpointError, SpeakerModelError
 from portavox_models.results import Job
-from portavox_models.voiceprints import printer, rows
+from portavox_models.speaker_embedding import printer, rows
 from support import clips
 from support.hub import local_hub
 from support.server import TINY

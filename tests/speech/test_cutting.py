@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from portavox.speech import levels
-from portavox.speech.cutting import Cutter, Piece
-from portavox.speech.listener import Hearing
-from portavox.speech.spans import Span
-from portavox.speech.stitching import Stitcher
-from portavox.speech.words import placed
+from portavox.pipeline import levels
+from portavox.pipeline.chunk_transcriber import ChunkResult
+from portavox.pipeline.chunking import Chunk, Chunker
+from portavox.pipeline.stitching import Stitcher
+from portavox.pipeline.words import placed
+from portavox.transcript import Span
 from portavox_models.results import Token, Word
 from portavox_models.starter import sample
 
@@ -18,7 +18,7 @@ def noise(seconds, level=0.1):
 
 
 def cut(audio, block=100_000):
-    cutter = Cutter()
+    cutter = Chunker()
     pieces = [piece for at in range(0, len(audio), block) for piece in cutter.feed(audio[at : at + block])]
     return pieces + cutter.finish()
 
@@ -28,7 +28,7 @@ def word(text, start, end):
 
 
 def hearing(piece, words):
-    return Hearing(piece.span, piece.span.end - piece.shared / RATE, placed(words, piece.span))
+    return ChunkResult(piece.span, piece.span.end - piece.shared / RATE, placed(words, piece.span))
 
 
 def test_thirty_seconds_is_one_piece_and_a_sample_more_is_two():
@@ -114,7 +114,7 @@ def test_speech_with_no_pause_loses_and_doubles_no_word(vocabulary, garbled):
 
 
 def test_words_that_only_one_piece_hears_are_kept():
-    pieces = Piece(noise(20), 0, 4 * RATE), Piece(noise(20), 16 * RATE)
+    pieces = Chunk(noise(20), 0, 4 * RATE), Chunk(noise(20), 16 * RATE)
 
     def stitched(*heard):
         stitcher = Stitcher()
@@ -125,4 +125,4 @@ def test_words_that_only_one_piece_hears_are_kept():
 
 
 def test_no_word_ends_after_the_audio():
-    assert placed([word("last", 0.8, 1.04)], Piece(noise(1), 0).span) == [word("last", 0.8, 1)]
+    assert placed([word("last", 0.8, 1.04)], Chunk(noise(1), 0).span) == [word("last", 0.8, 1)]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from portavox.speech.dropped_letters import RULES, apply_rule
+from portavox.pipeline.language.dropped_letters import RULES, apply_rule
 from portavox_models.results import Token, Word
 
 GREEK, ROMANIAN = RULES

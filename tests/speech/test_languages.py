@@ -14,14 +14,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from portavox.live.events import Final
-from portavox.live.session import Session
-from portavox.speech import detection, languages, lexicon, listener, pipeline
-from portavox.speech.cutting import Piece
-from portavox.speech.lexicon import Lexicon
-from portavox.speech.options import Options
+from portavox.pipeline import chunk_transcriber as listener
+from portavox.pipeline import pipeline
+from portavox.pipeline.chunking import Chunk
+from portavox.pipeline.language import detection, lexicon
+from portavox.pipeline.language import identifier as languages
+from portavox.pipeline.language.lexicon import Lexicon
+from portavox.pipeline.options import Options
+from portavox.streaming.events import Final
+from portavox.streaming.session import Session
 from portavox_models.results import Result, Token, Transcript, Word
-from portavox_models.vocabulary import Vocabulary
+from portavox_models.text.vocabulary import Vocabulary
 from support.fake_model import FakeModel, running_engine
 
 RATE, PIECE_SECONDS = 16_000, 10
@@ -96,7 +99,7 @@ def transcribe(monkeypatch):
     def pieces(recording):
         for number in range(recording.pieces):
             is_pause = transcribe.model.script[number] is PAUSE
-            piece = Piece(audio(number), number * PIECE_SECONDS * RATE, is_pause=is_pause)
+            piece = Chunk(audio(number), number * PIECE_SECONDS * RATE, is_pause=is_pause)
             yield [(None, piece)], number + 1 < recording.pieces
 
     async def run(model, options, settings):

@@ -7,11 +7,11 @@ import pytest
 from portavox.audio import Recording
 from portavox.engine import Engine
 from portavox.formats import replies
+from portavox.pipeline.options import Options
+from portavox.pipeline.pipeline import Pipeline
 from portavox.settings import PipelineSettings
-from portavox.speech.options import Options
-from portavox.speech.pipeline import Pipeline
 from portavox_models.results import Result, Transcript
-from portavox_models.runner import Runner
+from portavox_models.runtime.runner import Runner
 from portavox_models.starter import sample
 from support.recordings import RATE, with_libsndfile
 from support.server import TINY

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from portavox.errors import RequestError
-from portavox.speech.options import Options
+from portavox.pipeline.options import Options
 
 
 def model(languages):

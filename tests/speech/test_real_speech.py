@@ -6,7 +6,7 @@ import openai
 import pytest
 
 import support
-from portavox.speech.cutting import Cutter
+from portavox.pipeline.chunking import Chunker
 from portavox_models.starter import sample
 from support.recordings import ENCODINGS, LOSSLESS, RATE, hold_music, with_libsndfile
 from support.server import serve
@@ -65,7 +65,7 @@ def test_a_long_file_has_true_times_and_streams_in_parts(create):
 def test_speech_with_no_pause_loses_and_doubles_no_word(create):
     loud = np.flatnonzero(np.abs(SAMPLE) > 0.02)
     audio = np.tile(SAMPLE[loud[0] : loud[-1]], 15)
-    assert [piece.shared > 0 for piece in Cutter().feed(audio)] in ([True], [True, True])
+    assert [piece.shared > 0 for piece in Chunker().feed(audio)] in ([True], [True, True])
     # The model misspells the other words of so monotonous a recording, cut or not.
     clear = ["leave", "village", "at", "seven"]
     words = create(with_libsndfile(audio)).text.split()

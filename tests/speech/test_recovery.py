@@ -5,8 +5,9 @@ import asyncio
 import numpy as np
 import pytest
 
-from portavox.speech import recovery, voice
-from portavox.speech.spans import Span
+from portavox.pipeline import repair as recovery
+from portavox.pipeline import vad as voice
+from portavox.transcript import Span
 from portavox_models.results import Word
 from portavox_models.starter import sample
 from support.joining import RATE, hiss, music

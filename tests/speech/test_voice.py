@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from portavox.audio import Recording
-from portavox.speech.spans import Span
-from portavox.speech.voice import find_voice
+from portavox.pipeline.vad import find_voice
+from portavox.transcript import Span
 from portavox_models.starter import sample
 from support.recordings import RATE, hold_music
 

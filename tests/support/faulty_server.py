@@ -20,7 +20,7 @@ def inject(folder):
     from portavox_models import Recognizer
     from portavox_models.accelerator import faults
     from portavox_models.accelerator.report import Fallback
-    from portavox_models.runner import Runner
+    from portavox_models.runtime.runner import Runner
 
     real_load, real_run = Recognizer.load, Runner.compute_whole
 

@@ -18,8 +18,8 @@ def hanging(link, *_):
 
 def slow_download_then_hang(link, settings, *_):
     """The real worker, whose model downloads until the file `downloaded` appears, and then hangs."""
-    from portavox import server
-    from portavox.node.worker import _Inlet
+    from portavox.server import process as server
+    from portavox.server.multi_device.worker import _Inlet
     from portavox_models.progress import load_progress
 
     def load(settings):
@@ -58,14 +58,14 @@ def first_is_idle(link, settings, number, workers):
     if number == 0:
         idle(link)
     else:
-        from portavox.node.worker import work
+        from portavox.server.multi_device.worker import work
 
         work(link, settings, number, workers)
 
 
 if __name__ == "__main__":
     from portavox.cli import main
-    from portavox.node import supervisor
+    from portavox.server.multi_device import supervisor
     from support import workers  # by a name that the children can import
 
     supervisor.work = workers.first_is_idle

@@ -3,7 +3,7 @@
 import re
 import string
 
-from portavox_models.vocabulary import Vocabulary
+from portavox_models.text.vocabulary import Vocabulary
 
 _EUROPEAN = "bg cs da de el en es et fi fr hr hu it lt lv mt nl pl pt ro ru sk sl sv uk"
 _EUROPEAN_LETTERS = set("ßåñõøăđėħķľłœőřλъыї")  # those that set these languages apart

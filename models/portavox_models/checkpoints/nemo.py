@@ -17,8 +17,8 @@ from portavox_models.nn.encoder import Encoder
 from portavox_models.nn.heads import CtcHead, TransducerHead
 from portavox_models.nn.jasper import JasperEncoder
 from portavox_models.nn.model import Model
-from portavox_models.vocabulary import Vocabulary
-from portavox_models.weights import Weights
+from portavox_models.nn.weights import Weights
+from portavox_models.text.vocabulary import Vocabulary
 
 CONFIG = "model_config.yaml"
 Config = dict[str, Any]

@@ -9,8 +9,8 @@ from portavox_models.checkpoints.options import Count, Frames, Options, Samples,
 from portavox_models.nn.conformer import ConformerConfig
 from portavox_models.nn.features import MelConfig
 from portavox_models.nn.jasper import JasperBlock, JasperConfig
+from portavox_models.nn.weights import Weights
 from portavox_models.results import SAMPLE_RATE
-from portavox_models.weights import Weights
 
 Seconds = Annotated[float, Field(ge=0.001, le=0.5)]
 Reach = Annotated[int, Field(ge=-1, le=1 << 20)]  # frames of attention to one side; -1 is all

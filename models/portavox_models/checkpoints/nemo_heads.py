@@ -10,7 +10,7 @@ from portavox_models.checkpoints.options import Count, Frames, Options, Size, So
 from portavox_models.kernels.linear import Linear
 from portavox_models.kernels.transducer import Prediction
 from portavox_models.nn.heads import CtcHead, JointActivation, TransducerHead
-from portavox_models.weights import Weights
+from portavox_models.nn.weights import Weights
 
 UNCAPPED_SYMBOLS = 100  # a frame's limit where the config sets none, since a search must end
 

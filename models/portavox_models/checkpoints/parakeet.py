@@ -21,8 +21,8 @@ from portavox_models.nn.conformer import ConformerConfig, ConformerEncoder
 from portavox_models.nn.features import MelConfig
 from portavox_models.nn.heads import JointActivation, TransducerHead
 from portavox_models.nn.model import Model
-from portavox_models.vocabulary import Vocabulary
-from portavox_models.weights import Stored, Weights
+from portavox_models.nn.weights import Stored, Weights
+from portavox_models.text.vocabulary import Vocabulary
 
 _NEMO_NAMES = {
     "encoder.subsampling.layers.": "encoder.pre_encode.conv.",

@@ -12,7 +12,7 @@ from portavox_models.checkpoints.files import File, is_cached, whole_or_absent
 from portavox_models.checkpoints.hub import downloading
 from portavox_models.checkpoints.tensors import read_pickles, read_safetensors
 from portavox_models.errors import CheckpointError
-from portavox_models.weights import Stored
+from portavox_models.nn.weights import Stored
 
 HUB = "https://modelscope.cn"
 REPOSITORY, REVISION = "iic/speech_campplus_sv_zh_en_16k-common_advanced", "v1.0.0"

@@ -12,7 +12,7 @@ from portavox_models.errors import CheckpointError
 from portavox_models.kernels.linear import Linear
 from portavox_models.kernels.transducer import Prediction
 from portavox_models.nn.heads import CtcHead, TransducerHead
-from portavox_models.weights import Weights
+from portavox_models.nn.weights import Weights
 
 WEIGHTS = Path(__file__).parents[1] / "starter" / "head.safetensors"
 FORMAT = "1"

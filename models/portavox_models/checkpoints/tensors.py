@@ -16,7 +16,7 @@ from torch import Tensor
 from portavox_models.checkpoints.files import File
 from portavox_models.checkpoints.pickles import in_default_protocol
 from portavox_models.errors import CheckpointError
-from portavox_models.weights import Stored
+from portavox_models.nn.weights import Stored
 
 _LARGE_BYTES = 8 << 20
 

@@ -8,7 +8,7 @@ from portavox_models.checkpoints.options import unsupported, uses_transducer
 from portavox_models.checkpoints.tensors import read_pickles, read_safetensors
 from portavox_models.errors import CheckpointError
 from portavox_models.nn.model import Model
-from portavox_models.weights import Stored
+from portavox_models.nn.weights import Stored
 
 CONFIG = "config.json"
 

@@ -11,8 +11,8 @@ from portavox_models.kernels.linear import Linear
 from portavox_models.nn.heads import CtcHead
 from portavox_models.nn.model import Model
 from portavox_models.nn.wav2vec2 import Wav2Vec2Config, Wav2Vec2Encoder
-from portavox_models.vocabulary import Vocabulary
-from portavox_models.weights import Stored, Weights
+from portavox_models.nn.weights import Stored, Weights
+from portavox_models.text.vocabulary import Vocabulary
 
 _BASE = Wav2Vec2Config()
 

@@ -10,8 +10,8 @@ from torch import Tensor
 from portavox_models.accelerator.graphs import DECODING, Graphs
 from portavox_models.accelerator.transfer import fetch
 from portavox_models.decoding.bias import swayed
+from portavox_models.decoding.boosting import Boost
 from portavox_models.decoding.hypothesis import Hypothesis
-from portavox_models.decoding.keywords import Boost
 from portavox_models.nn.heads import CtcHead
 
 FRAMES_PER_RUN = 32  # with keywords, on an accelerator

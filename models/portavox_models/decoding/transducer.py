@@ -19,8 +19,8 @@ from torch.nn import functional as F
 from portavox_models.accelerator.graphs import DECODING, Graphs, Step
 from portavox_models.accelerator.placement import full_precision
 from portavox_models.accelerator.transfer import fetch
+from portavox_models.decoding.boosting import Boost
 from portavox_models.decoding.hypothesis import Hypothesis
-from portavox_models.decoding.keywords import Boost
 from portavox_models.kernels.transducer import MAX_WINDOW_FRAMES
 from portavox_models.nn.heads import TransducerHead
 from portavox_models.steps import Steps, at_once

@@ -11,8 +11,8 @@ import numpy as np
 from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.nn.model import Model
 from portavox_models.results import Token, Transcript, Word
-from portavox_models.unknown import UNKNOWN
-from portavox_models.vocabulary import Vocabulary, readable
+from portavox_models.text.unknown_tokens import UNKNOWN
+from portavox_models.text.vocabulary import Vocabulary, readable
 
 
 def transcript_of(

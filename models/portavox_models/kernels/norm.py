@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from portavox_models.kernels.registry import Kernel
-from portavox_models.weights import Weights
+from portavox_models.nn.weights import Weights
 
 
 class LayerNorm(Kernel):

@@ -12,8 +12,8 @@ from portavox_models.kernels.activations import Activation
 from portavox_models.kernels.convolution import Conv1d, Conv2d
 from portavox_models.kernels.linear import Linear
 from portavox_models.kernels.norm import fold_batch_norm
+from portavox_models.nn.weights import Weights
 from portavox_models.results import SAMPLE_RATE
-from portavox_models.weights import Weights
 
 WINDOW_SAMPLES, HOP_SAMPLES, N_FFT, MELS = 400, 160, 512, 80
 FRAME_SAMPLES = 2 * HOP_SAMPLES  # the unit of spans: the first layer over time halves the frame rate

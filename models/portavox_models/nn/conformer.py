@@ -19,9 +19,9 @@ from portavox_models.kernels.norm import LayerNorm, ResidualNorm, fold_batch_nor
 from portavox_models.nn.encoder import Encoder
 from portavox_models.nn.features import MelConfig, MelFeatures
 from portavox_models.nn.packing import Count, Packing, pack, split_batch, valid_frames
+from portavox_models.nn.weights import Weights
 from portavox_models.results import SAMPLE_RATE
 from portavox_models.steps import Steps
-from portavox_models.weights import Weights
 
 PARAKEET_600M = 24, 1024, 8  # layers, width and subsampling factor
 BATCH_NORM_EPS = 1e-5

@@ -11,8 +11,8 @@ from torch.nn import functional as F
 from portavox_models.accelerator.placement import full_precision
 from portavox_models.errors import CheckpointError
 from portavox_models.nn.packing import Count, at_least_zero, valid_frames
+from portavox_models.nn.weights import Weights
 from portavox_models.results import SAMPLE_RATE
-from portavox_models.weights import Weights
 
 STD_EPS = 1e-5
 # Slaney's mel scale is linear up to the knee, and logarithmic above it.

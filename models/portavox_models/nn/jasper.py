@@ -15,9 +15,9 @@ from portavox_models.kernels.norm import fold_batch_norm
 from portavox_models.nn.encoder import Encoder
 from portavox_models.nn.features import MelConfig, MelFeatures
 from portavox_models.nn.packing import Count, Packing, ceil_div, pack, split_batch
+from portavox_models.nn.weights import Weights
 from portavox_models.results import SAMPLE_RATE
 from portavox_models.steps import Steps
-from portavox_models.weights import Weights
 
 BATCH_NORM_EPS = 1e-3
 SPECTRUM_GROWTH = 3  # a spectral convolution holds up to this many values for each input value

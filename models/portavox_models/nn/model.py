@@ -4,7 +4,7 @@ from torch import nn
 
 from portavox_models.nn.encoder import Encoder
 from portavox_models.nn.heads import CtcHead, TransducerHead
-from portavox_models.vocabulary import Vocabulary
+from portavox_models.text.vocabulary import Vocabulary
 
 
 class Model(nn.Module):

@@ -15,9 +15,9 @@ from portavox_models.kernels.linear import Linear
 from portavox_models.kernels.norm import LayerNorm
 from portavox_models.nn.encoder import Encoder
 from portavox_models.nn.packing import Count, Packing, at_least_zero, pack, split_batch, valid_frames
+from portavox_models.nn.weights import Weights
 from portavox_models.results import SAMPLE_RATE
 from portavox_models.steps import Steps
-from portavox_models.weights import Weights
 
 FRONT_EPS = 1e-5  # the convolutional front end ignores the config's epsilon
 WAVEFORM_EPS = 1e-7

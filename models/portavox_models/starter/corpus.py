@@ -14,7 +14,7 @@ from torch import Tensor
 from portavox_models.nn.heads import CtcHead
 from portavox_models.nn.model import Model
 from portavox_models.results import SAMPLE_RATE
-from portavox_models.scoring import score_candidates
+from portavox_models.scoring.scorer import score_candidates
 
 CACHE_FORMAT = {"format": "1"}
 

@@ -35,7 +35,7 @@ from portavox_models.losses import rnnt_loss
 from portavox_models.nn.heads import CtcHead, TransducerHead
 from portavox_models.nn.model import Model
 from portavox_models.starter.corpus import Clip, load_clips
-from portavox_models.vocabulary import Vocabulary
+from portavox_models.text.vocabulary import Vocabulary
 
 TUNING_SPEAKERS = 4  # of dev.jsonl, never trained on
 EPOCHS = 8  # longer training memorises the text

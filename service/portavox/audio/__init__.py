@@ -2,6 +2,5 @@
 
 from portavox.audio.limits import AudioError, AudioLimits
 from portavox.audio.recording import Recording
-from portavox.audio.warnings import AudioWarning
 
-__all__ = ["AudioError", "AudioLimits", "AudioWarning", "Recording"]
+__all__ = ["AudioError", "AudioLimits", "Recording"]

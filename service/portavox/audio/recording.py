@@ -16,7 +16,8 @@ from portavox.audio.containers import Layout
 from portavox.audio.limits import AudioError, AudioLimits, check_track
 from portavox.audio.plain import plain_wav
 from portavox.audio.source import Block, Samples, Source, to_float
-from portavox.audio.warnings import TRUNCATED, AudioWarning, add_warning, damaged
+from portavox.audio.warnings import TRUNCATED, add_warning, damaged
+from portavox.transcript import TranscriptWarning
 from portavox_models.results import SAMPLE_RATE, Waveform
 
 MAX_PARTS = 10_000
@@ -48,7 +49,7 @@ class Recording:
         return self._plain is not None and (self._plain.rate, len(self._plain.samples)) == (SAMPLE_RATE, 1)
 
     @property
-    def warnings(self) -> tuple[AudioWarning, ...]:
+    def warnings(self) -> tuple[TranscriptWarning, ...]:
         """What was left out of the file. Known once all of it has been read."""
         return tuple(self._source.warnings)
 

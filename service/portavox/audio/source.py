@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from portavox.audio.limits import AudioError
-from portavox.audio.warnings import AudioWarning, add_warning, damaged
+from portavox.audio.warnings import add_warning, damaged
+from portavox.transcript import TranscriptWarning
 
 BLOCK_SAMPLES = 1 << 20  # over all channels
 BLOCK_SECONDS = 32
@@ -55,7 +56,7 @@ class Source:
 
     def __init__(self, file: IO[bytes]) -> None:
         self.size = file.seek(0, os.SEEK_END)
-        self.warnings: list[AudioWarning] = []
+        self.warnings: list[TranscriptWarning] = []
         self.run = 0  # bytes read since the last seek, or since a decoder set it back
         self.longest_run = self.size  # past which the file seems to end
         self.stop_at = self.size  # where the file seems to end, for a decoder
@@ -112,7 +113,7 @@ class Source:
     def tell(self) -> int:
         return self._position
 
-    def warn(self, warning: AudioWarning) -> None:
+    def warn(self, warning: TranscriptWarning) -> None:
         add_warning(self.warnings, warning)
 
     def check(self) -> None:

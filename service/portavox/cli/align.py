@@ -8,9 +8,9 @@ import typer
 
 from portavox.cli.console import note, shown_json
 from portavox.cli.options import LineCount, LineLength, Track
-from portavox.formats.subtitles import LINE_COUNT, LINE_LENGTH
 from portavox.settings import PipelineSettings
 from portavox.text import decoded
+from portavox.transcript import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT
 from portavox_models.errors import InputError, PortavoxError
 
 
@@ -19,8 +19,8 @@ def align(
     audio: Annotated[Path, typer.Argument(readable=False, help="A recording, or - for standard input.")],
     text_file: Annotated[Path, typer.Argument(readable=False, help="Its script, as plain text, or -.")],
     format: Annotated[Literal["json", "srt", "vtt"], typer.Option(help="What to write.")] = "json",
-    max_line_length: LineLength = LINE_LENGTH,
-    max_line_count: LineCount = LINE_COUNT,
+    max_line_length: LineLength = DEFAULT_LINE_CHARACTERS,
+    max_line_count: LineCount = DEFAULT_LINE_COUNT,
     track: Track = None,
     language: Annotated[
         str, typer.Option(metavar="CODE", help="An ISO 639-1 code that the model knows.")
@@ -28,7 +28,7 @@ def align(
 ) -> None:
     """Time every word of a script in a recording of any length. The result goes to stdout."""
     from portavox.cli.files import STANDARD_INPUT
-    from portavox.speech.alignment import checked_script
+    from portavox.pipeline.alignment.aligner import checked_script
     from portavox.transcriber import Transcriber
 
     if audio == text_file == STANDARD_INPUT:

@@ -12,7 +12,7 @@ from portavox_models.errors import DeviceError, DeviceLostError
 
 if TYPE_CHECKING:
     from portavox_models import Recognizer
-    from portavox_models.bench import Measurement
+    from portavox_models.runtime.bench import Measurement
 
 PRECISIONS = get_args(ModelSettings.model_fields["precision"].annotation)
 _COLUMNS = "{:<10} {:<12} {:>5} {:>9} {:>9} {:>10} {:>10} {:>6}"
@@ -40,7 +40,7 @@ def bench(
         )
     from portavox.engine import load_recognizer
     from portavox_models.accelerator import detection
-    from portavox_models.bench import measure
+    from portavox_models.runtime.bench import measure
 
     def load(**changes: str) -> "Recognizer":
         return load_recognizer(settings.model_copy(update=changes))

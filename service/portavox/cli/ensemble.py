@@ -25,8 +25,8 @@ def ensemble(
     track: Track = None,
 ) -> None:
     """Fit the ensemble's choice among --model and each --extra-model to a data set."""
-    from portavox.cli.dataset import run_manifest
-    from portavox.cli.fitting import fit, held_out_errors, try_row
+    from portavox.evaluation.dataset import run_manifest
+    from portavox.evaluation.ensemble_fitting import fit, held_out_errors, try_row
 
     if len(settings.for_each_model()) < 2:
         raise PortavoxError("An ensemble needs two models or more: name them with --extra-model.")

@@ -8,7 +8,7 @@ import typer
 
 from portavox.cli.console import json_line, shown
 from portavox.cli.options import DefaultLanguages, Keywords, Track
-from portavox.manifests import Row
+from portavox.evaluation.manifests import Row
 from portavox.settings import PipelineSettings
 from portavox.text import comparable, whisper_normalized
 from portavox_models.errors import PortavoxError
@@ -38,7 +38,7 @@ def evaluate(
     language: DefaultLanguages = None,
 ) -> None:
     """Measure the word error rate and the speed on a data set."""
-    from portavox.cli.dataset import run_manifest, transcribe_row
+    from portavox.evaluation.dataset import run_manifest, transcribe_row
 
     if rows and rows.exists() and manifest.exists() and rows.samefile(manifest):
         raise PortavoxError("--rows names the manifest, which it would overwrite.")

@@ -15,11 +15,11 @@ from portavox.cli.outputs import write_whole
 from portavox.engine import Ticket
 from portavox.formats import replies
 from portavox.formats.subtitles import Layout
-from portavox.formats.transcription import Transcription
-from portavox.node.pool import Advance, Pool
-from portavox.speech.options import Channels
-from portavox.speech.pipeline import Pipeline
+from portavox.pipeline.options import Channels
+from portavox.pipeline.pipeline import Pipeline
+from portavox.server.multi_device.pool import Advance, Pool
 from portavox.transcriber import Transcriber
+from portavox.transcript import Transcription
 from portavox_models.errors import PortavoxError
 
 Format = Literal["text", "json", "srt", "vtt"]

@@ -11,7 +11,7 @@ import typer
 
 from portavox.cli.console import json_line
 from portavox.cli.options import DefaultLanguages, Keywords, Track
-from portavox.manifests import Row
+from portavox.evaluation.manifests import Row
 from portavox.settings import ScoreSettings
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def score(
     language: DefaultLanguages = None,
 ) -> None:
     """Rank a data set's rows by how badly their text fits their audio: one JSON line a row, worst first."""
-    from portavox.cli.dataset import run_manifest, score_row
+    from portavox.evaluation.dataset import run_manifest, score_row
 
     settings = settings.for_each_model()[0]  # an ensemble only transcribes
     longest = settings.max_score_seconds if "max_score_seconds" in settings.model_fields_set else math.inf

@@ -2,17 +2,17 @@
 
 import shlex
 
-from portavox import logs
 from portavox.cli import exit_now
 from portavox.cli.console import shown
 from portavox.settings import Settings
+from portavox.telemetry import logs
 
 
 def serve(settings: Settings) -> None:
     """Serve a model over HTTP."""
-    from portavox.node.devices import devices_of
-    from portavox.node.front import Front
-    from portavox.server import Server
+    from portavox.server.multi_device.devices import devices_of
+    from portavox.server.multi_device.front import Front
+    from portavox.server.process import Server
     from portavox_models.starter import sample
 
     logs.configure(settings.log_level, settings.log_format)

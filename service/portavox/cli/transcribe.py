@@ -9,8 +9,9 @@ import typer
 
 from portavox.cli.console import note
 from portavox.cli.options import Keywords, LineCount, LineLength, Track
-from portavox.formats.subtitles import LINE_COUNT, LINE_LENGTH, Layout
+from portavox.formats.subtitles import Layout
 from portavox.settings import PipelineSettings
+from portavox.transcript import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT
 from portavox_models.errors import PortavoxError
 
 
@@ -23,8 +24,8 @@ def transcribe(
         ),
     ] = None,
     format: Annotated[Literal["text", "json", "srt", "vtt"], typer.Option(help="What to write.")] = "text",
-    max_line_length: LineLength = LINE_LENGTH,
-    max_line_count: LineCount = LINE_COUNT,
+    max_line_length: LineLength = DEFAULT_LINE_CHARACTERS,
+    max_line_count: LineCount = DEFAULT_LINE_COUNT,
     output_dir: Annotated[
         Path | None, typer.Option(file_okay=False, help="Write a file for each input into this folder.")
     ] = None,
@@ -48,9 +49,9 @@ def transcribe(
     from portavox.cli.files import STANDARD_INPUT, find_inputs
     from portavox.cli.outputs import name_outputs, unwritten
     from portavox.cli.results import Results, Wishes
-    from portavox.node.devices import devices_of
-    from portavox.node.pool import open_pool
-    from portavox.speech.options import check_speakers
+    from portavox.pipeline.options import check_speakers
+    from portavox.server.multi_device.devices import devices_of
+    from portavox.server.multi_device.pool import open_pool
 
     if speakers is not None:  # before any download
         check_speakers(speakers)

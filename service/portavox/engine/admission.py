@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from weakref import WeakValueDictionary
 
-from portavox import tracing
 from portavox.engine.errors import OverloadedError, UnavailableError
 from portavox.engine.scheduler import ClientState, DropReason, Entry, Lane, RequestState, Scheduler
-from portavox.metrics import ModelMetrics
+from portavox.telemetry import tracing
+from portavox.telemetry.metrics import ModelMetrics
 from portavox_models.results import SAMPLE_RATE, Job, Result
 
 if TYPE_CHECKING:

@@ -16,15 +16,15 @@ from portavox.engine.errors import DroppedError, OverloadedError, UnavailableErr
 from portavox.engine.registry import ModelRegistry
 from portavox.engine.scheduler import Batch, DropReason, Scheduler, SchedulerConfig
 from portavox.engine.worker import Computation, Worker, limits_of, load_recognizer
-from portavox.metrics import Metrics
 from portavox.settings import PipelineSettings
 from portavox.sizing import CPU, sizing_for
+from portavox.telemetry.metrics import Metrics
 from portavox_models.errors import DeviceLostError
 from portavox_models.results import SAMPLE_RATE
 
 if TYPE_CHECKING:
     from portavox_models import Recognizer
-    from portavox_models.batch import Outputs
+    from portavox_models.runtime.batch import Outputs
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from portavox.engine.admission import Submission, Ticket
 from portavox.engine.ensemble import Choice, Ensemble, Selector
 from portavox.engine.errors import UnavailableError
 from portavox.engine.worker import Worker
-from portavox.metrics import Metrics, ModelMetrics
 from portavox.settings import ENSEMBLE, PipelineSettings
+from portavox.telemetry.metrics import Metrics, ModelMetrics
 from portavox_models.errors import PortavoxError
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from portavox_models.steps import Steps, advance
 
 if TYPE_CHECKING:
     from portavox_models import Recognizer
-    from portavox_models.batch import Batch, Outputs
+    from portavox_models.runtime.batch import Batch, Outputs
 
 MEMORY_READING_INTERVAL_SECONDS = 1.0
 HOST_THREADS = 3  # to finish the previous batch, prepare the next, and prepare one that overtakes the next

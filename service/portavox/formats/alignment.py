@@ -9,12 +9,16 @@ from typing import Literal, NotRequired
 from pydantic_core import to_json
 from typing_extensions import TypedDict
 
-from portavox.audio.warnings import AudioWarning
 from portavox.formats import replies
-from portavox.formats.segments import Segment, split_sentences
-from portavox.formats.subtitles import LINE_COUNT, LINE_LENGTH
-from portavox.formats.transcription import Transcription
+from portavox.formats.sentences import split_sentences
 from portavox.pacing import paced
+from portavox.transcript import (
+    DEFAULT_LINE_CHARACTERS,
+    DEFAULT_LINE_COUNT,
+    Segment,
+    Transcription,
+    TranscriptWarning,
+)
 from portavox_models.results import Unscripted, Word
 
 AlignmentFormat = Literal["json", "srt", "vtt"]
@@ -47,12 +51,16 @@ class Alignment:
     words: Sequence[AlignedWord]  # one for each of `text.split()`
     unscripted: Sequence[Unscripted]
     duration: float
-    warnings: tuple[AudioWarning, ...] = ()
+    warnings: tuple[TranscriptWarning, ...] = ()
 
-    def srt(self, max_line_length: int = LINE_LENGTH, max_line_count: int = LINE_COUNT) -> str:
+    def srt(
+        self, max_line_length: int = DEFAULT_LINE_CHARACTERS, max_line_count: int = DEFAULT_LINE_COUNT
+    ) -> str:
         return self._spoken().srt(max_line_length, max_line_count)
 
-    def vtt(self, max_line_length: int = LINE_LENGTH, max_line_count: int = LINE_COUNT) -> str:
+    def vtt(
+        self, max_line_length: int = DEFAULT_LINE_CHARACTERS, max_line_count: int = DEFAULT_LINE_COUNT
+    ) -> str:
         return self._spoken().vtt(max_line_length, max_line_count)
 
     def reply(self, model: str) -> AlignmentReply:
@@ -77,7 +85,7 @@ class Alignment:
         output.write(b"]" + after)
         return output.getvalue()
 
-    def warnings_for(self, form: AlignmentFormat) -> tuple[AudioWarning, ...]:
+    def warnings_for(self, form: AlignmentFormat) -> tuple[TranscriptWarning, ...]:
         """Return the warnings that apply to a format. JSON has every word, so it leaves out no text."""
         return tuple(each for each in self.warnings if form != "json" or each.code != UNALIGNED_TEXT)
 
@@ -90,7 +98,7 @@ class Alignment:
             f"The subtitles leave out {count} of the script's {len(self.words)} words, "
             "which were not found in the recording. The JSON format shows which."
         )
-        return replace(self, warnings=(*self.warnings, AudioWarning(UNALIGNED_TEXT, message)))
+        return replace(self, warnings=(*self.warnings, TranscriptWarning(UNALIGNED_TEXT, message)))
 
     def _spoken(self) -> Transcription:
         """A word that was not found has no time to be shown in, so it joins the one that it touches."""

@@ -10,11 +10,9 @@ from typing import Literal, NotRequired
 from pydantic_core import to_json
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from portavox.audio.warnings import AudioWarning
-from portavox.formats.segments import Segment
 from portavox.formats.subtitles import DEFAULT_LAYOUT, Layout
-from portavox.formats.transcription import Transcription
 from portavox.text import printable_line
+from portavox.transcript import Segment, Transcription, TranscriptWarning
 from portavox_models.results import SAMPLE_RATE, Word
 
 ResponseFormat = Literal["json", "text", "srt", "vtt", "verbose_json", "diarized_json"]
@@ -192,7 +190,7 @@ def done_event(transcription: Transcription, detail: Detail) -> dict[str, object
     return {**event, **extras(transcription.words, detail, transcription.warnings)}
 
 
-def extras(words: Iterable[Word], detail: Detail, warnings: Sequence[AudioWarning] = ()) -> Extras:
+def extras(words: Iterable[Word], detail: Detail, warnings: Sequence[TranscriptWarning] = ()) -> Extras:
     """What any reply or event adds to its text."""
     found: Extras = {"logprobs": logprobs(words)} if detail.logprobs else {}
     return {**found, "warnings": list(map(_warning, warnings))} if warnings else found
@@ -263,7 +261,7 @@ def _token_bytes(word: Word) -> Iterable[bytes]:
         yield spelling
 
 
-def _warning(warning: AudioWarning) -> ReplyWarning:
+def _warning(warning: TranscriptWarning) -> ReplyWarning:
     body = ReplyWarning(code=warning.code, message=warning.message)
     if warning.start is not None:
         body["start"] = _time(warning.start)

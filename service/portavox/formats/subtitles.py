@@ -15,11 +15,9 @@ from portavox.pacing import checkpoint, paced
 from portavox.text import printable_line
 
 if TYPE_CHECKING:  # `--help` shows the defaults below, and does not wait for NumPy
-    from portavox.formats.segments import Segment
-    from portavox_models.results import Word
+    from portavox.transcript import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT, Segment
+from portavox_models.results import Word
 
-LINE_LENGTH = 42  # characters
-LINE_COUNT = 2
 LONGEST_CUE = 7.0  # seconds
 SHORTEST_CUE = 1.0
 CUE_FILL = 0.85  # words do not divide evenly, so cues are planned with room to spare
@@ -30,8 +28,8 @@ WORD_JOINER = "\u2060"
 class Layout:
     """The most that a cue may hold. A word that is longer than a line stays whole."""
 
-    max_line_length: int = LINE_LENGTH
-    max_line_count: int = LINE_COUNT
+    max_line_length: int = DEFAULT_LINE_CHARACTERS
+    max_line_count: int = DEFAULT_LINE_COUNT
 
     def __post_init__(self) -> None:
         for name in ("max_line_length", "max_line_count"):

@@ -8,9 +8,9 @@ from typing import Annotated
 from pydantic import BaseModel, Field, ValidationError
 
 from portavox.errors import RequestError
-from portavox.formats.segments import Segment, split_sentences
-from portavox.formats.transcription import Transcription
+from portavox.formats.sentences import split_sentences
 from portavox.pacing import paced
+from portavox.transcript import Segment, Transcription
 from portavox_models.results import Word
 
 Seconds = Annotated[float, Field(ge=0, lt=100 * 3600)]  # a cue's clock has two digits for the hour

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
-from portavox.manifests import read_manifest
+from portavox.evaluation.manifests import read_manifest
 from portavox_models.errors import PortavoxError
 
 MANIFEST_SUFFIXES = frozenset({".csv", ".json", ".jsonl", ".manifest", ".ndjson", ".tsv", ".txt"})

@@ -9,13 +9,14 @@ import torch
 
 import support
 from portavox.cli import main
-from portavox_models import Recognizer, bench
+from portavox_models import Recognizer
 from portavox_models.accelerator import detection
 from portavox_models.accelerator.placement import Placement
 from portavox_models.errors import DeviceError
 from portavox_models.kernels.cpu.onednn_kernels import OneDnnInt8Linear
 from portavox_models.kernels.linear import Linear
 from portavox_models.kernels.registry import optimise
+from portavox_models.runtime import bench
 from portavox_models.runtime.selftest import plan
 
 

@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-if "portavox.node.child" in sys.orig_argv:
+if "portavox.server.multi_device.child" in sys.orig_argv:
     from support.faulty_server import inject
 
     inject(Path(os.environ["FAULTS"]))

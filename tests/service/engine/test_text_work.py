@@ -13,12 +13,11 @@ import pytest
 from portavox import pacing
 from portavox.engine import Client, text_work
 from portavox.engine.text_work import run_text_work
-from portavox.formats.segments import Segment
 from portavox.formats.timed_words import read_timed_words
-from portavox.formats.transcription import Transcription
 from portavox.pacing import Pacer, paced, run_paced
-from portavox_models.matching import match_in_steps
+from portavox.transcript import Segment, Transcription
 from portavox_models.results import Word
+from portavox_models.text.word_alignment import match_in_steps
 from support.server import PATIENCE
 
 

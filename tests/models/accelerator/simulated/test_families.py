@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from portavox_models import Recognizer
-from portavox_models import batch as staging
 from portavox_models.decoding.transducer import STEPS_PER_RUN
 from portavox_models.results import Job, SearchOptions
+from portavox_models.runtime import batch as staging
 from support import NEMO, clips
 from support.parity import FAMILIES, assert_parity, load
 from support.simulated_device import watch

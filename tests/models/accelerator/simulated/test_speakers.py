@@ -4,7 +4,7 @@ import pytest
 
 from portavox_models import Recognizer
 from portavox_models.results import Job
-from portavox_models.voiceprints import rows, selftest
+from portavox_models.speaker_embedding import rows, selftest
 from support import clips
 from support.server import TINY
 from support.simulated_device import watch

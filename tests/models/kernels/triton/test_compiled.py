@@ -18,7 +18,7 @@ from portavox_models.kernels.transducer import Advance, BestLabel, LstmCell
 from portavox_models.kernels.triton.kernels import triton_kernels
 from portavox_models.nn.conformer import ConformerConfig, ConformerLayer
 from portavox_models.nn.features import MelConfig
-from portavox_models.weights import Weights
+from portavox_models.nn.weights import Weights
 from support.trials import triton_kernel
 
 # The target, the KiB of shared memory that a block may have, the assembly's name, and a matrix instruction.

@@ -1,0 +1,1 @@
+"""Keyword boosting: compiling a list of keywords, and finding them in hypotheses."""

@@ -1,0 +1,1 @@
+"""Scoring a given text against audio with the model's loss."""

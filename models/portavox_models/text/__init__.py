@@ -1,0 +1,1 @@
+"""Tokenising, normalising, verbalising and aligning text. Nothing here imports PyTorch."""

@@ -1,1 +1,0 @@
-"""WS /v1/realtime: OpenAI's Realtime protocol, over the sessions of `portavox.live`."""

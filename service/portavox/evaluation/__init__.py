@@ -1,0 +1,1 @@
+"""Runs over data sets: manifests, their rows, and what is measured on them."""

@@ -1,0 +1,1 @@
+"""Forced alignment and scoring of a given text against a recording of any length."""

@@ -1,0 +1,1 @@
+"""Language identification, language bias, and the warnings about languages."""

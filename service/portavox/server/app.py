@@ -1,0 +1,65 @@
+"""The application: routes inside middleware. All of it is plain ASGI, since each layer taxes every clip."""
+
+from importlib.metadata import version
+from typing import NoReturn
+
+from fastapi import FastAPI, Request
+from starlette.exceptions import HTTPException
+
+from portavox.server import web
+from portavox.server.access import AccessMiddleware, Keys
+from portavox.server.cors import Cors
+from portavox.server.exchange import ExchangeMiddleware
+from portavox.server.realtime import route as realtime
+from portavox.server.routes import alignments, scores, status, subtitles, transcriptions
+from portavox.server.service import Service
+
+_ROUTERS = (
+    transcriptions.router,
+    scores.router,
+    alignments.router,
+    subtitles.router,
+    realtime.router,
+    status.router,
+    web.router,
+)
+PATHS = frozenset(getattr(route, "path", "") for router in _ROUTERS for route in router.routes)
+
+
+def create_app(service: Service, keys: Keys) -> FastAPI:
+    app = FastAPI(
+        title="Portavox",
+        summary="Speech to text, and the likelihood of a text for a recording.",
+        version=version("portavox"),
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,  # a redirect would echo the client's Host and path in a header
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # it would record queries and errors
+        exception_handlers={HTTPException: _pass_on},
+    )
+    app.state.service, app.state.keys = service, keys
+    for router in _ROUTERS:
+        app.include_router(router)
+    _document_keys(app)
+
+    # The last to be added is the outermost. CORS is outside the keys, since a preflight carries none.
+    app.add_middleware(AccessMiddleware, service, keys)
+    if origins := service.settings.cors_origin:
+        app.add_middleware(Cors, origins)
+    app.add_middleware(ExchangeMiddleware, service, PATHS)
+    return app
+
+
+async def _pass_on(request: Request, error: Exception) -> NoReturn:
+    """Leave the router's 404 and 405 to AccessMiddleware, which gives all errors one shape."""
+    raise error
+
+
+def _document_keys(app: FastAPI) -> None:
+    """FastAPI cannot see that middleware checks keys, so add that to the document that it caches."""
+    document = app.openapi()
+    document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    for path, operations in document["paths"].items():
+        if path.startswith("/v1"):
+            for operation in operations.values():
+                operation["security"] = [{"key": []}, {}]  # a server may run without keys

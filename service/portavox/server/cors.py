@@ -1,0 +1,22 @@
+"""Which other sites' pages may call the API."""
+
+from starlette.datastructures import Headers
+from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import Response
+from starlette.types import ASGIApp
+
+from portavox.server.errors import ApiError
+
+_EXPOSED = ("X-Request-Id", "X-Portavox-Model", "X-Portavox-Warnings", "Server-Timing", "Retry-After")
+
+
+class Cors(CORSMiddleware):
+    def __init__(self, app: ASGIApp, origins: list[str]) -> None:
+        origins = [origin.rstrip("/") for origin in origins]  # as copied from a browser's address bar
+        super().__init__(app, origins, ["GET", "POST"], allow_headers=["*"], expose_headers=_EXPOSED)
+
+    def preflight_response(self, request_headers: Headers) -> Response:
+        reply = super().preflight_response(request_headers)
+        if reply.status_code == 200:
+            return reply
+        return ApiError(400, f"{bytes(reply.body).decode()}.", code="cors_refused").response()

@@ -1,0 +1,118 @@
+"""The life of one request: its id, its reply's headers, its clean-up, its log line and its metrics."""
+
+import asyncio
+import logging
+import random
+import re
+import time
+from contextlib import ExitStack, nullcontext
+from urllib.parse import quote
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from portavox.engine import Ticket
+from portavox.server.service import Service
+from portavox.telemetry import logs, tracing
+
+log = logging.getLogger(__name__)
+
+CLIENT_LEFT = 499  # nginx's status for a request that nobody is waiting for
+_SAFE_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
+_IDS = random.Random()  # they are no secret, and `uuid4` would give up the GIL for a system call
+_POLLED = {"/healthz", "/readyz", "/metrics"}
+_REPLY_STARTS = {"http.response.start", "websocket.http.response.start", "websocket.accept"}
+
+
+class Exchange:
+    def __init__(self, scope: Scope, send: Send) -> None:
+        offered = Headers(scope=scope).get("x-request-id", "")
+        self.id = offered if _SAFE_ID.fullmatch(offered) else _IDS.randbytes(16).hex()
+        self.resources = ExitStack()  # closed after the reply's last byte, which a stream sends late
+        self.client = ""  # whose share of the server it takes
+        self.ticket: Ticket | None = None
+        self.error_code: str | None = None
+        self.status: int | None = None  # None until the reply starts
+        self.cancel_scope = asyncio.timeout(None)  # made to run out when the client leaves
+        self._send = send
+        self._answered = False
+
+    async def send(self, message: Message) -> None:
+        if message["type"] in _REPLY_STARTS:
+            self.status = message.get("status", 101)
+            message["headers"] = [*message.get("headers", ()), *self._headers()]
+        elif not message.get("more_body"):
+            self._answered = True
+        await self._send(message)
+
+    def cancel_when_client_leaves(self, receive: Receive) -> None:
+        """Call this once the body has been read: all that can arrive after it is the disconnection."""
+
+        async def watch() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            if not self._answered:
+                self.cancel_scope.reschedule(0)
+
+        self.resources.callback(asyncio.create_task(watch()).cancel)
+
+    def times(self) -> dict[str, float]:
+        """Milliseconds in the queue and on the device, so far."""
+        if self.ticket is None:
+            return {}
+        seconds = {"queue": self.ticket.queue_seconds, "compute": self.ticket.compute_seconds}
+        return {name: round(1000 * value, 1) for name, value in seconds.items()}
+
+    def _headers(self) -> list[tuple[bytes, bytes]]:
+        headers = {"x-request-id": self.id}
+        if self.ticket:
+            headers["x-portavox-model"] = quote(self.ticket.choice.name)
+            headers["server-timing"] = ", ".join(f"{name};dur={ms}" for name, ms in self.times().items())
+        return [(name.encode(), value.encode()) for name, value in headers.items()]
+
+
+def exchange_of(scope: Scope) -> Exchange:
+    exchange: Exchange = scope["portavox.exchange"]
+    return exchange
+
+
+class ExchangeMiddleware:
+    def __init__(self, app: ASGIApp, service: Service, routes: frozenset[str]) -> None:
+        self._app = app
+        self._service = service
+        self._routes = routes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Clients choose the path, so only those that we serve become labels or reach the log or a span.
+        route = scope["path"] if scope["path"] in self._routes else "other"
+        name = f"{scope.get('method', 'GET')} {route}"
+        with nullcontext() if route in _POLLED else tracing.request(name, scope["headers"]):
+            await self._answer(scope, receive, send, route)
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send, route: str) -> None:
+        start = time.monotonic()
+        scope["portavox.exchange"] = exchange = Exchange(scope, send)
+        logs.request_id.set(exchange.id)
+        try:
+            async with exchange.cancel_scope:
+                with exchange.resources:
+                    await self._app(scope, receive, exchange.send)
+        except TimeoutError:
+            exchange.status = CLIENT_LEFT
+        finally:
+            self._report(scope, route, exchange, time.monotonic() - start)
+            del scope["portavox.exchange"]  # uvicorn keeps the scope for as long as the connection idles
+
+    def _report(self, scope: Scope, route: str, exchange: Exchange, seconds: float) -> None:
+        status = exchange.status or CLIENT_LEFT
+        metrics = exchange.ticket.metrics if exchange.ticket else self._service.metrics
+        metrics.requests.labels(route, status).inc()
+        metrics.latency.labels(route).observe(seconds)
+
+        fields = {"method": scope.get("method", "GET"), "route": route, "status": status}
+        fields["duration_ms"] = round(1000 * seconds, 1)
+        fields |= {f"{name}_ms": ms for name, ms in exchange.times().items()}
+        if exchange.error_code:
+            fields["code"] = exchange.error_code
+        fields |= tracing.conclude(exchange.id, fields)
+        log.log(logging.DEBUG if route in _POLLED else logging.INFO, "request", extra={"fields": fields})

@@ -1,0 +1,212 @@
+"""A multipart body, read as it arrives and under limits: one file, and text fields."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import BinaryIO, cast
+
+from python_multipart import MultipartParser
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import parse_options_header
+from starlette.datastructures import UploadFile
+from starlette.requests import ClientDisconnect, Request
+
+from portavox.server.errors import ApiError
+from portavox.server.exchange import CLIENT_LEFT
+from portavox.server.service import Service
+from portavox.settings import Settings
+
+log = logging.getLogger(__name__)
+
+FILE_FIELD = "file"
+REFERENCES_FIELD = "known_speaker_references"  # audio as text, which has a limit of its own
+_REFERENCES_MB = 16  # four of 10 s, as 24-bit stereo at 48 kHz
+_IN_MEMORY = 2**20  # bytes; 30 s of 16 kHz WAV never touch the disk
+_PART_OVERHEAD = 512  # bytes allowed for each part's boundary and headers
+_MIN_FRAMING_LIMIT_BYTES = 2**16  # so that a low --max-form-fields refuses no long file name
+_PROGRESS = 1024  # bytes that count as progress, so that a trickle cannot hold a slot for ever
+
+
+@contextmanager
+def spool(folder: Path | None) -> Iterator[BinaryIO]:
+    """An upload's bytes: in memory while they are few, then in a file with no name, which cannot leak."""
+    file = SpooledTemporaryFile(_IN_MEMORY, prefix="portavox-", dir=str(folder) if folder else None)  # noqa: SIM115
+    try:
+        yield cast(BinaryIO, file)
+    finally:
+        with suppress(OSError):  # closing tries again to write what a full disk refused
+            file.close()
+
+
+async def read_form(request: Request, file: BinaryIO, service: Service) -> dict[str, list[str]]:
+    """Write the recording to `file`, and return the other fields by name, without any trailing `[]`."""
+    settings = service.settings
+    form = _Form(settings)
+    form.check_body_size(float(request.headers.get("content-length", 0)) - _REFERENCES_MB * 2**20)
+    try:
+        await _parse(request, form, UploadFile(file), service)
+    except FormParserError as error:
+        raise _malformed(f"The multipart body is malformed: {error}.") from error
+    except TimeoutError as error:
+        message = f"The upload stalled for {settings.stall_timeout:g} s."
+        raise ApiError(408, message, code="upload_stalled", headers={"Connection": "close"}) from error
+    except OSError as error:
+        log.error("Cannot spool an upload: %s", error.strerror)
+        message = f"The server cannot store the upload: {error.strerror}."
+        raise ApiError(507, message, code="insufficient_storage", param=FILE_FIELD) from error
+    except ClientDisconnect as error:
+        raise ApiError(CLIENT_LEFT, "The client left during the upload.") from error
+    if not form.ended:
+        raise _malformed("The multipart body ends before its closing boundary.")
+    if not form.has_file:
+        message = "The form has no 'file'. With curl, send it as -F file=@recording.wav."
+        raise ApiError(400, message, code="missing_required_parameter", param=FILE_FIELD)
+    return form.fields
+
+
+async def _parse(request: Request, form: "_Form", file: UploadFile, service: Service) -> None:
+    kind, options = parse_options_header(request.headers.get("content-type"))
+    if kind.lower() != b"multipart/form-data" or not options.get(b"boundary"):
+        message = "Send the recording as multipart/form-data, in the field 'file'."
+        raise ApiError(400, message, code="invalid_content_type", param=FILE_FIELD)
+    parser = form.parser(options[b"boundary"])
+    loop, stall_timeout = asyncio.get_running_loop(), service.settings.stall_timeout
+    delimiter = b"\r\n--" + options[b"boundary"]
+    received = progressed = delimiters = 0
+    async with asyncio.timeout(stall_timeout) as stall:
+        async for chunk in request.stream():
+            received += len(chunk)
+            service.engine.check_ready()  # a process whose device has died must not wait for a long upload
+            parser.write(chunk)
+            form.check_body_size(received)
+            form.check_framing_size(received)
+            # RFC 2046 forbids the delimiter within a part, where each one takes the parser's slow path.
+            delimiters += chunk.count(delimiter)
+            if delimiters > service.settings.max_form_fields + 2:
+                raise _malformed("The multipart boundary occurs within the form's content.")
+            if received - progressed >= _PROGRESS:
+                stall.reschedule(None)  # a slow disk is not the client's fault
+                await _write(file, form.take_audio())
+                stall.reschedule(loop.time() + stall_timeout)
+                progressed = received
+    await _write(file, form.take_audio())
+    await file.seek(0)
+
+
+async def _write(file: UploadFile, parts: list[memoryview]) -> None:
+    for part in parts:
+        await file.write(cast(bytes, part))
+
+
+class _Form:
+    """Gathers the parser's events."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.fields: dict[str, list[str]] = defaultdict(list)
+        self.has_file = self.ended = False
+        self._settings = settings
+        self._max_file = int(settings.max_upload_mb * 2**20)
+        self._max_text = settings.max_form_kb * 2**10
+        self._max_framing = _PART_OVERHEAD * (settings.max_form_fields + 2)
+        self._field_count = self._text_size = self._file_size = self._references_size = 0
+        self._audio: list[memoryview] = []  # not yet written, since a callback cannot wait for the disk
+        self._header_name = self._header_value = b""
+        self._name: str | None = None
+        self._text = bytearray()
+
+    def parser(self, boundary: bytes) -> MultipartParser:
+        return MultipartParser(
+            boundary,
+            {
+                "on_header_field": self._on_header_name,
+                "on_header_value": self._on_header_value,
+                "on_header_end": self._on_header_end,
+                "on_headers_finished": self._on_headers_finished,
+                "on_part_data": self._on_data,
+                "on_part_end": self._on_part_end,
+                "on_end": self._on_end,
+            },
+        )
+
+    def take_audio(self) -> list[memoryview]:
+        taken, self._audio = self._audio, []
+        return taken
+
+    def check_body_size(self, size: float) -> None:
+        if size > self._max_file + self._max_text + self._references_size + self._max_framing:
+            raise self._file_too_large()
+
+    def check_framing_size(self, received: int) -> None:
+        """Bound the bytes that are no part's content, since headers are far slower to parse than audio."""
+        framing = received - self._file_size - self._text_size - self._references_size
+        if framing > (limit := max(self._max_framing, _MIN_FRAMING_LIMIT_BYTES)):
+            message = f"The form's boundaries and part headers hold more than {limit} bytes."
+            raise ApiError(413, message, code="form_too_large")
+
+    def _on_header_name(self, data: bytes, start: int, end: int) -> None:
+        self._header_name += data[start:end]
+
+    def _on_header_value(self, data: bytes, start: int, end: int) -> None:
+        self._header_value += data[start:end]
+
+    def _on_header_end(self) -> None:
+        if self._header_name.lower() == b"content-disposition":
+            name = parse_options_header(self._header_value)[1].get(b"name")
+            self._name = None if name is None else name.decode(errors="replace").removesuffix("[]")
+        self._header_name = self._header_value = b""
+
+    def _on_headers_finished(self) -> None:
+        if self._name is None:
+            raise _malformed("A part of the multipart body has no name.")
+        if self._name == FILE_FIELD:
+            if self.has_file:
+                raise ApiError(400, "Send one file in a request.", code="invalid_form", param=FILE_FIELD)
+            self.has_file = True
+            return
+        self._field_count += 1
+        if self._field_count > (limit := self._settings.max_form_fields):
+            raise ApiError(413, f"The form has more than {limit} fields.", code="too_many_fields")
+
+    def _on_data(self, data: bytes, start: int, end: int) -> None:
+        if self._name == FILE_FIELD:
+            self._audio.append(memoryview(data)[start:end])
+            self._file_size += end - start
+            if self._file_size > self._max_file:
+                raise self._file_too_large()
+            return
+        self._text += data[start:end]
+        if self._name == REFERENCES_FIELD:
+            self._references_size += end - start
+            if self._references_size > _REFERENCES_MB * 2**20:
+                message = f"The speakers' references hold more than {_REFERENCES_MB} MiB."
+                raise ApiError(413, message, code="form_too_large", param=REFERENCES_FIELD)
+            return
+        self._text_size += end - start
+        if self._text_size > self._max_text:
+            message = f"The fields other than 'file' hold more than {self._settings.max_form_kb} KiB."
+            raise ApiError(413, message, code="form_too_large")
+
+    def _on_part_end(self) -> None:
+        if self._name is not None and self._name != FILE_FIELD:
+            try:
+                self.fields[self._name].append(self._text.decode())
+            except UnicodeDecodeError as error:
+                message = f"The field {self._name!r} is not UTF-8 text. A recording belongs in 'file'."
+                raise ApiError(400, message, code="invalid_form", param=self._name) from error
+        self._name = None
+        self._text.clear()
+
+    def _on_end(self) -> None:
+        self.ended = True
+
+    def _file_too_large(self) -> ApiError:
+        message = f"The upload is larger than the limit of {self._settings.max_upload_mb:g} MiB."
+        return ApiError(413, message, code="upload_too_large", param=FILE_FIELD)
+
+
+def _malformed(message: str) -> ApiError:
+    return ApiError(400, message, code="invalid_form")

@@ -1,0 +1,147 @@
+"""A client's events turned into calls on a session, and the session's events into OpenAI's."""
+
+import uuid
+from collections.abc import Awaitable, Callable
+
+from portavox.engine import Ticket
+from portavox.errors import RequestError
+from portavox.formats.replies import Detail, extras, timed_word
+from portavox.pipeline.options import Options, check_keywords
+from portavox.server.errors import as_api_error
+from portavox.server.realtime import protocol
+from portavox.server.realtime.protocol import Config, Hints, Message, StoredAudio
+from portavox.server.routes.model_names import requested_model
+from portavox.server.service import Service
+from portavox.streaming import events
+from portavox.streaming.session import Session
+
+_BUFFER = "input_audio_buffer"
+_TRANSCRIPTION = "conversation.item.input_audio_transcription"
+_SPOKEN_ITEM = {
+    "object": "realtime.item",
+    "type": "message",
+    "status": "completed",
+    "role": "user",
+    "content": [{"type": "input_audio", "transcript": None}],
+}
+
+
+class Conversation:
+    """Call `handle` for each message while `session.run` runs."""
+
+    def __init__(self, ticket: Ticket, service: Service, send: Callable[[Message], Awaitable[None]]) -> None:
+        models, settings = service.engine.models, service.settings
+        self._key = uuid.uuid4().hex[:24]
+        self._ticket, self.client = ticket, ticket.client
+        self._models, self._settings, self._send = models, settings, send
+        self._config = Config()
+        self._is_older = False  # whether the client speaks the protocol's beta
+        self._decoder = self._config.format.decoder()
+        self._max_seconds = min(settings.max_buffer_seconds, settings.max_audio_seconds)
+        self.session = Session(ticket, self._max_seconds, self._tell, service.session_backlog_seconds)
+        self.session.options = Options.checked(ticket.choice)
+        self.session.buffer.detect(self._config.detection)
+
+    async def describe(self, kind: str) -> None:
+        options = self._config.describe(
+            self._ticket.choice.name, flat=kind.startswith("transcription_session")
+        )
+        await self._send({"type": kind, "session": {"id": f"sess_{self._key}"} | options})
+
+    async def handle(self, message: Message) -> None:
+        """Raises InputError for a message that is refused whole. The session goes on."""
+        match message.get("type"):
+            case "input_audio_buffer.append":
+                most = min(protocol.MAX_APPEND_BYTES, int(self._settings.max_upload_mb * 2**20))
+                await self._append(protocol.audio_of(message, most))
+            case "input_audio_buffer.commit":
+                await self.flush()
+                if self.session.buffer.is_empty:
+                    raise RequestError(
+                        "The buffer is empty: there is no audio to commit.", f"{_BUFFER}_commit_empty"
+                    )
+                await self.session.commit()
+            case "input_audio_buffer.clear":
+                await self.flush()
+                self.session.buffer.clear()
+                self._decoder = self._config.format.decoder()  # it may hold half a sample
+                await self._send({"type": f"{_BUFFER}.cleared"})
+            case "session.update" | "transcription_session.update" as kind:
+                await self._configure(self._config.updated(message))
+                self._is_older = kind != "session.update"
+                await self.describe(kind + "d")
+            case None:
+                raise RequestError("The event has no 'type'.", "missing_required_parameter", "type")
+            case kind:
+                raise RequestError(
+                    f"{str(kind)[:60]!r} is not an event of a transcription session.", param="type"
+                )
+        await self.session.wait_for_room()
+
+    async def flush(self) -> None:
+        await self.session.append(self._decoder.flush())
+
+    async def _configure(self, config: Config) -> None:
+        if config.hints != self._config.hints:
+            hints = config.hints or Hints()
+            check_keywords(hints.keywords, self._settings)
+            languages = [hints.language, *hints.languages]
+            choice = requested_model(self._models, hints.model or self._ticket.choice.name)
+            await self._models.hold(self._ticket, choice.name)
+            self.session.options = await Options.for_ticket(
+                self._ticket, languages, hints.keywords, hints.prompt, choice
+            )
+            self._models.use(self._ticket, choice)
+        if config.format != self._config.format:
+            await self.flush()
+            self._decoder = config.format.decoder()
+        self.session.buffer.detect(config.detection)
+        self._config = config
+
+    async def _append(self, audio: bytes | StoredAudio) -> None:
+        """A second at a time, so that a large event holds up nobody and is never all decoded at once."""
+        second = self._decoder.bytes_per_second
+        if not self.session.buffer.has_room(len(audio) / second):
+            message = f"The buffer holds at most {self._max_seconds:g} s of audio. Commit or clear it first."
+            raise RequestError(message, f"{_BUFFER}_full", "audio")
+        for start in range(0, len(audio), second):
+            if start:
+                await self._ticket.give_way()
+            await self.session.append(self._decoder.feed(audio[start : start + second]))
+            await self.session.wait_for_room()
+
+    async def _tell(self, event: events.Event) -> None:
+        await self._send(self._message(event))
+        if isinstance(event, events.Committed):
+            item = {"id": self._item_id(event.turn), **_SPOKEN_ITEM}
+            place = {"previous_item_id": self._item_id(event.previous)}
+            for step in ("created",) if self._is_older else ("added", "done"):
+                await self._send({"type": f"conversation.item.{step}", **place, "item": item})
+
+    def _message(self, event: events.Event) -> Message:
+        item = {"item_id": self._item_id(event.turn)}
+        part, detail = item | {"content_index": 0}, Detail(logprobs=bool(self._config.include))
+        match event:
+            case events.SpeechStarted(_, time):
+                return {"type": f"{_BUFFER}.speech_started", "audio_start_ms": round(1000 * time), **item}
+            case events.SpeechStopped(_, time):
+                return {"type": f"{_BUFFER}.speech_stopped", "audio_end_ms": round(1000 * time), **item}
+            case events.Committed(_, previous):
+                return {"type": f"{_BUFFER}.committed", "previous_item_id": self._item_id(previous), **item}
+            case events.Stable(_, words, is_first):
+                delta = ("" if is_first else " ") + " ".join(word.word for word in words)
+                return {"type": f"{_TRANSCRIPTION}.delta", **part, "delta": delta, **extras(words, detail)}
+            case events.Final(_, words, seconds, warnings):
+                return {
+                    "type": f"{_TRANSCRIPTION}.completed",
+                    **part,
+                    "transcript": " ".join(word.word for word in words),
+                    "words": list(map(timed_word, words)),
+                    "usage": {"type": "duration", "seconds": seconds},
+                    **extras(words, detail, warnings),
+                }
+            case events.Failed(_, error):
+                return {"type": f"{_TRANSCRIPTION}.failed", **part, **as_api_error(error).body}
+
+    def _item_id(self, turn: int | None) -> str | None:
+        return None if turn is None else f"item_{self._key[:16]}{turn:08x}"

@@ -1,0 +1,234 @@
+"""What clients send in OpenAI's Realtime protocol, checked. Fields that have no use here are ignored."""
+
+import binascii
+from dataclasses import dataclass
+from typing import Annotated, Any, BinaryIO, Literal, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import from_json
+
+from portavox.audio.raw import Decoder
+from portavox.errors import RequestError
+from portavox.settings import Settings
+from portavox.streaming.detector import Endpointing
+from portavox_models.keywords.keyword_list import LONGEST_PROMPT
+
+APPEND = "input_audio_buffer.append"
+MAX_APPEND_BYTES = 15 * 2**20
+_LONGEST_EVENT_KB = 1024  # or as much as a form may hold, if that is more
+_MOST_VALUES, _MOST_APPEND_VALUES = 20_000, 64  # beside the keywords; and in an append that is longer
+_OLD_FORMATS = {"pcm16": "audio/pcm", "g711_ulaw": "audio/pcmu", "g711_alaw": "audio/pcma"}
+_G711 = {"audio/pcmu": "ULAW", "audio/pcma": "ALAW"}
+_RATES = {"audio/pcm": (24_000, 16_000), "audio/pcmu": (8_000,), "audio/pcma": (8_000,)}  # the default first
+
+_UNDETECTED = "gpt-live-transcribe", "gpt-realtime-whisper"  # OpenAI's have no VAD, so their clients commit
+
+Message = dict[str, Any]
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class _Options(_Part):
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_the_default(cls, given: Any) -> Any:
+        return {k: v for k, v in given.items() if v is not None} if isinstance(given, dict) else given
+
+
+class AudioFormat(_Part):
+    type: Literal["audio/pcm", "audio/pcmu", "audio/pcma"] = "audio/pcm"
+    rate: int = 24_000
+
+    @model_validator(mode="before")
+    @classmethod
+    def _complete(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            given = {"type": _OLD_FORMATS.get(given, given)}
+        if not isinstance(given, dict):
+            return given
+        kind, rate = given.get("type") or "audio/pcm", given.get("rate")
+        return {"type": kind, "rate": _RATES.get(str(kind), (0,))[0] if rate is None else rate}
+
+    @model_validator(mode="after")
+    def _check_rate(self) -> Self:
+        if self.rate not in _RATES[self.type]:
+            raise ValueError(f"the rate of {self.type} is {' or '.join(map(str, _RATES[self.type]))}")
+        return self
+
+    def decoder(self) -> Decoder:
+        return Decoder(self.rate, _G711.get(self.type))
+
+
+class Hints(_Options):
+    model: str = Field(default="", max_length=256)
+    language: str = Field(default="", max_length=64)
+    languages: list[str] = Field(default=[], max_length=256, fail_fast=True)
+    keywords: list[str] = Field(default=[], fail_fast=True)
+    prompt: Annotated[str, AfterValidator(lambda text: text[-LONGEST_PROMPT:])] = ""
+
+
+class TurnDetection(_Options, Endpointing):
+    def describe(self) -> Message:
+        return self.model_dump(exclude=None if self.is_semantic else {"eagerness"})
+
+
+def _either(name: str, old_name: str) -> AliasChoices:
+    return AliasChoices(AliasPath("audio", "input", name), old_name)
+
+
+class _Audio(_Part):
+    input: dict[str, Any] | None = None
+
+
+class Config(_Part):
+    """A session's options, from the current nested layout or the older flat one."""
+
+    type: Literal["transcription", "realtime"] | None = None
+    audio: _Audio | None = Field(default=None, exclude=True)  # only so that a wrong shape is an error
+    format: AudioFormat = Field(
+        default=AudioFormat(), validation_alias=_either("format", "input_audio_format")
+    )
+    hints: Hints | None = Field(
+        default=None, validation_alias=_either("transcription", "input_audio_transcription")
+    )
+    turn_detection: TurnDetection | None = Field(
+        default=TurnDetection(), validation_alias=_either("turn_detection", "turn_detection")
+    )
+    include: list[Literal["item.input_audio_transcription.logprobs"]] | None = Field(
+        default=None, max_length=16
+    )
+
+    @field_validator("hints", "turn_detection", mode="before")
+    @classmethod
+    def _keep_omitted_fields(cls, given: Any, info: ValidationInfo) -> Any:
+        """Fill an update's object from the session's present options, which are the validation's context."""
+        present = getattr(info.context, str(info.field_name), None)
+        return dict(present) | given if present and isinstance(given, dict) else given
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _keep_omitted_format(cls, given: Any, info: ValidationInfo) -> Any:
+        """Fill the format likewise, unless its type changes: each type has rates of its own."""
+        if not isinstance(info.context, Config) or not isinstance(given, dict):
+            return given
+        present = info.context.format
+        return dict(present) | given if given.get("type", present.type) == present.type else given
+
+    @property
+    def detection(self) -> TurnDetection | None:
+        """The default depends on the model that the client thinks it has."""
+        is_default = "turn_detection" not in self.model_fields_set
+        commits = self.hints is not None and self.hints.model.startswith(_UNDETECTED)
+        return None if is_default and commits else self.turn_detection
+
+    def updated(self, event: Message) -> Self:
+        """Return a copy with the event's changes. What it leaves out, at any level, keeps its value."""
+        change = _validate(_Update, event, context=self).session
+        names = change.model_fields_set - {"audio"}
+        options = {name: getattr(change, name) for name in names}
+        if "hints" in names and self.hints and not (hints := change.hints or Hints()).model:
+            # The model stays until another is named, and with it the default detection.
+            options["hints"] = hints.model_copy(update={"model": self.hints.model})
+        return self.model_copy(update=options)
+
+    def describe(self, model: str, flat: bool) -> Message:
+        hints = (self.hints or Hints()).model_dump(exclude_defaults=True) | {"model": model}
+        detection = self.detection and self.detection.describe()
+        head = {"object": "realtime.transcription_session", "type": "transcription", "include": self.include}
+        if flat:
+            name = next(old for old, new in _OLD_FORMATS.items() if new == self.format.type)
+            audio = {"input_audio_format": name, "input_audio_transcription": hints}
+            return {**head, **audio, "turn_detection": detection}
+        form = self.format.model_dump(exclude=None if self.format.type == "audio/pcm" else {"rate"})
+        nested = {"format": form, "transcription": hints, "turn_detection": detection}
+        return {**head, "audio": {"input": nested}}
+
+
+class _Update(_Part):
+    session: Config
+
+
+class _Append(_Part):
+    audio: str
+
+
+@dataclass(frozen=True)
+class StoredAudio:
+    """A long append's, which is read back in slices."""
+
+    file: BinaryIO
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, part: slice) -> bytes:
+        self.file.seek(part.start)
+        return self.file.read(min(part.stop, self.size) - part.start)
+
+
+def parse(text: bytes, settings: Settings) -> Message:
+    """Each value of a list or an object is followed by one of three marks, so they bound what this costs."""
+    most_kb = max(_LONGEST_EVENT_KB, settings.max_form_kb)
+    is_long, most_values = len(text) > most_kb * 2**10, _MOST_VALUES + settings.max_keywords
+    values = sum(map(text.count, b",]}"))
+    if is_long and (values > _MOST_APPEND_VALUES or not text.isascii()):
+        raise _too_long(most_kb)
+    if values > most_values:
+        raise RequestError(f"The event has over {most_values} values or commas.", "event_too_large")
+    try:
+        event = from_json(text, allow_inf_nan=False, cache_strings=False)
+    except ValueError as error:
+        raise RequestError(f"The event is not JSON: {error}.", "invalid_json") from error
+    if not isinstance(event, dict):
+        raise RequestError("An event is a JSON object.", "invalid_event")
+    if is_long and event.get("type") != APPEND:
+        raise _too_long(most_kb)
+    return event
+
+
+def decoded(event: Message) -> bytes:
+    text = _validate(_Append, event).audio
+    try:
+        return binascii.a2b_base64(text, strict_mode=True)
+    except ValueError as error:
+        raise RequestError("Invalid 'audio': it is not base64.", "invalid_value", "audio") from error
+
+
+def audio_of(event: Message, most_bytes: int) -> bytes | StoredAudio:
+    audio = stored if isinstance(stored := event.get("audio"), StoredAudio) else decoded(event)
+    if len(audio) > most_bytes:
+        message = f"The event has {len(audio)} bytes of audio; the limit is {most_bytes}."
+        raise RequestError(message, "audio_too_large", "audio")
+    return audio
+
+
+def _too_long(most_kb: int) -> RequestError:
+    return RequestError(
+        f"Only the audio of an append may take an event past {most_kb} KiB.", "event_too_large"
+    )
+
+
+def _validate(shape: type[Model], event: Message, context: Config | None = None) -> Model:
+    try:
+        return shape.model_validate(event, context=context)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        param = ".".join(map(str, problem["loc"]))
+        reason = problem["msg"].removeprefix("Value error, ").partition(" or instance of")[0]
+        code = "missing_required_parameter" if problem["type"] == "missing" else "invalid_value"
+        raise RequestError(f"Invalid '{param}': {reason}.", code, param) from error

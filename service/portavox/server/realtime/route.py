@@ -1,0 +1,165 @@
+"""Who may open a session, and how one ends."""
+
+import asyncio
+import traceback
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic_core import to_json
+from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
+
+from portavox.pipeline import vad as voice
+from portavox.server.access import Keys
+from portavox.server.errors import ApiError, as_api_error
+from portavox.server.exchange import exchange_of
+from portavox.server.realtime import protocol
+from portavox.server.realtime.conversation import Conversation
+from portavox.server.realtime.inbox import Inbox
+from portavox.server.realtime.protocol import Message
+from portavox.server.routes.model_names import requested_model
+from portavox.server.service import Service, service_of
+from portavox_models.errors import InputError
+
+router = APIRouter()
+
+# Room for base64, and for an event somewhat past the limit to get an error instead of a closed connection.
+MAX_MESSAGE_BYTES = protocol.MAX_APPEND_BYTES * 3 // 2
+# A normal end, "policy violation" and "service restart".
+_CLOSE_CODES = {"session_idle": 1000, "invalid_api_key": 1008, "draining": 1012}
+
+
+@router.websocket("/v1/realtime")
+async def realtime(socket: WebSocket) -> None:
+    service, exchange = service_of(socket), exchange_of(socket.scope)
+    _check_origin(socket, service.settings.cors_origin)
+    with service.admit_session(exchange.client) as exchange.ticket:
+        models = service.engine.models
+        model = requested_model(models, socket.query_params.get("model", ""))
+        await models.assign(exchange.ticket, model.name)
+        await asyncio.to_thread(voice.load_network)
+        # A browser that offers subprotocols hangs up unless one is chosen. The key is the last resort.
+        offered = socket.scope["subprotocols"]
+        await socket.accept("realtime" if "realtime" in offered else next(iter(offered), None))
+        has_left = asyncio.Event()
+
+        async def send(event: Message) -> None:
+            if not await _send(socket, event):
+                has_left.set()
+
+        conversation = Conversation(exchange.ticket, service, send)
+        if reason := await _converse(socket, conversation, service, has_left):
+            exchange.error_code = reason.code
+            await _send(socket, _error_event(reason))
+            with suppress(WebSocketDisconnect, RuntimeError):  # the client may have left by now
+                await socket.close(_CLOSE_CODES.get(reason.code or "", 1011), reason.code)
+
+
+def _check_origin(socket: WebSocket, allowed: list[str]) -> None:
+    """CORS does not cover WebSockets: without this, any site could use a server on its visitor's machine."""
+    origin = socket.headers.get("origin")
+    if origin is None or origin.partition("://")[2].lower() == socket.headers.get("host", "?").lower():
+        return
+    if not {origin, "*"} & {entry.rstrip("/") for entry in allowed}:
+        message = "Pages of this origin may not open a session. Allow it with --cors-origin."
+        raise ApiError(403, message, code="origin_not_allowed")
+
+
+async def _converse(
+    socket: WebSocket, conversation: Conversation, service: Service, has_left: asyncio.Event
+) -> ApiError | None:
+    """Run the session. Returns why the server ends it, or None if the client has left."""
+    await conversation.describe("session.created")
+    draining = asyncio.create_task(service.draining.wait())
+    inbox = Inbox(service.settings, conversation.client)
+    listening = asyncio.create_task(
+        _listen(socket, inbox, conversation, service.settings.idle_timeout, draining)
+    )
+    writing = asyncio.create_task(conversation.session.run())
+    leaving = asyncio.create_task(has_left.wait())  # `_listen` learns of it only after minutes of held audio
+    revoked = asyncio.create_task(_wait_for_revocation(socket))
+    try:
+        done, _ = await asyncio.wait(
+            [listening, writing, leaving, revoked], return_when=asyncio.FIRST_COMPLETED
+        )
+        return next((task.result() for task in (listening, writing, revoked) if task in done), None)
+    except Exception as error:
+        return as_api_error(error)
+    finally:
+        for task in (draining, listening, writing, leaving, revoked):
+            task.cancel()
+        inbox.done()
+
+
+async def _wait_for_revocation(socket: WebSocket) -> ApiError:
+    keys: Keys = socket.app.state.keys
+    await keys.wait_until_revoked(exchange_of(socket.scope).client)
+    return ApiError(401, "The session's API key has been revoked.", code="invalid_api_key")
+
+
+async def _listen(
+    socket: WebSocket,
+    inbox: Inbox,
+    conversation: Conversation,
+    idle_timeout: float,
+    draining: asyncio.Task[Any],
+) -> ApiError | None:
+    reason = ApiError(503, "The server is shutting down. Open a new session.", code="draining")
+    while not draining.done():
+        receiving = asyncio.create_task(socket.receive())
+        try:
+            await asyncio.wait(
+                [receiving, draining], timeout=idle_timeout, return_when=asyncio.FIRST_COMPLETED
+            )
+        finally:
+            silent = receiving.cancel()
+        if not silent:
+            if (message := receiving.result())["type"] == "websocket.disconnect":
+                return None
+            await _handle(socket, inbox, conversation, message)
+        elif not draining.done():
+            reason = ApiError(408, f"The session had no event for {idle_timeout:g} s.", code="session_idle")
+            break
+    await conversation.flush()
+    await conversation.session.finish()
+    return reason
+
+
+async def _handle(
+    socket: WebSocket, inbox: Inbox, conversation: Conversation, message: Mapping[str, Any]
+) -> None:
+    refusal = None
+    try:
+        if (event := await inbox.take(message)) is None:
+            return
+        await conversation.handle(event)
+    except (InputError, ApiError) as error:
+        refusal = _error_event(as_api_error(error), inbox.event_id)
+        traceback.clear_frames(error.__traceback__)  # they hold the message, in a cycle with its future
+    inbox.done()
+    if refusal:
+        await _send(socket, refusal)
+
+
+def _error_event(error: ApiError, event_id: str | None = None) -> Message:
+    return {"type": "error", "error": error.body["error"] | {"event_id": event_id}}
+
+
+def error_event(error: ApiError) -> str:
+    """For the front of a node, which ends the sessions of a worker that has died."""
+    return _encoded(_error_event(error))
+
+
+def _encoded(event: Message) -> str:
+    return to_json({"event_id": f"event_{uuid.uuid4().hex[:24]}"} | event).decode()
+
+
+async def _send(socket: WebSocket, event: Message) -> bool:
+    """Whether the client is still there. If not, the event is dropped."""
+    if socket.application_state is WebSocketState.CONNECTED:
+        with suppress(WebSocketDisconnect, RuntimeError):  # the latter after uvicorn has refused a frame
+            await socket.send_text(_encoded(event))
+            return True
+    return False

@@ -1,0 +1,66 @@
+"""`POST /v1/audio/alignments`: when is each word of this text spoken?"""
+
+from dataclasses import replace
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, Field
+
+from portavox.engine.text_work import run_text_work
+from portavox.formats.alignment import AlignmentFormat, AlignmentReply
+from portavox.pipeline.alignment import aligner as alignment
+from portavox.pipeline.options import Options
+from portavox.pipeline.pipeline import audio_limits
+from portavox.server.errors import ERROR_RESPONSES
+from portavox.server.routes.transcriptions import MEDIA_TYPES
+from portavox.server.routes.uploads import (
+    LineCount,
+    LineLength,
+    Model,
+    Track,
+    accept_upload,
+    form_schema,
+    warnings_header,
+)
+from portavox.server.service import service_of
+from portavox.transcript import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT
+
+router = APIRouter()
+
+
+class AlignmentForm(BaseModel):
+    text: str = Field(description="The script, in any style. It need not match the recording everywhere.")
+    response_format: AlignmentFormat = "json"
+    model: Model = ""
+    track: Track = None
+    language: str = Field("", description="An ISO 639-1 code that the model knows.")
+    max_line_length: LineLength = DEFAULT_LINE_CHARACTERS
+    max_line_count: LineCount = DEFAULT_LINE_COUNT
+
+
+@router.post(
+    "/v1/audio/alignments",
+    openapi_extra=form_schema(AlignmentForm),
+    responses={
+        200: {"model": AlignmentReply, "content": {"text/plain": {}, "text/vtt": {}}},
+        **ERROR_RESPONSES,
+    },
+)
+async def align(request: Request) -> Response:
+    """Time every word of a text in a recording of any length, and mark where the two differ."""
+    upload, settings = await accept_upload(request, AlignmentForm), service_of(request).settings
+    form, model = upload.form, upload.ticket.model
+    options = Options.checked(model, [form.language], track=form.track)
+    recording = options.recording(upload.file, audio_limits(settings))
+    script = alignment.checked_script(form.text)
+    aligned = await alignment.align(recording, upload.ticket, options, script, settings.spool_dir)
+    aligned = replace(aligned, warnings=upload.warnings + aligned.warnings)
+
+    def write() -> str | bytes:
+        if form.response_format == "json":
+            return aligned.json(model.name)
+        writer = aligned.srt if form.response_format == "srt" else aligned.vtt
+        return writer(form.max_line_length, form.max_line_count)
+
+    body = await run_text_work(upload.ticket, write)
+    headers = warnings_header(aligned.warnings_for(form.response_format))
+    return Response(body, media_type=MEDIA_TYPES[form.response_format], headers=headers)

@@ -1,0 +1,31 @@
+"""Decides which model a client's name for one means."""
+
+import re
+
+from portavox.engine import Choice, ModelRegistry
+from portavox.server.errors import ApiError
+
+_MAX_NAME_CHARACTERS = 100
+_NAMES_OF_THE_DEFAULT = re.compile(r"any|whisper-1|gpt-[\w.-]*(transcribe|whisper|realtime)[\w.-]*")
+
+
+def find_model(models: ModelRegistry, name: str) -> "Choice | None":
+    """Return the model of this name, or the default for `any` and for the names of OpenAI's models."""
+    is_default = len(name) <= _MAX_NAME_CHARACTERS and _NAMES_OF_THE_DEFAULT.fullmatch(name)
+    return models.find(name) or (models.default if is_default else None)
+
+
+def requested_model(models: ModelRegistry, name: str) -> Choice:
+    """Return the model that answers a request. A name can be wrong only where there is a choice."""
+    if not name or len(models.choices) == 1:
+        return models.default
+    if model := find_model(models, name):
+        return model
+    raise model_not_found(models, name)
+
+
+def model_not_found(models: ModelRegistry, name: str) -> ApiError:
+    message = (
+        f"There is no model {name[:_MAX_NAME_CHARACTERS]!r}. This server has {', '.join(models.choices)}."
+    )
+    return ApiError(404, message, code="model_not_found", param="model")

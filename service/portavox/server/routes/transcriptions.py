@@ -1,0 +1,207 @@
+"""POST /v1/audio/transcriptions."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from dataclasses import replace
+from itertools import count
+from typing import Any, Literal
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+from pydantic_core import to_json
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+
+from portavox.engine import Ticket
+from portavox.formats import replies
+from portavox.formats.replies import Detail, DiarizedReply, ResponseFormat, TranscriptionReply
+from portavox.formats.subtitles import Layout
+from portavox.pipeline.options import Channels, Options, check_keywords
+from portavox.pipeline.pipeline import Pipeline, audio_limits
+from portavox.server.errors import ERROR_RESPONSES, ApiError, as_api_error
+from portavox.server.exchange import Exchange, exchange_of
+from portavox.server.routes.known_speakers import known_speakers
+from portavox.server.routes.uploads import (
+    LineCount,
+    LineLength,
+    Model,
+    Track,
+    UploadRoute,
+    accept_upload,
+    form_schema,
+    warnings_header,
+)
+from portavox.server.service import service_of
+from portavox.settings import Settings
+from portavox.transcript import (
+    DEFAULT_LINE_CHARACTERS,
+    DEFAULT_LINE_COUNT,
+    Segment,
+    Transcription,
+    TranscriptWarning,
+)
+
+router = APIRouter(route_class=UploadRoute)
+
+MEDIA_TYPES = {
+    "json": "application/json",
+    "verbose_json": "application/json",
+    "diarized_json": "application/json",
+    "text": "text/plain",
+    "srt": "text/plain",
+    "vtt": "text/vtt",
+}
+LONG_REPLY_SECONDS = 120  # of audio; a longer one's reply would hold up the event loop
+KEEP_ALIVE_SECONDS = 15
+
+
+class TranscriptionForm(BaseModel):
+    model: Model = ""
+    response_format: ResponseFormat = "json"
+    stream: bool = Field(False, description="Send the text as server-sent events while it is transcribed.")
+    timestamp_granularities: list[Literal["word", "segment"]] = Field(
+        ["segment"], alias="timestamp_granularities[]", description="The times that verbose_json holds."
+    )
+    include: list[Literal["logprobs"]] = Field(
+        [], alias="include[]", description="Add token log-probabilities."
+    )
+    keywords: list[str] = Field(
+        [], alias="keywords[]", description="Names and jargon to favour, or written=spoken."
+    )
+    channels: Channels = Field("mix", description="separate transcribes and labels each channel.")
+    track: Track = None
+    speakers: str = Field("", description="auto, or how many people speak: label each word with its speaker.")
+    known_speaker_names: list[str] = Field(
+        [], alias="known_speaker_names[]", description="Up to four names, to use in place of A, B, ..."
+    )
+    known_speaker_references: list[str] = Field(
+        [],
+        alias="known_speaker_references[]",
+        description="For each name, 2 to 10 s of speech as a data URL.",
+    )
+    max_line_length: LineLength = DEFAULT_LINE_CHARACTERS
+    max_line_count: LineCount = DEFAULT_LINE_COUNT
+    language: str = Field("", description="An ISO 639-1 code to hold the words to. By default, detected.")
+    languages: list[str] = Field([], alias="languages[]", description="Several that may be spoken.")
+    prompt: str = Field("", description="A text whose unusual words are taken as keywords.")
+    temperature: float = Field(0, ge=0, le=1, description="Accepted and not used: decoding is greedy.")
+
+
+_TEXT = {"schema": {"type": "string"}}
+_RESPONSES: dict[int | str, dict[str, Any]] = {
+    200: {
+        "model": TranscriptionReply | DiarizedReply,
+        "description": "The transcript in the format that was asked for, or its events with stream=true.",
+        "content": {"text/plain": _TEXT, "text/vtt": _TEXT, "text/event-stream": {}},
+    }
+}
+
+
+@router.post(
+    "/v1/audio/transcriptions",
+    openapi_extra=form_schema(TranscriptionForm),
+    responses=_RESPONSES | ERROR_RESPONSES,
+)
+async def transcribe(request: Request) -> Response:
+    """Transcribe a recording of any length."""
+    upload = await accept_upload(request, TranscriptionForm, transcribes=True)
+    settings = service_of(request).settings
+    form, detail = upload.form, _detail(upload.form)
+    options = await _options(form, upload.ticket, settings)
+    options = await _with_speakers(options, form, settings)
+    recording = options.recording(upload.file, audio_limits(settings))
+    pipeline = Pipeline(recording, upload.ticket, options, _shows_language(form), form.stream)
+    if form.stream:
+        parts = pipeline.stream()
+        first = await anext(parts)  # until now, bad audio and overload can still have their own status
+        headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+        events = _events(first, parts, pipeline, detail, upload.warnings, exchange_of(request.scope))
+        return StreamingResponse(events, media_type="text/event-stream", headers=headers)
+
+    transcription = _with_warnings(await pipeline.run(), upload.warnings)
+    if transcription.duration > LONG_REPLY_SECONDS:
+        body = await asyncio.to_thread(replies.render, transcription, form.response_format, detail)
+    else:
+        body = replies.render(transcription, form.response_format, detail)
+    headers = warnings_header(transcription.warnings)
+    return Response(body, media_type=MEDIA_TYPES[form.response_format], headers=headers)
+
+
+def _with_warnings(transcription: Transcription, warnings: tuple[TranscriptWarning, ...]) -> Transcription:
+    return replace(transcription, warnings=warnings + transcription.warnings)
+
+
+def _shows_language(form: TranscriptionForm) -> bool:
+    has_segments = form.response_format == "json" and form.channels == "separate" and not form.stream
+    return form.response_format == "verbose_json" or has_segments
+
+
+def _detail(form: TranscriptionForm) -> Detail:
+    if form.stream and form.response_format in ("srt", "vtt"):
+        message = (
+            f"Use stream=true with diarized_json, verbose_json, json or text, not {form.response_format}."
+        )
+        raise ApiError(400, message, code="invalid_value", param="stream")
+    return Detail(
+        segments="segment" in form.timestamp_granularities,
+        words="word" in form.timestamp_granularities,
+        logprobs="logprobs" in form.include,
+        verbose_events=form.response_format == "verbose_json",
+        diarized_events=form.response_format == "diarized_json",
+        layout=Layout(form.max_line_length, form.max_line_count),
+    )
+
+
+async def _options(form: TranscriptionForm, ticket: Ticket, settings: Settings) -> Options:
+    check_keywords(form.keywords, settings)
+    languages, param = [form.language, *form.languages], "languages" if form.languages else "language"
+    others: dict[str, Any] = {"channels": form.channels, "track": form.track, "language_param": param}
+    return await Options.for_ticket(ticket, languages, form.keywords, form.prompt, **others)
+
+
+async def _with_speakers(options: Options, form: TranscriptionForm, settings: Settings) -> Options:
+    names, references = form.known_speaker_names, form.known_speaker_references
+    if names or references:
+        known = await asyncio.to_thread(known_speakers, names, references, audio_limits(settings))
+        return options.with_speakers(form.speakers or "auto", known)
+    return options.with_speakers(
+        form.speakers or ("auto" if form.response_format == "diarized_json" else None)
+    )
+
+
+async def _events(
+    first: list[Segment],
+    parts: AsyncGenerator[list[Segment]],
+    pipeline: Pipeline,
+    detail: Detail,
+    warnings: tuple[TranscriptWarning, ...],
+    exchange: Exchange,
+) -> AsyncIterator[bytes]:
+    previous, numbers = None, count()
+    part: list[Segment] | None = first
+    sent_at = time.monotonic()
+    try:
+        async with aclosing(parts):
+            while part is not None:
+                for segment in part:
+                    events = replies.segment_events(
+                        next(numbers), segment, previous, detail, pipeline.progress
+                    )
+                    yield b"".join(map(_event, events))
+                    previous, sent_at = segment, time.monotonic()
+                if time.monotonic() - sent_at > KEEP_ALIVE_SECONDS:  # a long stretch with no words
+                    yield b": working\n\n"
+                    sent_at = time.monotonic()
+                part = await anext(parts, None)
+        transcription = _with_warnings(pipeline.transcription, warnings)
+        yield await asyncio.to_thread(lambda: _event(replies.done_event(transcription, detail)))
+    except Exception as error:
+        failure = as_api_error(error)
+        exchange.error_code = failure.code  # the status is already 200, so only this tells the log
+        yield _event(failure.body)
+
+
+def _event(payload: object) -> bytes:
+    return b"data: " + to_json(payload) + b"\n\n"

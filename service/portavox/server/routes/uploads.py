@@ -1,0 +1,148 @@
+"""How a route takes a recording and its options.
+
+FastAPI's own `File` and `Form` read the whole body before a route can refuse it, so they are not used.
+"""
+
+from collections.abc import Callable, Coroutine, Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any, BinaryIO, Generic, TypeVar, get_args, get_origin
+
+from fastapi.routing import APIRoute
+from pydantic import BaseModel, Field, ValidationError
+from starlette.requests import Request
+from starlette.responses import Response
+
+from portavox.engine import Ticket
+from portavox.server.errors import ApiError
+from portavox.server.exchange import exchange_of
+from portavox.server.multipart import FILE_FIELD, read_form, spool
+from portavox.server.routes.model_names import requested_model
+from portavox.server.routes.unused_fields import check_unused_fields
+from portavox.server.service import service_of
+from portavox.transcript import TranscriptWarning
+
+Form = TypeVar("Form", bound=BaseModel)
+Track = Annotated[int | None, Field(ge=0, description="Which sound track, from 0. Default: the file's own.")]
+Model = Annotated[
+    str,
+    Field(description="A name from /v1/models. OpenAI's names and `any` mean the default."),
+]
+LineLength = Annotated[int, Field(ge=1, description="Most characters in a line of a subtitle.")]
+LineCount = Annotated[int, Field(ge=1, description="Most lines in a subtitle.")]
+
+
+@dataclass(frozen=True)
+class Upload(Generic[Form]):
+    file: BinaryIO
+    form: Form
+    ticket: Ticket
+    warnings: tuple[TranscriptWarning, ...]  # about the request's fields, for the route to add to its reply
+
+
+class UploadRoute(APIRoute):
+    """For a function from a `Request` to a `Response`. It skips FastAPI's search for other arguments."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        return self.endpoint
+
+
+async def accept_upload(request: Request, form_type: type[Form], transcribes: bool = False) -> Upload[Form]:
+    """Admit a request, then read it. The file and the ticket stay open until the reply has been sent.
+
+    From here on, the route is cancelled if its client leaves.
+    An ensemble only `transcribes`: other work goes to its first model.
+    """
+    service, exchange = service_of(request), exchange_of(request.scope)
+    ticket, place = exchange.resources.enter_context(service.admit_upload(exchange.client))
+    exchange.ticket = ticket
+    query = _query_fields(request, service.settings.max_form_fields)
+    file = exchange.resources.enter_context(spool(service.settings.spool_dir))
+    async with place.provisional():
+        fields = await read_form(request, file, service)
+    form = _validate(form_type, fields)
+    models = service.engine.models
+    choice = requested_model(models, getattr(form, "model", ""))
+    # A name in the query string does no harm if it means the model that answers anyway.
+    query = [
+        (name, value)
+        for name, value in query
+        if name != "model" or requested_model(models, value) is not choice
+    ]
+    body = [(name, value) for name, values in fields.items() for value in values]
+    warnings = check_unused_fields(dict(form), body, query)
+    exchange.cancel_when_client_leaves(request.receive)
+    await models.hold(ticket, choice.name)
+    models.use(ticket, choice if transcribes else models.recognizers_of(choice)[0])
+    return Upload(file, form, ticket, warnings)
+
+
+def warnings_header(warnings: Iterable[TranscriptWarning]) -> dict[str, str]:
+    codes = sorted({warning.code for warning in warnings})
+    return {"X-Portavox-Warnings": ", ".join(codes)} if codes else {}
+
+
+def form_schema(
+    form_type: type[BaseModel], file: str = "The recording, judged by its content."
+) -> dict[str, Any]:
+    """A route's `openapi_extra`: the file, and the fields of `form_type`."""
+    schema = form_type.model_json_schema()
+    schema = _inline(schema, schema.pop("$defs", {}))
+    upload = {"type": "string", "format": "binary", "description": file}
+    schema["properties"] = {FILE_FIELD: upload, **schema["properties"]}
+    schema["required"] = [FILE_FIELD, *schema.get("required", ())]
+    # Without this, Swagger UI joins a list's items with commas.
+    repeated = {
+        key: {"style": "form", "explode": True} for key, is_list in _keys(form_type).items() if is_list
+    }
+    body = {"schema": schema, "encoding": repeated}
+    return {"requestBody": {"required": True, "content": {"multipart/form-data": body}}}
+
+
+def _inline(node: Any, definitions: dict[str, Any]) -> Any:
+    """Replace references, which would point nowhere once the schema is inside the OpenAPI document."""
+    if isinstance(node, list):
+        return [_inline(item, definitions) for item in node]
+    if not isinstance(node, dict):
+        return node
+    target = definitions[node["$ref"].rpartition("/")[2]] if "$ref" in node else {}
+    return {key: _inline(value, definitions) for key, value in (target | node).items() if key != "$ref"}
+
+
+def _query_fields(request: Request, max_fields: int) -> list[tuple[str, str]]:
+    """Return the query string's names and values, with the names written as `read_form` gives them."""
+    query: bytes = request.scope["query_string"]
+    if not query:
+        return []
+    if query.count(b"&") >= max_fields:
+        raise ApiError(413, f"The query string has more than {max_fields} fields.", code="too_many_fields")
+    return [(name.removesuffix("[]"), value) for name, value in request.query_params.multi_items()]
+
+
+def _validate(form_type: type[Form], fields: dict[str, list[str]]) -> Form:
+    values: dict[str, str | list[str]] = {}
+    for key, is_list in _keys(form_type).items():
+        sent = fields.get(key.removesuffix("[]"), [])
+        if key.endswith("[]"):  # not `text`, where an empty one is a candidate
+            sent = list(filter(None, sent))
+        if sent and (is_list or sent[-1]):  # HTML forms send an empty string for what was left blank
+            values[key] = sent if is_list else sent[-1]
+    try:
+        return form_type.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        param = str(problem["loc"][0]).removesuffix("[]") if problem["loc"] else None
+        reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
+        code = "missing_required_parameter" if problem["type"] == "missing" else "invalid_value"
+        message = f"Invalid '{param}': {reason}." if param else f"{reason}."
+        raise ApiError(400, message, code=code, param=param) from error
+
+
+@cache
+def _keys(form_type: type[BaseModel]) -> dict[str, bool]:
+    """Each field's name on the wire, and whether it may be repeated."""
+    keys = {}
+    for name, field in form_type.model_fields.items():
+        types = (field.annotation, *get_args(field.annotation))
+        keys[field.alias or name] = any(get_origin(kind) in (list, tuple, set, frozenset) for kind in types)
+    return keys

@@ -1,0 +1,83 @@
+"""What all requests to one server share."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from starlette.requests import HTTPConnection
+
+from portavox.engine import Engine, QueueLimits, State, Ticket, UnavailableError
+from portavox.server.places import Place, Places
+from portavox.settings import Settings
+from portavox.telemetry.metrics import Metrics
+
+if TYPE_CHECKING:
+    from portavox_models import Recognizer
+
+_SESSIONS_SHARE = 0.25  # of --max-queue-seconds: the audio that all sessions may hold for the device
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.metrics = Metrics()
+        limits = QueueLimits(settings.max_queue_seconds, settings.queue_timeout, settings.device_timeout)
+        self.engine = Engine(settings, limits, self.metrics, settings.unload_after)
+        self.draining = asyncio.Event()  # set once new work is refused: sessions should finish and close
+        self._stopping = False
+        self._uploads = Places("Too many uploads are in progress. Try again shortly.", "too_many_requests")
+        self._sessions = Places("Too many live sessions are open. Try again shortly.", "too_many_sessions")
+        self._tickets = 0
+        self.metrics.ready.set_function(lambda: self.status == "ready")
+        self.metrics.in_flight.set_function(lambda: len(self._uploads))
+        self.metrics.sessions.set_function(lambda: len(self._sessions))
+
+    @property
+    def status(self) -> str:
+        return "draining" if self._stopping and self.engine.state is State.READY else self.engine.state.value
+
+    async def load(self, *loads: Callable[[], "Recognizer"]) -> None:
+        """Only now is the device known, and with it the limits that were left to it."""
+        await self.engine.load(*loads)
+        self.settings = self.settings.sized(self.engine.sizing)
+        self.engine.limit_queue(self.settings.max_queue_seconds)
+
+    @contextmanager
+    def admit(self, client: str) -> Iterator[Ticket]:
+        """Accept a request or a session. The server does not stop until the block is left."""
+        if self.draining.is_set():
+            raise UnavailableError("The server is shutting down. Try again.", "draining")
+        with self.engine.admit(client) as ticket:
+            self._tickets += 1
+            try:
+                yield ticket
+            finally:
+                self._tickets -= 1
+
+    @contextmanager
+    def admit_upload(self, client: str) -> Iterator[tuple[Ticket, Place]]:
+        with self.admit(client) as ticket, self._uploads.take(client, self.settings.max_requests) as place:
+            yield ticket, place
+
+    @contextmanager
+    def admit_session(self, client: str) -> Iterator[Ticket]:
+        with self.admit(client) as ticket, self._sessions.take(client, self.settings.max_sessions):
+            yield ticket
+
+    def session_backlog_seconds(self) -> float:
+        """Return each open session's share of the audio that all of them may hold for the device."""
+        return _SESSIONS_SHARE * self.settings.max_queue_seconds / (len(self._sessions) or 1)
+
+    async def drain(self, delay: float) -> None:
+        """Turn readiness off, give load balancers `delay` seconds to notice, and finish accepted work."""
+        self._stopping = True
+        await asyncio.sleep(delay)
+        self.draining.set()
+        while self._tickets:
+            await asyncio.sleep(0.05)
+
+
+def service_of(connection: HTTPConnection) -> Service:
+    service: Service = connection.app.state.service
+    return service

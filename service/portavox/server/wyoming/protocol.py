@@ -1,0 +1,99 @@
+"""Wyoming's events, checked: its library takes any length and any type on trust."""
+
+import asyncio
+import io
+import locale
+from collections.abc import Iterable
+from importlib.metadata import version
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError
+from wyoming.event import Event, read_event
+from wyoming.info import AsrModel, AsrProgram, Attribution, Info
+
+from portavox.engine import Choice
+from portavox.errors import RequestError
+from portavox.server.errors import ApiError
+from portavox.settings import Settings
+
+MAX_PAYLOAD_BYTES = 4 * 2**20  # two minutes at 16 kHz. Clients send a fraction of a second at a time
+# Home Assistant uses a service only in a language that it lists. A model that names none takes any.
+_ANY_LANGUAGE = sorted({name[:2] for name in locale.windows_locale.values() if name[2:3] == "_"})
+
+_Texts = Annotated[list[str], Field(fail_fast=True)]
+_Data = TypeVar("_Data", bound=BaseModel)
+
+
+class _Header(BaseModel, strict=True):
+    type: str
+    data: dict[str, Any] = {}
+    data_length: int | None = Field(None, ge=0)
+    payload_length: int | None = Field(None, ge=0)
+
+
+class Wishes(BaseModel):
+    """The data of `transcribe`."""
+
+    name: str | None = None
+    language: str | None = None
+    transcript_names: _Texts | None = None
+    transcript_terms: _Texts | None = None
+
+
+class Format(BaseModel):
+    """The data of `audio-start` and of each `audio-chunk`."""
+
+    rate: int
+    width: int = Field(ge=1, le=4)
+    channels: int = Field(ge=1)
+
+
+async def receive(reader: asyncio.StreamReader, settings: Settings) -> Event:
+    """Raises EOFError when the client has left. Lengths are checked before their bytes are read."""
+    try:
+        header = _Header.model_validate_json(line := await reader.readuntil())
+        data, payload = header.data_length or 0, header.payload_length or 0
+        _check_size("data", data, settings.max_form_kb * 2**10)
+        _check_size("payload", payload, min(MAX_PAYLOAD_BYTES, int(settings.max_upload_mb * 2**20)))
+        event = read_event(io.BytesIO(line + await reader.readexactly(data + payload)))
+    except (ValidationError, asyncio.LimitOverrunError, TypeError, RecursionError):
+        event = None
+    if event is None:
+        raise RequestError("That is not an event of the Wyoming protocol.", "invalid_event")
+    return event
+
+
+def data_of(event: Event, kind: type[_Data]) -> _Data:
+    try:
+        return kind.model_validate(event.data)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise RequestError(f"`{problem['loc'][0]}` of {event.type}: {problem['msg']}.") from error
+
+
+def info(models: Iterable[Choice]) -> Info:
+    ours: dict[str, Any] = {"attribution": Attribution("Portavox", ""), "installed": True}
+    offered = [
+        AsrModel(
+            model.name,
+            description=None,
+            version=None,
+            languages=list(model.languages or _ANY_LANGUAGE),
+            **ours,
+        )
+        for model in models
+    ]
+    program = AsrProgram(
+        "Portavox",
+        description="Speech to text",
+        version=version("portavox"),
+        models=offered,
+        supports_transcript_streaming=True,
+        **ours,
+    )
+    return Info(asr=[program])
+
+
+def _check_size(part: str, size: int, most: int) -> None:
+    if size > most:
+        raise ApiError(413, f"An event's {part} may have at most {most} bytes.", code="event_too_large")
