@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from portavox.formats import subtitles
+from portavox.formats.subtitles import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT
 from portavox.text import printable_name
 from portavox_models.results import SAMPLE_RATE, Token, Waveform, Word
 
 UNDETERMINED = "und"  # ISO 639's code for a language that is not known
-DEFAULT_LINE_CHARACTERS = 42  # in one line of a subtitle
-DEFAULT_LINE_COUNT = 2  # in one subtitle
 
 
 class Span(NamedTuple):
@@ -129,8 +129,6 @@ class Transcription:
         self, max_line_length: int = DEFAULT_LINE_CHARACTERS, max_line_count: int = DEFAULT_LINE_COUNT
     ) -> str:
         """Return the transcript as SubRip subtitles."""
-        from portavox.formats import subtitles  # it imports this module
-
         layout = subtitles.Layout(max_line_length, max_line_count)
         return subtitles.srt(subtitles.cues(self.segments, self.duration, layout, prefixed=True))
 
@@ -138,7 +136,5 @@ class Transcription:
         self, max_line_length: int = DEFAULT_LINE_CHARACTERS, max_line_count: int = DEFAULT_LINE_COUNT
     ) -> str:
         """Return the transcript as WebVTT subtitles."""
-        from portavox.formats import subtitles  # it imports this module
-
         layout = subtitles.Layout(max_line_length, max_line_count)
         return subtitles.vtt(subtitles.cues(self.segments, self.duration, layout))

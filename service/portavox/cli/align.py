@@ -8,9 +8,9 @@ import typer
 
 from portavox.cli.console import note, shown_json
 from portavox.cli.options import LineCount, LineLength, Track
+from portavox.formats.subtitles import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT
 from portavox.settings import PipelineSettings
 from portavox.text import decoded
-from portavox.transcript import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT
 from portavox_models.errors import InputError, PortavoxError
 
 

@@ -9,9 +9,8 @@ import typer
 
 from portavox.cli.console import note
 from portavox.cli.options import Keywords, LineCount, LineLength, Track
-from portavox.formats.subtitles import Layout
+from portavox.formats.subtitles import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT, Layout
 from portavox.settings import PipelineSettings
-from portavox.transcript import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT
 from portavox_models.errors import PortavoxError
 
 

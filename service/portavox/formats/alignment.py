@@ -11,14 +11,9 @@ from typing_extensions import TypedDict
 
 from portavox.formats import replies
 from portavox.formats.sentences import split_sentences
+from portavox.formats.subtitles import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT
 from portavox.pacing import paced
-from portavox.transcript import (
-    DEFAULT_LINE_CHARACTERS,
-    DEFAULT_LINE_COUNT,
-    Segment,
-    Transcription,
-    TranscriptWarning,
-)
+from portavox.transcript import Segment, Transcription, TranscriptWarning
 from portavox_models.results import Unscripted, Word
 
 AlignmentFormat = Literal["json", "srt", "vtt"]

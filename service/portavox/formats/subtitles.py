@@ -15,8 +15,11 @@ from portavox.pacing import checkpoint, paced
 from portavox.text import printable_line
 
 if TYPE_CHECKING:  # `--help` shows the defaults below, and does not wait for NumPy
-    from portavox.transcript import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT, Segment
-from portavox_models.results import Word
+    from portavox.transcript import Segment
+    from portavox_models.results import Word
+
+DEFAULT_LINE_CHARACTERS = 42
+DEFAULT_LINE_COUNT = 2
 
 LONGEST_CUE = 7.0  # seconds
 SHORTEST_CUE = 1.0

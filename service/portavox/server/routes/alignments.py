@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from portavox.engine.text_work import run_text_work
 from portavox.formats.alignment import AlignmentFormat, AlignmentReply
+from portavox.formats.subtitles import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT
 from portavox.pipeline.alignment import aligner as alignment
 from portavox.pipeline.options import Options
 from portavox.pipeline.pipeline import audio_limits
@@ -22,7 +23,6 @@ from portavox.server.routes.uploads import (
     warnings_header,
 )
 from portavox.server.service import service_of
-from portavox.transcript import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT
 
 router = APIRouter()
 

@@ -7,12 +7,12 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
 from portavox.engine.text_work import run_text_work
+from portavox.formats.subtitles import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT
 from portavox.formats.timed_words import read_timed_words
 from portavox.server.errors import ERROR_RESPONSES, ApiError
 from portavox.server.routes.transcriptions import MEDIA_TYPES
 from portavox.server.routes.uploads import LineCount, LineLength, accept_upload, form_schema, warnings_header
 from portavox.server.service import service_of
-from portavox.transcript import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT
 
 router = APIRouter()
 

@@ -17,7 +17,7 @@ from starlette.responses import Response, StreamingResponse
 from portavox.engine import Ticket
 from portavox.formats import replies
 from portavox.formats.replies import Detail, DiarizedReply, ResponseFormat, TranscriptionReply
-from portavox.formats.subtitles import Layout
+from portavox.formats.subtitles import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT, Layout
 from portavox.pipeline.options import Channels, Options, check_keywords
 from portavox.pipeline.pipeline import Pipeline, audio_limits
 from portavox.server.errors import ERROR_RESPONSES, ApiError, as_api_error
@@ -35,13 +35,7 @@ from portavox.server.routes.uploads import (
 )
 from portavox.server.service import service_of
 from portavox.settings import Settings
-from portavox.transcript import (
-    DEFAULT_LINE_CHARACTERS,
-    DEFAULT_LINE_COUNT,
-    Segment,
-    Transcription,
-    TranscriptWarning,
-)
+from portavox.transcript import Segment, Transcription, TranscriptWarning
 
 router = APIRouter(route_class=UploadRoute)
 
