@@ -275,7 +275,7 @@ class Engine:
 
     def _report_drop(self, submission: Submission, reason: DropReason) -> None:
         """Count a task that left the queue without running, and tell whoever waits for it why."""
-        self._metrics.dropped_jobs.labels(reason.value).inc()
+        self._metrics.dropped_tasks.labels(reason.value).inc()
         if reason is DropReason.STALE:
             submission.fail(DroppedError("The device is too busy for partial results."))
         elif reason is DropReason.EXPIRED:

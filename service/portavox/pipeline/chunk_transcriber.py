@@ -86,7 +86,7 @@ class ChunkTranscriber:
         return ChunkResult(span, next_start, placed(words, span), missed, piece.waveform)
 
     async def _hear_again(self, around: Around, lane: Lane, waveform: Waveform) -> Sequence[Word]:
-        self.ticket.metrics.heard_again.inc(len(waveform) / SAMPLE_RATE)
+        self.ticket.metrics.retried_audio.inc(len(waveform) / SAMPLE_RATE)
         return await self._steered(waveform, await self.submit(waveform, lane), around, lane)
 
     async def _steered(
@@ -104,7 +104,7 @@ class ChunkTranscriber:
 
     async def _hear_alone(self, waveform: Waveform, lane: Lane, span: Span, bias: Bias) -> Sequence[Word]:
         span = span.within(Span(0, len(waveform) / SAMPLE_RATE))
-        self.ticket.metrics.heard_again.inc(span.seconds + 2 * PADDING)
+        self.ticket.metrics.retried_audio.inc(span.seconds + 2 * PADDING)
         return await hear_part(lambda part: self._search(part, lane, bias), waveform, span, PADDING)
 
     async def _search(

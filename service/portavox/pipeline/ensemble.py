@@ -65,7 +65,7 @@ class _Panel(ChunkTranscriber):
         assert isinstance(verdict, _Verdict)
         name = verdict.winner
         hearing = await self._members[name].mend(piece, result, arounds[name], lane)
-        self.ticket.metrics.wins.labels(name).inc()
+        self.ticket.metrics.ensemble_wins.labels(name).inc()
         return hearing._replace(words=[replace(word, model=name) for word in hearing.words])
 
 

@@ -82,7 +82,7 @@ class Pipeline:
         async with aclosing(self._hearings()) as hearings:
             async for channel, hearing in hearings:
                 self._missed += hearing.missed
-                self._ticket.metrics.missed.inc(sum(stretch.seconds for stretch in hearing.missed))
+                self._ticket.metrics.missed_speech.inc(sum(stretch.seconds for stretch in hearing.missed))
                 self._ticket.metrics.audio.inc(hearing.next_start - hearing.span.start)
                 segments, before = segmenter.split(hearing, channel), math.inf
                 self._heard_until = max([self._heard_until, *(segment.end for segment in segments)])

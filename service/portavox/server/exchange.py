@@ -114,5 +114,5 @@ class ExchangeMiddleware:
         fields |= {f"{name}_ms": ms for name, ms in exchange.times().items()}
         if exchange.error_code:
             fields["code"] = exchange.error_code
-        fields |= tracing.conclude(exchange.id, fields)
+        fields |= tracing.annotate_request(exchange.id, fields)
         log.log(logging.DEBUG if route in _POLLED else logging.INFO, "request", extra={"fields": fields})

@@ -88,7 +88,7 @@ class Session:
                 words = await self._send_stable(turn, context)
                 outcome: Event = Final(turn.number, words, turn.seconds, await self._warnings(turn, words))
                 self._ticket.metrics.audio.inc(0 if turn.discarded else turn.seconds)
-                self._ticket.metrics.missed.inc(sum(stretch.seconds for stretch in turn.missed))
+                self._ticket.metrics.missed_speech.inc(sum(stretch.seconds for stretch in turn.missed))
             except Exception as error:
                 outcome = Failed(turn.number, error)
                 self._changed.set()

@@ -1,1 +1,1 @@
-"""Prometheus metrics, structured logs and OpenTelemetry spans."""
+"""What a server reports about itself: Prometheus metrics, OpenTelemetry spans and structured logs."""

@@ -1,4 +1,4 @@
-"""One line for each event, on standard error, with the id of the request that caused it."""
+"""Writes one line for each event to standard error, with the id of the request that caused it."""
 
 import json
 import logging
@@ -11,23 +11,24 @@ request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 
 def configure(level: str, style: str, **fields: object) -> None:
-    """`fields` go on every line."""
+    """Set up logging for the process. `fields` are added to every line."""
     as_json = style == "json" or (style == "auto" and not sys.stderr.isatty())
-    number = logging.getLevelNamesMapping()[level.upper()]
+    threshold = logging.getLevelNamesMapping()[level.upper()]
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json, fields))
     # Libraries stay at warnings: below that they log paths, queries and headers, which may hold keys.
-    logging.basicConfig(level=max(logging.WARNING, number), handlers=[handler], force=True)
+    logging.basicConfig(level=max(logging.WARNING, threshold), handlers=[handler], force=True)
     logging.captureWarnings(True)
     sys.unraisablehook = _log_unraisable
-    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # never shown
+    # No line shows its thread or process, so save the time that looking them up takes.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     for package in ("portavox", "portavox_models"):
-        logging.getLogger(package).setLevel(number)
+        logging.getLogger(package).setLevel(threshold)
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # its warnings quote the body
 
 
 def _log_unraisable(event: "sys.UnraisableHookArgs") -> None:
-    """Python would print the traceback of a failed finaliser as it is, between the lines."""
+    """Log an exception from a finaliser, whose raw traceback Python would print between the log's lines."""
     logging.getLogger(__name__).error("Error during a clean-up", exc_info=event.exc_value)
 
 
@@ -49,6 +50,7 @@ class _Formatter(logging.Formatter):
 
 
 def _fields(record: logging.LogRecord) -> dict[str, object]:
+    """Return a record's fields: the request's id, its own, and any exception's type and traceback."""
     fields: dict[str, object] = {"request_id": request_id.get()} if request_id.get() else {}
     fields |= getattr(record, "fields", {})
     if record.exc_info and (error := record.exc_info[1]):

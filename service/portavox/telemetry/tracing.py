@@ -1,6 +1,6 @@
-"""OpenTelemetry spans, for a server whose environment names a collector. Any other makes none.
+"""Exports OpenTelemetry spans if the environment names a collector, and otherwise does nothing.
 
-Spans hold what the log holds: never audio, text, a form field, a query or an exception's message.
+Like the log, spans never hold audio, text, a form field, a query or an exception's message.
 """
 
 import logging
@@ -19,10 +19,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_LAST_EXPORT = 5  # seconds for which a collector may hold up the end of the process
-_NOTHING = nullcontext()
-_PRIVATE: dict[str, Any] = {"record_exception": False, "set_status_on_exception": False}  # both quote it
-_CONVENTIONS = {  # the standard names of a log line's fields
+MAX_FLUSH_SECONDS = 5  # how long a slow collector may delay the end of the process
+_NO_SPAN = nullcontext()
+# Either option would copy an exception's message into the span.
+_WITHOUT_EXCEPTIONS: dict[str, Any] = {"record_exception": False, "set_status_on_exception": False}
+_ATTRIBUTE_NAMES = {  # OpenTelemetry's standard names for the fields of a request's log line
     "method": "http.request.method",
     "route": "http.route",
     "status": "http.response.status_code",
@@ -34,11 +35,14 @@ _tracer: "Tracer | None" = None
 
 @contextmanager
 def exporting() -> Iterator[None]:
-    """Trace within the block. A platform may set these variables for every pod, so a bad one only warns."""
+    """Export spans within the block.
+
+    A bad OTEL_ variable gives only a warning, since a platform may set these for every pod.
+    """
     global _tracer
     try:
         provider = _provider() if _is_wanted() else None
-    except (ValueError, ImportError) as error:  # the device kit has no exporter
+    except (ValueError, ImportError) as error:  # the exporter is not installed in the device kit
         log.warning("Tracing is off: %s", error)
         provider = None
     if provider is None:
@@ -52,7 +56,7 @@ def exporting() -> Iterator[None]:
         _tracer = None
         flushing = threading.Thread(target=provider.shutdown, daemon=True)
         flushing.start()
-        flushing.join(_LAST_EXPORT)
+        flushing.join(MAX_FLUSH_SECONDS)
 
 
 def is_on() -> bool:
@@ -60,78 +64,83 @@ def is_on() -> bool:
 
 
 def request(name: str, headers: Iterable[tuple[bytes, bytes]] = ()) -> AbstractContextManager[object]:
-    """A server's span, in the trace that the headers name or else in a new one."""
+    """Open a request's root span, in the trace that its headers name or else in a new one."""
     if _tracer is None:
-        return _NOTHING
+        return _NO_SPAN
     from opentelemetry import context, propagate, trace
 
     carrier: dict[str, list[str]] = {}
     for header, value in headers:
         carrier.setdefault(header.decode("latin-1"), []).append(value.decode("latin-1"))
     caller = propagate.extract(carrier, context.Context())
-    return _tracer.start_as_current_span(name, caller, trace.SpanKind.SERVER, **_PRIVATE)
+    return _tracer.start_as_current_span(name, caller, trace.SpanKind.SERVER, **_WITHOUT_EXCEPTIONS)
 
 
-def conclude(request_id: str, fields: Mapping[str, Any]) -> dict[str, str]:
-    """Describe the request's span by the fields of its log line. Returns those that lead back to the span."""
+def annotate_request(request_id: str, fields: Mapping[str, Any]) -> dict[str, str]:
+    """Copy the fields of a request's log line to its span, and return the `trace_id` field for that line."""
     if _tracer is None:
         return {}
     from opentelemetry import trace
 
-    if not (current := trace.get_current_span()).is_recording():
+    current = trace.get_current_span()
+    if not current.is_recording():
         return {}
     current.set_attributes(
-        {standard: fields[name] for name, standard in _CONVENTIONS.items() if name in fields}
+        {standard: fields[name] for name, standard in _ATTRIBUTE_NAMES.items() if name in fields}
     )
     current.set_attribute("portavox.request_id", request_id)
-    if fields["status"] >= 500 or (fields["status"] < 400 and "code" in fields):  # a stream that broke off
+    failed_while_streaming = fields["status"] < 400 and "code" in fields
+    if fields["status"] >= 500 or failed_while_streaming:
         current.set_status(trace.StatusCode.ERROR)
     return {"trace_id": trace.format_trace_id(current.get_span_context().trace_id)}
 
 
 def span(name: str) -> AbstractContextManager[object]:
-    return _NOTHING if _tracer is None else _tracer.start_as_current_span(name, **_PRIVATE)
+    """Open a child of the current span."""
+    return _NO_SPAN if _tracer is None else _tracer.start_as_current_span(name, **_WITHOUT_EXCEPTIONS)
 
 
 def record(
     name: str, start: float, end: float, attributes: Mapping[str, Any] | None = None, failed: bool = False
 ) -> None:
-    """A span that is already over, between two readings of `time.monotonic`."""
+    """Record a span that is already over, between two readings of `time.monotonic`."""
     if _tracer is None:
         return
     from opentelemetry import trace
 
-    epoch = time.time_ns() - time.monotonic_ns()
+    clock_offset_ns = time.time_ns() - time.monotonic_ns()
     named = {f"portavox.{key}": value for key, value in (attributes or {}).items()}
-    past = _tracer.start_span(name, attributes=named, start_time=epoch + round(start * 1e9))
+    past = _tracer.start_span(name, attributes=named, start_time=clock_offset_ns + round(start * 1e9))
     if failed:
         past.set_status(trace.StatusCode.ERROR)
-    past.end(epoch + round(end * 1e9))
+    past.end(clock_offset_ns + round(end * 1e9))
 
 
 def _is_wanted() -> bool:
-    """Raises ValueError for a wish that cannot be met."""
-    exporter, endpoint = os.getenv("OTEL_TRACES_EXPORTER", "").strip().lower(), _otlp("ENDPOINT")
+    """Return whether the environment asks for tracing. Raise ValueError for an unsupported setting."""
+    exporter = os.getenv("OTEL_TRACES_EXPORTER", "").strip().lower()
+    endpoint = _otlp_variable("ENDPOINT")
     is_disabled = os.getenv("OTEL_SDK_DISABLED", "").strip().lower() == "true"
     if is_disabled or exporter == "none" or not (exporter or endpoint):
         return False
     if exporter not in ("", "otlp"):
         raise ValueError("OTEL_TRACES_EXPORTER must be otlp or none")
-    if _otlp("PROTOCOL") not in ("", "http/protobuf"):
+    if _otlp_variable("PROTOCOL") not in ("", "http/protobuf"):
         raise ValueError("OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf, which is usually on port 4318")
     if endpoint and urlsplit(endpoint).scheme not in ("http", "https"):
         raise ValueError("OTEL_EXPORTER_OTLP_ENDPOINT must begin with http:// or https://")
     return True
 
 
-def _otlp(option: str) -> str:
+def _otlp_variable(option: str) -> str:
+    """Read an OTLP variable. The one for traces wins over the general one."""
     return (
         os.getenv(f"OTEL_EXPORTER_OTLP_TRACES_{option}") or os.getenv(f"OTEL_EXPORTER_OTLP_{option}", "")
     ).strip()
 
 
 def _provider() -> "TracerProvider":
-    """Not the global one, through which libraries would add spans of their own, with paths and queries."""
+    """Build a private provider. Through the global one, libraries would add spans with paths and queries."""
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.resources import OTELResourceDetector, Resource
     from opentelemetry.sdk.trace import TracerProvider

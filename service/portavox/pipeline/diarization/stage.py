@@ -72,5 +72,5 @@ class Labeller:
         return Cast(self._options.speakers if isinstance(self._options.speakers, int) else None)
 
     def _submit(self, waveform: Waveform, runs: Sequence[tuple[float, ...]]) -> asyncio.Future[Result]:
-        self._ticket.metrics.voice_prints.inc(sum(run[-1] - run[0] for run in runs))
+        self._ticket.metrics.embedded_speech.inc(sum(run[-1] - run[0] for run in runs))
         return self._ticket.submit(Job(waveform, transcribe=False, runs=tuple(runs)))

@@ -177,7 +177,7 @@ class Connection:
             fields["duration_ms"] = round(1000 * (time.monotonic() - start), 1)
             if code:
                 fields["code"] = code
-            log.info("request", extra={"fields": fields | tracing.conclude(request_id, fields)})
+            log.info("request", extra={"fields": fields | tracing.annotate_request(request_id, fields)})
 
 
 @asynccontextmanager
