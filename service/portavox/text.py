@@ -7,6 +7,8 @@ import unicodedata
 from collections.abc import Callable
 from functools import cache
 
+from portavox_models.text.verbalising import number_in_words
+
 ENGLISH = ("", "en", "eng", "english")  # a text with no language is taken for English
 
 # C0 and C1 controls, line and paragraph separators, and marks that change the direction of all later text.
@@ -69,9 +71,7 @@ def _whisper_normalizers() -> tuple[Callable[[str], str], Callable[[str], str]]:
 
 
 def _spell(digits: str, language: str) -> str:
-    from num2words import num2words
-
     try:
-        return str(num2words(int(digits), lang=language))
-    except (NotImplementedError, OverflowError, LookupError, ValueError):  # no such language, or no such word
+        return number_in_words(int(digits), language) or digits
+    except ValueError:  # too many digits for `int`
         return digits

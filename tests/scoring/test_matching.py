@@ -18,7 +18,7 @@ def differences(text, heard, languages=("en", "de")):
     return [
         (
             " ".join(text[index] for index in link.text),
-            " ".join(heard[index] for index in link.heard),
+            " ".join(heard[index] for index in link.transcript),
             is_paired,
         )
         for link, is_paired in match(text, heard, languages).in_order()
@@ -104,8 +104,10 @@ def test_long_stretches_on_either_side_leave_the_rest_in_place(seed):
     del script[300:450]
     found = match([word for word, _ in script], heard)
     links = [link for link, _ in found.in_order()]
-    assert all((a.text.stop, a.heard.stop) == (b.text.start, b.heard.start) for a, b in pairwise(links))
-    places = {index: pair.heard.start for pair in found.pairs for index in pair.text}
+    assert all(
+        (a.text.stop, a.transcript.stop) == (b.text.start, b.transcript.start) for a, b in pairwise(links)
+    )
+    places = {index: pair.transcript.start for pair in found.pairs for index in pair.text}
     assert sum(places.get(index) != place for index, (_, place) in enumerate(script)) <= 6
 
 

@@ -6,16 +6,15 @@ import json
 import logging
 import os
 import tarfile
-import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from portavox_models.cache import cache_folder
+from portavox_models.cache import cache_folder, write_atomically
 from portavox_models.errors import CheckpointError
 
 MAX_TEXT_BYTES = 64 << 20  # of a config or a tokenizer
@@ -136,39 +135,13 @@ def unpack(source: IO[bytes], target: Path) -> None:
     limit = MAX_EXPANSION * source.seek(0, os.SEEK_END) + MAX_TEXT_BYTES
     packed = gzip.GzipFile(mode="rb", fileobj=source) if _is_gzip(source) else source
     try:
-        with whole_or_absent(target) as plain:
+        with write_atomically(target) as plain:
             while block := packed.read(1 << 20):
                 plain.write(block)
                 if plain.tell() > limit:
                     raise CheckpointError(f"The archive unpacks to over {MAX_EXPANSION} times its size.")
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise CheckpointError(f"The archive is damaged ({error}). Download or copy it again.") from error
-
-
-@contextmanager
-def whole_or_absent(target: Path) -> Iterator[IO[bytes]]:
-    """A file that has no name until it is written, so that not even a kill leaves a part of it behind."""
-    try:
-        descriptor = os.open(target.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
-    except (AttributeError, OSError):  # macOS and NFS have no such files
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            with Path(folder, target.name).open("wb") as file:
-                yield file
-                _sync(file)
-            Path(folder, target.name).replace(target)
-        return
-    with os.fdopen(descriptor, "wb") as file:
-        yield file
-        _sync(file)
-        with suppress(FileExistsError):  # another process was faster
-            # Python follows the link in /proc only when it is given some `src_dir_fd`.
-            os.link(f"/proc/self/fd/{descriptor}", target, src_dir_fd=descriptor)
-
-
-def _sync(file: IO[bytes]) -> None:
-    """Write it to the disk before it gets its name, or a power cut could leave it truncated."""
-    file.flush()
-    os.fsync(file.fileno())
 
 
 def _is_gzip(file: IO[bytes]) -> bool:
@@ -186,7 +159,6 @@ def _unpacked(path: Path, file: IO[bytes]) -> Path:
     if is_cached(target, is_whole_archive):
         return target
     try:
-        folder.mkdir(parents=True, exist_ok=True)
         for stale in set(folder.glob(f"{source}-*.tar")) - {target}:
             stale.unlink(missing_ok=True)
         unpack(file, target)

@@ -6,9 +6,9 @@ import os
 import tempfile
 from pathlib import Path
 
-from portavox_models.cache import cache_folder
+from portavox_models.cache import cache_folder, write_atomically
 from portavox_models.checkpoints.download import download
-from portavox_models.checkpoints.files import File, is_cached, whole_or_absent
+from portavox_models.checkpoints.files import File, is_cached
 from portavox_models.checkpoints.hub import downloading
 from portavox_models.checkpoints.tensors import read_pickles, read_safetensors
 from portavox_models.errors import CheckpointError
@@ -53,6 +53,6 @@ def _downloaded() -> Path:
             file.seek(0)
             if not _is_intact(content := file.read()):
                 raise CheckpointError(f"{FILE} arrived damaged and was discarded. Try again.")
-        with whole_or_absent(target) as whole:
+        with write_atomically(target) as whole:
             whole.write(content)
     return target

@@ -17,8 +17,9 @@ from torch import Tensor
 
 from portavox_models.accelerator.graphs import Graphs
 from portavox_models.accelerator.shapes import bucket
-from portavox_models.keywords.keyword_list import LETTER, Trie, folded
+from portavox_models.keywords.keyword_list import Trie
 from portavox_models.nn.model import Model
+from portavox_models.text.normalising import LETTER, folded
 
 # In nats. A prefix pulls harder the longer it is, and the larger the share of the words that begin with it.
 FIRST_PULL, PULL_PER_LETTER, PULL_PER_LOG_SHARE, MOST_PULL = 6.0, 1.0, 0.5, 12.0

@@ -12,19 +12,12 @@ from itertools import accumulate, chain, pairwise, zip_longest
 
 from portavox_models.decoding.boosting import Pieces
 from portavox_models.errors import InputError
-from portavox_models.keywords.keyword_list import (
-    LONGEST_PROMPT,
-    WORD,
-    Form,
-    KeywordList,
-    PhoneticForm,
-    folded,
-)
+from portavox_models.keywords.keyword_list import MAX_PROMPT_CHARACTERS, Form, KeywordList, PhoneticForm
 from portavox_models.keywords.near_misses import takes_near_misses
 from portavox_models.nn.model import Model
 from portavox_models.text import verbalising as spoken
 from portavox_models.text.frequencies import frequency, surprise, unusual_words
-from portavox_models.text.normalising import normalize
+from portavox_models.text.normalising import WORD, folded, normalize
 from portavox_models.text.phonetics import sound_of
 from portavox_models.text.unknown_tokens import UNKNOWN
 
@@ -57,7 +50,7 @@ class KeywordCompiler:
         self, keywords: Sequence[str], prompt: str = "", languages: Sequence[str] = ()
     ) -> KeywordList:
         """The unusual words of `prompt` join `keywords`. `languages` read numbers, and say what is rare."""
-        return self._cached(tuple(keywords), prompt[-LONGEST_PROMPT:], tuple(languages))
+        return self._cached(tuple(keywords), prompt[-MAX_PROMPT_CHARACTERS:], tuple(languages))
 
     @cached_property
     def _pieces(self) -> Pieces:

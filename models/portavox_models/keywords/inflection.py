@@ -10,8 +10,9 @@ from collections.abc import Iterator, Sequence
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein, Prefix
 
-from portavox_models.keywords.keyword_list import Form, KeywordList, folded
-from portavox_models.text.frequencies import UNUSUAL, frequency
+from portavox_models.keywords.keyword_list import Form, KeywordList
+from portavox_models.text.frequencies import MIN_COMMON_FREQUENCY, frequency
+from portavox_models.text.normalising import folded
 from portavox_models.text.phonetics import VOWELS, sound_of
 
 MAX_ENDING_LETTERS = 5
@@ -48,7 +49,7 @@ def is_english(words: Sequence[str], keywords: KeywordList) -> bool:
 
 def _is_english_word(word: str, languages: Sequence[str]) -> bool:
     share = frequency(word, ["en"])
-    is_listed = share >= UNUSUAL if len(word) <= MAX_SHORT_WORD_LETTERS else share > 0
+    is_listed = share >= MIN_COMMON_FREQUENCY if len(word) <= MAX_SHORT_WORD_LETTERS else share > 0
     return is_listed and share >= frequency(word, languages)
 
 
@@ -64,7 +65,7 @@ def takes_ending(form: Form, key: str, ending: str, is_english: bool) -> bool:
     if ending in ("", "'s"):
         return True
     if is_english and ending == _english_plural(key):
-        return not form.keeps_case and frequency(key + ending, ["en"]) < UNUSUAL
+        return not form.keeps_case and frequency(key + ending, ["en"]) < MIN_COMMON_FREQUENCY
     is_distinct = len(key) >= MIN_DISTINCT_LETTERS and form.surprise >= MIN_DISTINCT_SURPRISE_NATS
     return is_distinct and key == folded(form.written) and not is_english
 

@@ -1,6 +1,5 @@
 """A request's keywords, made ready for one model. `keywords.py` makes one, and `decoding/` reads it."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,15 +9,8 @@ from numpy.typing import NDArray
 
 from portavox_models.text.phonetics import Sound
 
-# With the symbols that are read aloud, the model's sign for one that it lacks, and the bytes of a character.
-LETTER = r"(?:[^\W_]|[&+#%@⁇\u0300-\u036f\udc80-\udcff])"
-WORD = re.compile(rf"{LETTER}+(?:['’]{LETTER}+)*")
-LONGEST_PROMPT = 8192  # characters. Like Whisper, this keeps the end
+MAX_PROMPT_CHARACTERS = 8192  # characters. Like Whisper, this keeps the end
 NAMED_AT_MOST = 10  # of the skipped keywords, in a warning
-
-
-def folded(text: str) -> str:
-    return text.casefold().replace("’", "'")
 
 
 class Form(NamedTuple):

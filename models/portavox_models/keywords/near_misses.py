@@ -13,8 +13,9 @@ from rapidfuzz import process
 from rapidfuzz.distance import LCSseq, Levenshtein
 
 from portavox_models.keywords.inflection import MIN_DISTINCT_LETTERS, inflect
-from portavox_models.keywords.keyword_list import Form, KeywordList, PhoneticForm, folded
+from portavox_models.keywords.keyword_list import Form, KeywordList, PhoneticForm
 from portavox_models.text.frequencies import frequency, surprise
+from portavox_models.text.normalising import folded
 from portavox_models.text.phonetics import Sound, distance, letter_names, sound_of
 
 MIN_KEYWORD_LETTERS, MAX_KEYWORD_LETTERS = 4, 30

@@ -15,10 +15,11 @@ from typing import NamedTuple
 
 from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.keywords import inflection
-from portavox_models.keywords.keyword_list import WORD, Form, KeywordList, folded
+from portavox_models.keywords.keyword_list import Form, KeywordList
 from portavox_models.keywords.near_misses import RecognizedWord, near_misses
 from portavox_models.nn.model import Model
 from portavox_models.text.frequencies import surprise
+from portavox_models.text.normalising import WORD, folded
 from portavox_models.text.phonetics import distance, sound_of
 
 SLACK = 0.25  # seconds by which two searches may differ on when a word begins

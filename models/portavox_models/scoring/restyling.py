@@ -19,7 +19,7 @@ from portavox_models.steps import Steps
 from portavox_models.text import verbalising as spoken
 from portavox_models.text.normalising import normalize, normalize_spoken
 from portavox_models.text.vocabulary import Vocabulary
-from portavox_models.text.word_alignment import Link, as_one, match_in_steps, shared_out
+from portavox_models.text.word_alignment import Link, match_in_steps, merge_words, spread_over_time
 
 SLACK = 0.32  # seconds by which a token that was heard may move
 LATEST = 1 << 30  # a frame past every clip's end
@@ -56,7 +56,7 @@ class Restyled(NamedTuple):
             confidence = math.exp(min(path.logprobs[position] for position in sounds))
             if heard:  # a wrong word before it can spoil the path's view of a right one
                 start, end, confidence = heard.start, heard.end, max(heard.confidence, confidence)
-            yield from shared_out(typed, start, end, confidence)
+            yield from spread_over_time(typed, start, end, confidence)
 
 
 _TWINS: WeakKeyDictionary[Vocabulary, list[Ids]] = WeakKeyDictionary()
@@ -105,7 +105,10 @@ def _restyled(
     labels: list[Label] = []
     phrases, unscripted = [], []
     for index, (link, is_paired) in enumerate(links):
-        ours, theirs = typed[link.text.start : link.text.stop], heard[link.heard.start : link.heard.stop]
+        ours, theirs = (
+            typed[link.text.start : link.text.stop],
+            heard[link.transcript.start : link.transcript.stop],
+        )
         if link.same:
             is_firm = all(near.same for near, _ in links[max(index - 1, 0) : index + 2])
             spelled = [(ours, _as_heard(model, theirs, is_firm))]
@@ -116,7 +119,7 @@ def _restyled(
         for words, own in spelled:
             if labels and vocabulary.is_characters and " " in vocabulary.alphabet:
                 labels += _labels(vocabulary, vocabulary.encode(" "))
-            same = as_one(theirs) if link.same else None
+            same = merge_words(theirs) if link.same else None
             phrases += [_Phrase(words, range(len(labels), len(labels) + len(own)), same)] if own else []
             labels += own
     return Restyled(_in_order(labels), phrases, tuple(unscripted))

@@ -8,6 +8,11 @@ from portavox_models.errors import InputError
 from portavox_models.text import verbalising as spoken
 from portavox_models.text.vocabulary import Vocabulary
 
+# A character of a word. Besides letters and digits, these are the symbols that are read aloud, the sign for
+# an unknown token, combining accents, and the surrogates that stand for byte-fallback tokens.
+LETTER = r"(?:[^\W_]|[&+#%@⁇\u0300-\u036f\udc80-\udcff])"
+WORD = re.compile(rf"{LETTER}+(?:['’]{LETTER}+)*")
+
 # What Unicode's own decompositions leave out.
 _PLAIN = {
     **dict.fromkeys("‘’‚‛ʼʻ`´′", "'"),
@@ -58,6 +63,11 @@ def normalize_spoken(
         return digits
     language = languages[0] if languages and "en" not in languages else "en"
     return normalize(vocabulary, spoken.readings(word, language)[0])
+
+
+def folded(text: str) -> str:
+    """Fold case and apostrophes, so that two spellings of a word compare equal."""
+    return text.casefold().replace("’", "'")
 
 
 def without_accents(text: str) -> str:

@@ -62,6 +62,16 @@ def readings(phrase: str, language: str = "en", most: int = MOST_READINGS) -> tu
     return tuple(" ".join(" ".join(words).split()) for words in islice(product(*choices), most))
 
 
+def number_in_words(number: int | Decimal, language: str, kind: str = "cardinal") -> str | None:
+    """Spell out a cardinal, an ordinal or a year. Return None if num2words lacks the language or the form."""
+    from num2words import num2words
+
+    try:
+        return str(num2words(number, lang=language, to=kind))
+    except Exception:  # each of its languages raises a different error
+        return None
+
+
 def depends_on_language(text: str) -> bool:
     return any(character.isdigit() or character in _SYMBOLS for character in text)
 
@@ -147,9 +157,5 @@ def _integers(digits: str, language: str) -> list[str]:
 
 @lru_cache(1 << 12, typed=True)
 def _words(number: int | Decimal, language: str, kind: str = "cardinal") -> str:
-    from num2words import num2words  # the device kit has no room for it
-
-    try:
-        return " ".join(re.findall(r"[\w']+", num2words(number, lang=language, to=kind).lower()))
-    except Exception:  # each of its languages has an error of its own for a form that it lacks
-        return str(number)
+    words = number_in_words(number, language, kind)
+    return str(number) if words is None else " ".join(re.findall(r"[\w']+", words.lower()))

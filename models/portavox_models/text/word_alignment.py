@@ -19,7 +19,7 @@ from portavox_models.text.normalising import without_accents
 
 REACH = 50  # words from an anchor, beyond which none is paired
 LONGEST_PHRASE = 16  # words that may say what one word does, as in 1,234,567
-LONGEST_READ = 100  # characters in a phrase whose readings are tried
+MAX_VERBALISED_CHARACTERS = 100  # characters in a phrase whose readings are tried
 ALIKE = 0.5  # the share of letters in common. Unrelated phrases have about 0.35
 MOST_WRONG = 3  # words in a row that may stand for others that they are nothing like
 
@@ -32,12 +32,12 @@ class Link(NamedTuple):
     """Words of the text, and the words that were heard in their place. Either may be none."""
 
     text: range
-    heard: range
+    transcript: range
     same: bool = False  # they differ in style at most
 
     @property
     def is_pair(self) -> bool:
-        return bool(self.text and self.heard)
+        return bool(self.text and self.transcript)
 
 
 class Match(NamedTuple):
@@ -47,7 +47,7 @@ class Match(NamedTuple):
     def in_order(self) -> Iterator[tuple[Link, bool]]:
         """Every word of both sides once, and whether it is paired."""
         for index, gap in enumerate(self.gaps):
-            if gap.text or gap.heard:
+            if gap.text or gap.transcript:
                 yield gap, False
             yield from ((pair, True) for pair in self.pairs[index : index + 1])
 
@@ -72,14 +72,14 @@ def match_in_steps(text: Sequence[str], heard: Sequence[str], languages: Sequenc
     return Match(pairs, _gaps(pairs, len(text), len(heard)))
 
 
-def as_one(words: Sequence[Word]) -> Word:
+def merge_words(words: Sequence[Word]) -> Word:
     """With the confidence of their least likely token that is not punctuation."""
     logprobs = [token.logprob for word in words for token in word.tokens if spoken.letters(token.text)]
     confidence = math.exp(min(logprobs)) if logprobs else min(word.confidence for word in words)
     return Word(" ".join(word.word for word in words), words[0].start, words[-1].end, confidence)
 
 
-def shared_out(words: Sequence[str], start: float, end: float, confidence: float) -> Iterator[Word]:
+def spread_over_time(words: Sequence[str], start: float, end: float, confidence: float) -> Iterator[Word]:
     """Words that were heard as one, such as "twenty five" as "25", divide its time by their letters."""
     ends = list(accumulate((len(spoken.letters(word)) for word in words), initial=0))
     times = [round(start + (end - start) * count / ends[-1], 4) for count in ends]
@@ -113,7 +113,7 @@ class _Side:
                 said = {"".join(self.letters[start : last + 1])}
                 if (
                     count <= MOST_WRONG
-                    and len(phrase := " ".join(self.words[start : last + 1])) <= LONGEST_READ
+                    and len(phrase := " ".join(self.words[start : last + 1])) <= MAX_VERBALISED_CHARACTERS
                 ):
                     for language in self._languages_of(phrase):
                         said.update(way.replace(" ", "") for way in spoken.readings(phrase, language))
@@ -129,8 +129,8 @@ class _Side:
 
 
 def _gaps(links: list[Link], texts: int, heards: int) -> list[Link]:
-    starts = [(0, 0), *((link.text.stop, link.heard.stop) for link in links)]
-    stops = [*((link.text.start, link.heard.start) for link in links), (texts, heards)]
+    starts = [(0, 0), *((link.text.stop, link.transcript.stop) for link in links)]
+    stops = [*((link.text.start, link.transcript.start) for link in links), (texts, heards)]
     return [Link(range(a, c), range(b, d)) for (a, b), (c, d) in zip(starts, stops, strict=True)]
 
 
@@ -140,10 +140,10 @@ def _near_anchors(span: range) -> list[int]:
 
 def _edit(text: _Side, heard: _Side, gap: Link) -> Steps[list[Link]]:
     """The pairs on the best way through a gap."""
-    rows, columns = _near_anchors(gap.text), _near_anchors(gap.heard)
+    rows, columns = _near_anchors(gap.text), _near_anchors(gap.transcript)
     arrivals = yield from _pairings(text, heard, rows, columns)
-    outer = {(0, 0)} if not (gap.text.start or gap.heard.start) else set()
-    if (gap.text.stop, gap.heard.stop) == (len(text.words), len(heard.words)):
+    outer = {(0, 0)} if not (gap.text.start or gap.transcript.start) else set()
+    if (gap.text.stop, gap.transcript.stop) == (len(text.words), len(heard.words)):
         outer.add((len(rows), len(columns)))
 
     # For each cell: its score, the cell before it, and whether the step is a pair and is the same.
@@ -209,7 +209,7 @@ def _credible(pairs: list[Link], text: _Side, heard: _Side) -> Iterator[Link]:
     for same, group in groupby(pairs, lambda pair: pair.same):
         run = list(group)
         ours = range(run[0].text.start, run[-1].text.stop)
-        theirs = range(run[0].heard.start, run[-1].heard.stop)
+        theirs = range(run[0].transcript.start, run[-1].transcript.stop)
         is_odd = len(run) <= MOST_WRONG and len(ours) < len(text.words)
         if same or is_odd or Indel.normalized_similarity(text.joined(ours), heard.joined(theirs)) >= ALIKE:
             yield from run

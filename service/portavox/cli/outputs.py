@@ -15,7 +15,7 @@ from uuid import uuid4
 
 from portavox.cli.console import note
 from portavox.cli.files import STANDARD_INPUT, Input
-from portavox_models.cache import cache_folder
+from portavox_models.cache import cache_folder, write_atomically
 from portavox_models.errors import PortavoxError
 
 SAMPLES, SAMPLE_BYTES = 32, 1 << 16  # to hash all of a video would slow a run that resumes
@@ -76,13 +76,8 @@ def _is_text_of(output: Path, recording: Path) -> bool | None:
 
 def write_whole(output: Path, text: str, recording: Path) -> None:
     """A run that is interrupted leaves no half-written file, which the next run would keep."""
-    output.parent.mkdir(parents=True, exist_ok=True)
-    partial = output.with_name(f".portavox-{uuid4().hex}")
-    try:
-        partial.write_text(text, encoding="utf-8")
-        partial.replace(output)
-    finally:
-        partial.unlink(missing_ok=True)
+    with write_atomically(output) as file:
+        file.write(text.encode())
     with suppress(OSError):  # the next run then says that it cannot tell
         _record(output).parent.mkdir(parents=True, exist_ok=True)
         _record(output).write_text(_identity(recording))

@@ -6,12 +6,11 @@ import json
 import logging
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from uuid import uuid4
 
 from portavox_models.accelerator.native import Library
 from portavox_models.accelerator.placement import Convolution, Kind, Placement
 from portavox_models.accelerator.report import Check, Fallback, KernelChoice
-from portavox_models.cache import cache_folder
+from portavox_models.cache import cache_folder, write_atomically
 from portavox_models.progress import load_progress
 
 logger = logging.getLogger(__name__)
@@ -86,11 +85,9 @@ def save(path: Path, plan: KernelPlan) -> None:
         "kernels": [asdict(choice) for choice in plan.kernels],
         "convolutions": plan.convolutions,
     }
-    partial = path.with_suffix(f".{uuid4().hex}.partial")  # not the process id, which containers may share
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_text(json.dumps(saved))
-        partial.replace(path)
+        with write_atomically(path) as file:
+            file.write(json.dumps(saved).encode())
     except OSError as error:
         logger.info("The start-up checks will run again next time, as they cannot be cached: %s", error)
 

@@ -22,7 +22,13 @@ from portavox_models.errors import InputError
 from portavox_models.results import Unscripted, Word
 from portavox_models.scoring.limits import ScoreLimits
 from portavox_models.text import verbalising as spoken
-from portavox_models.text.word_alignment import LONGEST_READ, Link, as_one, match_in_steps, shared_out
+from portavox_models.text.word_alignment import (
+    MAX_VERBALISED_CHARACTERS,
+    Link,
+    match_in_steps,
+    merge_words,
+    spread_over_time,
+)
 
 if TYPE_CHECKING:
     from portavox_models import Recognizer
@@ -100,8 +106,8 @@ class _Draft:
             said, scored = self._said(link), [self.scored.get(index) for index in paced(link.text)]
             words: list[Word] = []
             if is_paired:
-                least = as_one(said).confidence if link.same else 0.0
-                timed = shared_out(
+                least = merge_words(said).confidence if link.same else 0.0
+                timed = spread_over_time(
                     [self._text[index] for index in link.text], said[0].start, said[-1].end, least
                 )
                 words = [
@@ -116,7 +122,7 @@ class _Draft:
         return found, unscripted
 
     def _said(self, link: Link) -> list[Word]:
-        return self._heard[link.heard.start : link.heard.stop]
+        return self._heard[link.transcript.start : link.transcript.stop]
 
     def _share(self, link: Link, is_paired: bool, model: "Recognizer") -> None:
         said = self._said(link)
@@ -129,20 +135,20 @@ class _Draft:
             if spelled := _spelled(model, self._text[index]):
                 self._characters[number] += len(spelled) + 1
                 self._shares[number].append((index, self._text[index]))
-                if not link.same or as_one(said).confidence < SURE:
+                if not link.same or merge_words(said).confidence < SURE:
                     self._doubted.add(number)
 
     def _is_worth_trying(self, gap: Link) -> bool:
         """Whether the model may have misheard these words, or skipped them."""
-        if gap.heard:
-            return 0 < len(gap.text) <= MOST_TRIED and len(gap.heard) <= MOST_TRIED
+        if gap.transcript:
+            return 0 < len(gap.text) <= MOST_TRIED and len(gap.transcript) <= MOST_TRIED
         return len(gap.text) <= FASTEST * (room(gap, self._heard, self._passages).seconds + 0.4)
 
 
 def _spelled(model: "Recognizer", word: str) -> str:
     """Empty if the model cannot spell it."""
     try:
-        return model.normalize(word, "ignore") if len(word) <= LONGEST_READ else ""
+        return model.normalize(word, "ignore") if len(word) <= MAX_VERBALISED_CHARACTERS else ""
     except InputError:
         return ""
 

@@ -101,8 +101,8 @@ def moved(words: Sequence[Word], seconds: float) -> tuple[Word, ...]:
 
 def room(link: Link, heard: Sequence[Word], passages: Sequence[Passage]) -> Span:
     """When a link's words were spoken, or would have been."""
-    first, stop = link.heard.start, link.heard.stop
-    if link.heard:
+    first, stop = link.transcript.start, link.transcript.stop
+    if link.transcript:
         return Span(heard[first].start, heard[stop - 1].end)
     start = heard[first - 1].end if first else passages[0].span.start
     return Span(start, max(start, heard[stop].start if stop < len(heard) else passages[-1].span.end))
@@ -114,8 +114,8 @@ def spread(link: Link, heard: Sequence[Word], passages: Sequence[Passage]) -> li
         [(index + 0.5) / len(link.text) for index in range(len(link.text))],
         room(link, heard, passages),
     )
-    if link.heard:
-        times = [heard[link.heard[int(share * len(link.heard))]].start for share in shares]
+    if link.transcript:
+        times = [heard[link.transcript[int(share * len(link.transcript))]].start for share in shares]
     else:
         times = [span.start + span.seconds * share for share in shares]
     return [passage_at(time, passages) for time in times]

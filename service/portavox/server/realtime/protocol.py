@@ -22,7 +22,7 @@ from portavox.audio.raw import Decoder
 from portavox.errors import RequestError
 from portavox.settings import Settings
 from portavox.streaming.detector import Endpointing
-from portavox_models.keywords.keyword_list import LONGEST_PROMPT
+from portavox_models.keywords.keyword_list import MAX_PROMPT_CHARACTERS
 
 APPEND = "input_audio_buffer.append"
 MAX_APPEND_BYTES = 15 * 2**20
@@ -78,7 +78,7 @@ class Hints(_Options):
     language: str = Field(default="", max_length=64)
     languages: list[str] = Field(default=[], max_length=256, fail_fast=True)
     keywords: list[str] = Field(default=[], fail_fast=True)
-    prompt: Annotated[str, AfterValidator(lambda text: text[-LONGEST_PROMPT:])] = ""
+    prompt: Annotated[str, AfterValidator(lambda text: text[-MAX_PROMPT_CHARACTERS:])] = ""
 
 
 class TurnDetection(_Options, Endpointing):
