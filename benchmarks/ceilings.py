@@ -22,7 +22,10 @@ from common import RATE, read_clips
 
 from portavox.pipeline.suspect_spans import find_doubts
 from portavox_models.cache import cache_folder
-from portavox_models.results import Job, Word
+from portavox_models.results import Word
+from portavox_models.tasks import (
+    Transcribe,
+)
 from support.server import serve
 from support.traffic import FORM, TRANSCRIPTIONS, multipart, wav
 
@@ -54,7 +57,7 @@ def recording_of(waveforms):
         print(f"Recording Parakeet's tokens in {path}", file=sys.stderr)
         recognizer, clips = Recognizer.load("parakeet"), []
         for waveform in waveforms:
-            outputs = recognizer.compute(recognizer.prepare([Job(waveform)]))
+            outputs = recognizer.compute(recognizer.prepare([Transcribe(waveform)]))
             [hypothesis], [result] = outputs[0].hypotheses(), recognizer.finish(outputs)
             words = [(word.word, word.start, word.end, word.confidence) for word in result.transcript.words]
             clips.append({"mark": mark(waveform), "hypothesis": hypothesis, "words": words})

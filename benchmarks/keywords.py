@@ -18,7 +18,9 @@ from rapidfuzz import fuzz, process
 
 from portavox import Transcriber
 from portavox_models import Recognizer
-from portavox_models.results import Job, SearchOptions
+from portavox_models.tasks import (
+    Transcribe,
+)
 
 MANY = 1000  # keywords
 REQUESTS, PHRASE_LENGTH = 12, 100
@@ -153,11 +155,12 @@ def speed(
 
     recognizer.compile_keywords(["kettle"])  # which loads the list of words
     building = seconds(recognizer.compile_keywords, words := unsaid(manifest, rows, 0))
-    jobs = [Job(decode(row), keep_frames=True) for row in rows]
+    jobs = [Transcribe(decode(row), keep_frames=True) for row in rows]
     kept = [
-        Job(job.waveform, frames=each.frames) for job, each in zip(jobs, recognizer.run(jobs), strict=True)
+        Transcribe(job.waveform, frames=each.frames)
+        for job, each in zip(jobs, recognizer.run(jobs), strict=True)
     ]
-    steered = [replace(job, options=SearchOptions(recognizer.compile_keywords(words))) for job in kept]
+    steered = [replace(job, keywords=recognizer.compile_keywords(words)) for job in kept]
     whole = seconds(recognizer.run, jobs)
     without, given = np.min(
         [[seconds(recognizer.run, each) for each in (kept, steered)] for _ in range(rounds)], 0

@@ -20,7 +20,10 @@ from portavox_models import Recognizer, Transcript
 from portavox_models.accelerator import detection, memory
 from portavox_models.losses import multiblank_loss, rnnt_loss, tdt_loss
 from portavox_models.nn.encoder import Encoder
-from portavox_models.results import SAMPLE_RATE, Job, SearchOptions, Waveform
+from portavox_models.results import SAMPLE_RATE, Waveform
+from portavox_models.tasks import (
+    Transcribe,
+)
 
 # How far a score may be from the CPU's: a share of it, plus nats.
 FP32_TOLERANCE, HALF_TOLERANCE = (1e-3, 1e-3), (0.05, 0.1)
@@ -129,7 +132,7 @@ def _graphs(name: str, context: Context) -> Finding:
         eager.runner.compile_keywords(["kettle"]),
     ):  # in no language: the kit has no wordfreq
         for batch in (clips[:3], clips[:1], clips, clips[2::-1], clips[1:2]):
-            jobs = [Job(clip, SearchOptions(keywords)) for clip in batch]
+            jobs = [Transcribe(clip, keywords) for clip in batch]
             found, expected = ([result.transcript for result in each.run(jobs)] for each in (replayed, eager))
             problems += _differences(found, expected, REPLAY_TOLERANCE)
     problems += fallbacks(replayed)
@@ -146,7 +149,7 @@ def out_of_memory(context: Context) -> Iterator[Finding]:
     on = detection.choose(context.device).device.torch_device
     real = on.type == "cuda"
     count, seconds = (CROWD, CROWD_SECONDS) if real else (8, 4)
-    jobs = [Job(np.resize(clip, seconds * SAMPLE_RATE)) for clip in _clips(context)]
+    jobs = [Transcribe(np.resize(clip, seconds * SAMPLE_RATE)) for clip in _clips(context)]
     alone = [recognizer.run([job])[0].transcript for job in jobs]
     crowd, expected = (jobs * count)[:count], (alone * count)[:count]
 

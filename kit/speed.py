@@ -18,8 +18,10 @@ from portavox_models.accelerator import runtime
 from portavox_models.accelerator.placement import Placement
 from portavox_models.nn.features import MelConfig, MelFeatures
 from portavox_models.nn.weights import Weights
-from portavox_models.results import Job
 from portavox_models.runtime import bench
+from portavox_models.tasks import (
+    Transcribe,
+)
 
 RATE_TOLERANCE = 1.5  # the factor by which tokens a second may miss a real model's
 PROFILE_ROWS = 40
@@ -27,7 +29,7 @@ PROFILE_ROWS = 40
 
 def ours(context: Context, model: str, precision: str) -> Iterator[Finding]:
     recognizer = Recognizer.load(context.work / model, device=context.device, precision=precision)
-    size, job = context.size, Job(context.clip())
+    size, job = context.size, Transcribe(context.clip())
     heard = recognizer.run([job])[0].transcript
     rate = len(heard.tokens) / size.clip_seconds
     problems = fallbacks(recognizer) + _unrealistic(model, rate)
@@ -50,7 +52,7 @@ def _unrealistic(model: str, rate: float) -> list[str]:
     return [] if is_near else [f"The search gave {rate:.1f} tokens a second, where {wanted:g} were meant."]
 
 
-def _profile(name: str, context: Context, recognizer: Recognizer, jobs: list[Job]) -> Finding:
+def _profile(name: str, context: Context, recognizer: Recognizer, jobs: list[Transcribe]) -> Finding:
     recognizer.run(jobs)
     with torch.profiler.profile() as profile:
         recognizer.run(jobs)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,23 +16,19 @@ from portavox_models.accelerator import detection, memory, shapes, transfer
 from portavox_models.accelerator.placement import Convolution
 from portavox_models.errors import CheckpointError, InputError
 from portavox_models.keywords.keyword_list import KeywordList
-from portavox_models.results import (
-    MOST_CHANNELS,
-    SAMPLE_RATE,
-    Candidate,
-    Job,
-    Result,
-    SearchOptions,
-    Style,
-    Transcript,
-    Waveform,
-)
+from portavox_models.results import MOST_CHANNELS, SAMPLE_RATE, Candidate, Style, Transcript, Waveform
 from portavox_models.runtime.batch import Batch, Outputs
 from portavox_models.runtime.runner import Runner
 from portavox_models.runtime.selftest import startup
 from portavox_models.scoring import scorer as scoring
 from portavox_models.starter import sample
 from portavox_models.steps import Steps
+from portavox_models.tasks import (
+    ResultType,
+    Score,
+    Task,
+    Transcribe,
+)
 
 BATCH_SIZE = 8  # for `transcribe` on a CPU; a server forms its own batches
 BATCH_SECONDS = 240.0
@@ -53,6 +49,7 @@ class Recognizer:
         self.name = name
         self._adopt(runner, speaker_model)
         self.languages, self.loss_type = runner.model.languages, runner.model.head.loss_type
+        self.capabilities = runner.capabilities
         self.vocabulary = runner.model.vocabulary
 
     @classmethod
@@ -109,14 +106,14 @@ class Recognizer:
         """It downloads nothing, and may run on a thread of its own beside other models' batches."""
         runner = self._start()
         runner.max_batch_seconds = self.max_batch_seconds
-        self._adopt(runner, self.voices.file)
+        self._adopt(runner, self.speaker_embedder.file)
 
     def transcribe(self, waveforms: Sequence[ArrayLike], keywords: Sequence[str] = ()) -> list[Transcript]:
         """One transcript for each 16 kHz mono waveform, in order. `keywords` are favoured in all of them."""
         _refuse_one_recording(waveforms)
         if (compiled := self.compile_keywords(keywords)) and compiled.skipped:
             warnings.warn(compiled.complaint, stacklevel=2)
-        jobs = [Job(_waveform(waveform), SearchOptions(compiled)) for waveform in waveforms]
+        jobs = [Transcribe(_waveform(waveform), compiled) for waveform in waveforms]
         order = sorted(range(len(jobs)), key=lambda index: len(jobs[index].waveform))
         results = chain.from_iterable(self.runner.run_all(self._batches([jobs[index] for index in order])))
         by_index = dict(zip(order, results, strict=True))
@@ -128,8 +125,8 @@ class Recognizer:
         """How likely each text is for this waveform, and when its words were said."""
         if style not in get_args(Style):
             raise InputError(f"`style` is 'exact' or 'ignore', not {style!r}.")
-        job = Job(_waveform(waveform), transcribe=False, candidates=_texts("texts", texts), style=style)
-        scoring.check_limits(job.candidates, len(job.waveform) / SAMPLE_RATE)
+        job = Score(_waveform(waveform), _texts("texts", texts), style)
+        scoring.check_limits(job.texts, len(job.waveform) / SAMPLE_RATE)
         return self.run([job])[0].candidates
 
     def normalize(self, text: str, style: Style = "exact") -> str:
@@ -144,11 +141,11 @@ class Recognizer:
         read_in = list(dict.fromkeys(["en", *languages]))[:MOST_KEYWORD_LANGUAGES]  # jargon is often English
         return self.runner.compile_keywords(given, prompt, read_in) if given or prompt else None
 
-    def run(self, jobs: Sequence[Job]) -> list[Result]:
+    def run(self, jobs: Sequence[Task[ResultType]]) -> list[ResultType]:
         """Run one batch, or its halves if it does not fit in memory."""
         return self.runner.run(jobs)
 
-    def prepare(self, jobs: Sequence[Job]) -> Batch:
+    def prepare(self, jobs: Sequence[Task[Any]]) -> Batch:
         """The first third of `run`: pad the clips and start their upload. Safe on any thread."""
         return self.runner.prepare(jobs)
 
@@ -160,7 +157,7 @@ class Recognizer:
         """As `compute`. Other batches may be computed between two steps."""
         return self.runner.compute_in_steps(batch)
 
-    def finish(self, outputs: Outputs) -> list[Result]:
+    def finish(self, outputs: Outputs) -> list[Any]:
         """The last: build the words. Safe on any thread, however many batches were computed since."""
         return self.runner.finish(outputs)
 
@@ -170,7 +167,7 @@ class Recognizer:
 
     def usual_entropy(self) -> float:
         """Its mean on the sample, which is clear English. It depends on the head and the vocabulary."""
-        [result] = self.run([Job(sample.waveform(), rate=True)])
+        [result] = self.run([Transcribe(sample.waveform(), with_entropies=True)])
         return float(np.mean(result.entropies or [0]))
 
     def padded_seconds(self, samples: Sequence[int]) -> float:
@@ -185,16 +182,16 @@ class Recognizer:
         return memory.in_use(self.runner.placement.device)
 
     def _adopt(self, runner: Runner, speaker_model: str | Path | None) -> None:
-        self.runner, self.voices = runner, runner.voices
-        self.voices.file = speaker_model
+        self.runner, self.speaker_embedder = runner, runner.speaker_embedder
+        self.speaker_embedder.file = speaker_model
         self.report = self.backend = runner.report  # `backend` is its released name
 
-    def _batches(self, jobs: Sequence[Job]) -> Iterator[list[Job]]:
+    def _batches(self, jobs: Sequence[Transcribe]) -> Iterator[list[Transcribe]]:
         """Jobs come shortest first, so each one sets the padded length of the batch that it joins."""
         most_clips, most_seconds = BATCH_SIZE, BATCH_SECONDS
         if self.runner.placement.fixed_shapes:
             most_clips, most_seconds = shapes.batch_limits(self.report)
-        batch: list[Job] = []
+        batch: list[Transcribe] = []
         for job in jobs:
             seconds = self.padded_seconds([len(job.waveform)] * (len(batch) + 1))
             if batch and (len(batch) == most_clips or seconds > min(most_seconds, self.max_batch_seconds)):

@@ -1,13 +1,11 @@
 """What a recognizer takes and returns. Times are seconds from the start of the waveform."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-
-from portavox_models.keywords.keyword_list import KeywordList
 
 SAMPLE_RATE = 16_000  # Hz
 MOST_CHANNELS = 256  # an array with more columns is no [frames, channels]; as samples, so few are 16 ms
@@ -15,7 +13,7 @@ MOST_CHANNELS = 256  # an array with more columns is no [frames, channels]; as s
 Waveform = NDArray[np.float32]
 Bias = NDArray[np.float32]  # for each token; see decoding/bias.py
 Frames = NDArray[np.float32]  # [frames, dim], from the encoder
-Prints = NDArray[np.float32]  # [1 + parts, dim]: the voice print of a run, then of each part of it
+Embeddings = NDArray[np.float32]  # [1 + parts, dim]: the voice print of a run, then of each part of it
 Style = Literal["exact", "ignore"]
 LossType = Literal["rnnt", "tdt", "multiblank", "ctc"]
 
@@ -74,36 +72,3 @@ class Candidate:
     posterior: float
     words: tuple[Word, ...]
     unscripted: tuple[Unscripted, ...] = ()  # looked for only where style is ignored
-
-
-@dataclass(frozen=True, slots=True)
-class SearchOptions:
-    """What steers the search. A caller's own options may extend it."""
-
-    keywords: KeywordList | None = None  # from `Recognizer.compile_keywords`
-
-
-@dataclass(frozen=True, slots=True)
-class Job:
-    """One waveform and what to do with it. Jobs of every kind share a batch."""
-
-    waveform: Waveform  # 16 kHz mono
-    options: SearchOptions = SearchOptions()
-    transcribe: bool = True
-    candidates: tuple[str, ...] = ()  # texts to score
-    style: Style = "exact"  # of those texts
-    heard: tuple[Word, ...] | None = None  # the transcript to restyle them by, if there is one already
-    bias: Bias | None = None
-    keep_frames: bool = False  # for another search of the same waveform
-    frames: Frames | None = None  # from an earlier result, which spare the encoder
-    runs: tuple[tuple[float, ...], ...] = ()  # to take voice prints of: the times that bound their parts
-    rate: bool = False  # also say how unsure the model was
-
-
-@dataclass(frozen=True, slots=True)
-class Result:
-    transcript: Transcript  # empty if the job did not ask for one
-    candidates: tuple[Candidate, ...] = ()
-    frames: Frames | None = field(default=None, compare=False, repr=False)  # if asked for, on a CPU
-    prints: tuple[Prints, ...] = field(default=(), compare=False, repr=False)  # for each run
-    entropies: tuple[float, ...] = field(default=(), compare=False, repr=False)  # see decoding/entropy.py

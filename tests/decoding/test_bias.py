@@ -6,7 +6,9 @@ import torch
 
 from portavox_models.decoding.bias import swayed
 from portavox_models.kernels.transducer import BestLabel
-from portavox_models.results import Job
+from portavox_models.tasks import (
+    Transcribe,
+)
 from support import clips
 from support.parity import load
 
@@ -39,26 +41,30 @@ def test_both_heads_choose_by_the_same_rule():
 
 
 def test_a_bias_changes_its_own_job_alone(recognizer):
-    [plain] = recognizer.run([Job(LONG)])
+    [plain] = recognizer.run([Transcribe(LONG)])
     bias = against(recognizer, token := ids(plain)[2])
-    biased, beside = recognizer.run([Job(LONG, bias=bias), Job(LONG)])
+    biased, beside = recognizer.run([Transcribe(LONG, bias=bias), Transcribe(LONG)])
     assert ids(biased) and token not in ids(biased)
     assert ids(beside) == ids(plain)
-    assert ids(recognizer.run([Job(LONG, bias=bias)])[0]) == ids(biased)
+    assert ids(recognizer.run([Transcribe(LONG, bias=bias)])[0]) == ids(biased)
 
 
 def test_the_same_bias_for_every_token_deletes_nothing(recognizer):
-    plain, biased = recognizer.run([Job(LONG), Job(LONG, bias=against(recognizer, slice(None)))])
+    plain, biased = recognizer.run(
+        [Transcribe(LONG), Transcribe(LONG, bias=against(recognizer, slice(None)))]
+    )
     assert ids(biased) == ids(plain)
 
 
 def test_frames_that_a_job_brings_spare_the_encoder(recognizer):
-    _, kept, other = recognizer.run([Job(0 * SHORT), Job(LONG, keep_frames=True), Job(SHORT)])
+    _, kept, other = recognizer.run(
+        [Transcribe(0 * SHORT), Transcribe(LONG, keep_frames=True), Transcribe(SHORT)]
+    )
     assert other.frames is None
     encoded = []
     encoder = recognizer.runner.model.encoder
     with encoder.register_forward_pre_hook(lambda _, inputs: encoded.append(tuple(inputs[0].shape))):
-        [alone] = recognizer.run([Job(LONG, frames=kept.frames)])
-        again, new = recognizer.run([Job(LONG, frames=kept.frames), Job(SHORT)])
+        [alone] = recognizer.run([Transcribe(LONG, frames=kept.frames)])
+        again, new = recognizer.run([Transcribe(LONG, frames=kept.frames), Transcribe(SHORT)])
     assert encoded == [(1, len(SHORT))]
     assert (ids(alone), ids(again), ids(new)) == (ids(kept), ids(kept), ids(other))

@@ -8,7 +8,9 @@ import torch
 
 from portavox_models import Recognizer
 from portavox_models.decoding import entropy
-from portavox_models.results import Job, SearchOptions
+from portavox_models.tasks import (
+    Transcribe,
+)
 from support import NEMO, clips
 
 WAVEFORMS = [clip["audio"] for clip in clips()[::2]]
@@ -23,10 +25,15 @@ def test_renyi_entropy_runs_from_certainty_to_a_uniform_distribution():
 @pytest.mark.parametrize("name", ["fastconformer_tdt", "conformer_multiblank", "conformer_rnnt", "jasper"])
 def test_they_are_those_of_the_searchs_own_steps_whatever_the_batch(name, monkeypatch):
     model = Recognizer.load(NEMO / f"{name}.nemo", device="cpu", precision="fp32")
-    jobs = [Job(waveform, rate=True) for waveform in WAVEFORMS]
-    steered = Job(WAVEFORMS[0], SearchOptions(model.compile_keywords(["bea"])), rate=True)
+    jobs = [Transcribe(waveform, with_entropies=True) for waveform in WAVEFORMS]
+    steered = Transcribe(WAVEFORMS[0], model.compile_keywords(["bea"]), with_entropies=True)
     silent, unasked, with_keywords, *together = model.run(
-        [Job(np.zeros(8_000, np.float32), rate=True), Job(WAVEFORMS[1]), steered, *jobs]
+        [
+            Transcribe(np.zeros(8_000, np.float32), with_entropies=True),
+            Transcribe(WAVEFORMS[1]),
+            steered,
+            *jobs,
+        ]
     )
     assert silent.entropies == unasked.entropies == ()
     assert with_keywords.entropies == pytest.approx(together[0].entropies, abs=1e-4)

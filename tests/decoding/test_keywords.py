@@ -17,7 +17,9 @@ from portavox_models.kernels.linear import Linear
 from portavox_models.keywords.compiler import KeywordCompiler
 from portavox_models.keywords.spotting import spotted
 from portavox_models.nn.heads import CtcHead
-from portavox_models.results import Job, SearchOptions
+from portavox_models.tasks import (
+    Transcribe,
+)
 from portavox_models.text.frequencies import unusual_words
 from portavox_models.text.vocabulary import Vocabulary
 from support import clips
@@ -314,13 +316,13 @@ def test_no_keywords_build_no_table():
 @pytest.mark.parametrize("family", ["jasper", "conformer_rnnt"])
 def test_a_jobs_keywords_do_not_depend_on_its_batch(family):
     recognizer, draw = load(family, precision="fp32"), np.random.default_rng(0)
-    jobs = [Job(np.zeros(8000, np.float32), SearchOptions(recognizer.compile_keywords(["bee"])))]
+    jobs = [Transcribe(np.zeros(8000, np.float32), recognizer.compile_keywords(["bee"]))]
     for number, clip in enumerate(clips()[:4]):
         noisy = clip["audio"] + draw.normal(0, 0.015, len(clip["audio"])).astype(np.float32)
         keywords = recognizer.runner.compile_keywords(clip["text"].split()) if number != 1 else None
-        jobs.append(Job(noisy, SearchOptions(keywords)))
+        jobs.append(Transcribe(noisy, keywords))
     together = [result.transcript.text for result in recognizer.run(jobs)]
     assert together == [recognizer.run([job])[0].transcript.text for job in jobs]
-    plain = [result.transcript.text for result in recognizer.run([Job(job.waveform) for job in jobs])]
+    plain = [result.transcript.text for result in recognizer.run([Transcribe(job.waveform) for job in jobs])]
     assert together != plain
     assert together[2] == plain[2]

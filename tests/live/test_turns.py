@@ -15,7 +15,10 @@ from portavox.streaming.events import Committed, Final, SpeechStarted, SpeechSto
 from portavox.streaming.prefix import StablePrefix
 from portavox.streaming.sentences import patience_ms, without_run_on
 from portavox.streaming.session import Session
-from portavox_models.results import Job, Token, Word
+from portavox_models.results import Token, Word
+from portavox_models.tasks import (
+    Transcribe,
+)
 from support import clips
 from support.fake_model import FakeModel, running_engine, synchronous, timed_words
 from support.live import RATE, silence
@@ -100,7 +103,7 @@ async def test_the_text_is_ready_when_a_short_window_closes():
 async def test_a_busy_device_hears_a_turn_at_its_pause_unless_other_sessions_want_it(company, is_early):
     async with talking(Scripted(timed_words("a b c d e.")), silence_duration_ms=2_000) as talk:
         talk.session._pace.record(2, waited=2)
-        await talk.engine.admit().submit(Job(VOICE[:RATE]), company)
+        await talk.engine.admit().submit(Transcribe(VOICE[:RATE]), company)
         await talk.say(CLIP, silence(1))
         assert not talk.seen(Committed) and len(talk.model.clip_seconds) == 1 + is_early
         assert await talk.texts() == ["a b c d e."]

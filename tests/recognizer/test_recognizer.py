@@ -7,7 +7,10 @@ import pytest
 import torch
 
 from portavox_models import InputError, Recognizer
-from portavox_models.results import Job
+from portavox_models.tasks import (
+    Score,
+    Transcribe,
+)
 from support import NEMO, ROOT, clips
 
 CLIPS = clips()
@@ -47,10 +50,8 @@ def test_words_are_ordered_and_lie_within_the_clip(recognizer):
 def test_scoring_and_transcribing_share_a_batch(recognizer):
     first, second = CLIPS[1], CLIPS[4]
     texts = (first["text"], second["text"])
-    scored, heard = recognizer.run(
-        [Job(first["audio"], transcribe=False, candidates=texts), Job(second["audio"])]
-    )
-    assert (scored.transcript.text, heard.transcript.text, heard.candidates) == ("", second["text"], ())
+    scored, heard = recognizer.run([Score(first["audio"], texts), Transcribe(second["audio"])])
+    assert heard.transcript.text == second["text"]
     alone = recognizer.score(first["audio"], texts)
     assert [one.loss for one in scored.candidates] == pytest.approx([one.loss for one in alone], abs=1e-2)
 

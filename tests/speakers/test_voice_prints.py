@@ -9,8 +9,11 @@ import torch
 from portavox_models import Recognizer
 from portavox_models.checkpoints import speaker_model as source
 from portavox_models.errors import CheckpointError, SpeakerModelError
-from portavox_models.results import Job
 from portavox_models.speaker_embedding import printer, rows
+from portavox_models.tasks import (
+    Embed,
+    Transcribe,
+)
 from support import clips
 from support.hub import local_hub
 from support.server import TINY
@@ -23,7 +26,7 @@ MAKERS = [0.04234, 0.00766, -0.01344, 0.00547, -0.07626, -0.10581, -0.04519, 0.1
 
 
 def job(*runs, audio=SPEECH):
-    return Job(audio, transcribe=False, runs=runs)
+    return Embed(audio, runs)
 
 
 @pytest.fixture(scope="module")
@@ -33,20 +36,24 @@ def recognizer():
 
 def test_a_print_is_the_makers(recognizer):
     [result] = recognizer.run([job((0, 3))])
-    assert result.prints[0][0, ::24] == pytest.approx(MAKERS, abs=5e-5)
+    assert result.embeddings[0][0, ::24] == pytest.approx(MAKERS, abs=5e-5)
     assert [(each.operation, each.passed) for each in recognizer.report.later_checks] == [
         ("speaker_model", True)
     ]
 
 
 def test_a_print_does_not_depend_on_its_batch(recognizer):
-    jobs = [job((0.2, 0.5, 0.9), (0.9, 2.4)), Job(SPEECH), job((1, 1), (3.1, 3.1, 9), audio=SPEECH * 100)]
+    jobs = [
+        job((0.2, 0.5, 0.9), (0.9, 2.4)),
+        Transcribe(SPEECH),
+        job((1, 1), (3.1, 3.1, 9), audio=SPEECH * 100),
+    ]
     first, words, odd = recognizer.run(jobs)
     [alone] = recognizer.run([job((0.9, 2.4))])
-    assert [prints.shape for prints in first.prints] == [(3, 192), (2, 192)]
-    assert first.prints[1] == pytest.approx(alone.prints[0], abs=1e-5)
-    assert (words.transcript.text, words.prints) == (CLIPS[5]["written"], ())
-    assert np.linalg.norm(np.concatenate(odd.prints), axis=1) == pytest.approx(1, abs=1e-5)
+    assert [prints.shape for prints in first.embeddings] == [(3, 192), (2, 192)]
+    assert first.embeddings[1] == pytest.approx(alone.embeddings[0], abs=1e-5)
+    assert words.transcript.text == CLIPS[5]["written"]
+    assert np.linalg.norm(np.concatenate(odd.embeddings), axis=1) == pytest.approx(1, abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,10 @@ from portavox.pipeline.language.lexicon import Lexicon
 from portavox.pipeline.options import Options
 from portavox.streaming.events import Final
 from portavox.streaming.session import Session
-from portavox_models.results import Result, Token, Transcript, Word
+from portavox_models.results import Token, Transcript, Word
+from portavox_models.tasks import (
+    TranscribeResult,
+)
 from portavox_models.text.vocabulary import Vocabulary
 from support.fake_model import FakeModel, running_engine
 
@@ -64,7 +67,7 @@ class Reader(FakeModel):
             start, end, confidence = place / 4, (place + 1) / 4, 0.5 if "/" in entry else 0.99
             tokens = tuple(Token(id, "", start, end, math.log(confidence)) for id in tokenize(text))
             words.append(Word(text, start, end, confidence, tokens))
-        return Result(Transcript("", tuple(words)), frames=np.zeros(1) if job.keep_frames else None)
+        return TranscribeResult(Transcript("", tuple(words)), frames=np.zeros(1) if job.keep_frames else None)
 
 
 def weight(text, bias):

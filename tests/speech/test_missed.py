@@ -10,16 +10,21 @@ from portavox.formats import replies
 from portavox.pipeline.options import Options
 from portavox.pipeline.pipeline import Pipeline
 from portavox.settings import PipelineSettings
-from portavox_models.results import Result, Transcript
+from portavox_models.results import Transcript
 from portavox_models.runtime.runner import Runner
 from portavox_models.starter import sample
+from portavox_models.tasks import (
+    TranscribeResult,
+)
 from support.recordings import RATE, with_libsndfile
 from support.server import TINY
 
 
 def test_a_voice_that_gets_no_words_is_a_warning_at_its_time_and_a_metric(monkeypatch):
     finish = Runner.finish
-    monkeypatch.setattr(Runner, "finish", lambda *args: [Result(Transcript("", ())) for _ in finish(*args)])
+    monkeypatch.setattr(
+        Runner, "finish", lambda *args: [TranscribeResult(Transcript("", ())) for _ in finish(*args)]
+    )
     file = io.BytesIO(with_libsndfile(np.pad(sample.waveform(), 40 * RATE)))
 
     async def run():

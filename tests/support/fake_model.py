@@ -1,7 +1,7 @@
 """The fake model that the service's tests share. It stands in for a `Recognizer`, and needs no PyTorch.
 
     model = FakeModel("hello world")             # these words for every clip
-    model = FakeModel(lambda task: ...)          # a string, a list of `Word`s or a `Result` for each
+    model = FakeModel(lambda task: ...)          # a string, a list of `Word`s or a whole result for each
     model.hold(), model.release()                # stop batches on the device, and let them go on
     model.fail(ValueError(), on_seconds=5.5)     # fail every batch that holds a clip of this length
     async with running_engine(model) as engine: ...
@@ -24,7 +24,14 @@ import numpy as np
 from portavox.engine import Engine
 from portavox.engine.scheduler import RTF_PRIOR_AUDIO_SECONDS
 from portavox.settings import PipelineSettings
-from portavox_models.results import SAMPLE_RATE, Job, Result, Transcript, Word
+from portavox_models.capabilities import Capabilities
+from portavox_models.results import SAMPLE_RATE, Transcript, Word
+from portavox_models.tasks import (
+    EmbedResult,
+    ScoreResult,
+    Transcribe,
+    TranscribeResult,
+)
 
 TIMEOUT_SECONDS = 60  # after which a test that is stuck fails
 
@@ -35,7 +42,7 @@ def timed_words(text, shift=0.0, confidence=1.0):
 
 
 def silent_task(seconds):
-    return Job(np.zeros(round(seconds * SAMPLE_RATE), np.float32))
+    return Transcribe(np.zeros(round(seconds * SAMPLE_RATE), np.float32))
 
 
 def seconds_of(task):
@@ -110,6 +117,11 @@ class FakeModel:
 
     # For the service
 
+    @property
+    def capabilities(self):
+        is_multilingual = len(self.languages) > 1
+        return Capabilities(self.languages, language_bias=is_multilingual, keywords=True, scoring=True)
+
     def prepare(self, tasks):
         self.prepared.append([seconds_of(task) for task in tasks])
         self._enter("prepare", tasks)
@@ -167,10 +179,10 @@ class FakeModel:
 
 
 def _as_result(answer):
-    if isinstance(answer, Result):
+    if isinstance(answer, TranscribeResult | ScoreResult | EmbedResult):
         return answer
     words = tuple(timed_words(answer) if isinstance(answer, str) else answer)
-    return Result(Transcript(" ".join(word.word for word in words), words))
+    return TranscribeResult(Transcript(" ".join(word.word for word in words), words))
 
 
 @asynccontextmanager

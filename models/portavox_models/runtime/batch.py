@@ -1,7 +1,7 @@
 """A batch before and after the device: padding and uploading, then word building. Safe on any thread."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,8 +15,17 @@ from portavox_models.decoding.words import transcript_of
 from portavox_models.keywords.keyword_list import KeywordList
 from portavox_models.keywords.spotting import spotted
 from portavox_models.nn.model import Model
-from portavox_models.results import SAMPLE_RATE, Candidate, Frames, Job, Prints, Result, Transcript, Waveform
+from portavox_models.results import SAMPLE_RATE, Candidate, Embeddings, Frames, Transcript, Waveform
 from portavox_models.scoring import scorer as scoring
+from portavox_models.tasks import (
+    Embed,
+    EmbedResult,
+    Score,
+    ScoreResult,
+    Task,
+    Transcribe,
+    TranscribeResult,
+)
 
 SILENCE = 1e-4  # peak to peak: three steps of 16-bit audio, which normalisation would blow up into noise
 MOST_ELEMENTS = 2**31 - 1  # in one tensor: many GPU kernels index in 32 bits
@@ -24,10 +33,12 @@ NO_WORDS = Transcript("", ())
 
 
 class Clip(NamedTuple):
-    job: Job
+    job: Task[Any]
     frames: int
     searched: bool
     texts: list[scoring.Text]
+    brought: Frames | None = None
+    rated: bool = False
 
     @property
     def has_row(self) -> bool:
@@ -36,7 +47,7 @@ class Clip(NamedTuple):
 
     @property
     def keywords(self) -> KeywordList | None:
-        keywords = self.job.options.keywords
+        keywords = self.job.keywords if isinstance(self.job, Transcribe) else None
         return keywords if keywords and keywords.forms and self.searched else None
 
 
@@ -59,7 +70,7 @@ class Output(NamedTuple):
     hypotheses: Callable[[], list[Hypothesis]]  # if any clip was searched: one for each row, then each scout
     candidates: list[tuple[Candidate, ...]]  # for each clip
     frames: dict[int, Frames]  # by the clip's place, where they are kept
-    prints: Callable[[], list[tuple[Prints, ...]]]  # for each clip
+    prints: Callable[[], list[tuple[Embeddings, ...]]]  # for each clip
     entropies: dict[int, tuple[float, ...]]  # by the clip's place, where they were asked for
 
 
@@ -67,7 +78,7 @@ Batch = list[Part]
 Outputs = list[Output]
 
 
-def prepare(model: Model, placement: Placement, jobs: Sequence[Job]) -> Batch:
+def prepare(model: Model, placement: Placement, jobs: Sequence[Task[Any]]) -> Batch:
     return list(_parts(model, placement, [_clip(model, job) for job in jobs]))
 
 
@@ -77,8 +88,8 @@ def halves(model: Model, placement: Placement, clips: list[Clip]) -> Iterator[Pa
     yield from _parts(model, placement, clips[middle:])
 
 
-def finish(model: Model, outputs: Outputs) -> list[Result]:
-    results = []
+def finish(model: Model, outputs: Outputs) -> list[Any]:
+    results: list[Any] = []
     for clips, hypotheses, scored, frames, prints, entropies in outputs:
         found, voices = hypotheses(), prints()
         by_row, scouts = iter(found), [clip.keywords for clip in clips if clip.keywords]
@@ -92,9 +103,12 @@ def finish(model: Model, outputs: Outputs) -> list[Result]:
             transcript = (
                 transcript_of(model, heard, seconds, spellings) if heard and clip.searched else NO_WORDS
             )
-            results.append(
-                Result(transcript, candidates, frames.get(place), voices[place], entropies.get(place, ()))
-            )
+            if isinstance(clip.job, Score):
+                results.append(ScoreResult(candidates))
+            elif isinstance(clip.job, Embed):
+                results.append(EmbedResult(voices[place]))
+            else:
+                results.append(TranscribeResult(transcript, frames.get(place), entropies.get(place, ())))
     return results
 
 
@@ -102,11 +116,15 @@ def padded_shape(placement: Placement, samples: Sequence[int]) -> tuple[int, int
     return shapes.padded_shape(samples) if placement.fixed_shapes else (len(samples), max(samples))
 
 
-def _clip(model: Model, job: Job) -> Clip:
+def _clip(model: Model, job: Task[Any]) -> Clip:
+    if not isinstance(job, Transcribe | Score):
+        return Clip(job, 0, False, [])
     frames = model.encoder.frames(len(job.waveform)) if job.frames is None else len(job.frames)
-    needs_words = job.transcribe or (job.style == "ignore" and job.heard is None)
+    needs_words = isinstance(job, Transcribe) or (job.style == "ignore" and job.transcript is None)
     searched = frames > 0 and needs_words and _has_sound(job.waveform)
-    return Clip(job, frames, searched, scoring.spell(model, job.candidates, job.style))
+    if isinstance(job, Transcribe):
+        return Clip(job, frames, searched, [], job.frames, job.with_entropies)
+    return Clip(job, frames, searched, scoring.spell(model, job.texts, job.style), job.frames)
 
 
 def _has_sound(waveform: Waveform) -> bool:
@@ -132,7 +150,11 @@ def _parts(model: Model, placement: Placement, clips: list[Clip]) -> Iterator[Pa
 
 
 def _upload_bias(model: Model, device: torch.device, rows: list[Clip], count: int) -> transfer.Upload | None:
-    bias = stacked(model, [clip.job.bias for clip in rows] + [None] * (count - len(rows)))
+    bias = stacked(
+        model,
+        [clip.job.bias if isinstance(clip.job, Transcribe) else None for clip in rows]
+        + [None] * (count - len(rows)),
+    )
     return None if bias is None else transfer.Upload([transfer.staged(bias, device)], device)
 
 

@@ -22,9 +22,12 @@ from portavox_models.kernels.linear import Linear
 from portavox_models.kernels.registry import Kernel, OptimisedKernel, optimise
 from portavox_models.kernels.spectral import SpectralConv
 from portavox_models.recognizer import Recognizer
-from portavox_models.results import SAMPLE_RATE, Job
+from portavox_models.results import SAMPLE_RATE
 from portavox_models.runtime.selftest import validation
 from portavox_models.starter import sample
+from portavox_models.tasks import (
+    Transcribe,
+)
 
 LEAST_RUNS, LEAST_SECONDS = 3, 1.0  # for each figure
 OVERLAPPED_BATCHES = 4  # in a run on a GPU, whose host works on one batch while it computes another
@@ -118,7 +121,7 @@ def measure_loaded(
     clip = np.resize(sample.waveform(), round(seconds * SAMPLE_RATE))
     for size in batch_sizes:
         memory.release(placement.device)
-        jobs, work = [Job(clip)] * size, FlopCounter()
+        jobs, work = [Transcribe(clip)] * size, FlopCounter()
         recognizer.run(jobs[:1])  # projects the positions, which later runs do not repeat
         with recognizer.runner.graphs.paused(), register_module_forward_hook(work):  # a replay calls no hook
             recognizer.run(jobs)
@@ -139,7 +142,7 @@ def measure_loaded(
         )
 
 
-def _seconds_per_batch(recognizer: Recognizer, jobs: list[Job]) -> float:
+def _seconds_per_batch(recognizer: Recognizer, jobs: list[Transcribe]) -> float:
     batches = [jobs]
     if recognizer.report.backend != "cpu":
         recognizer.run(jobs)  # captures its graphs

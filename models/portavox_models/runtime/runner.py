@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from itertools import chain, pairwise, product
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from portavox_models.accelerator import faults, memory, shapes, transfer
 from portavox_models.accelerator.graphs import ENCODING, Graphs
 from portavox_models.accelerator.placement import Placement
 from portavox_models.accelerator.report import DeviceReport
+from portavox_models.capabilities import Capabilities
 from portavox_models.decoding.boosting import Boost
 from portavox_models.decoding.ctc import CtcSearch
 from portavox_models.decoding.entropy import entropies
@@ -27,12 +29,18 @@ from portavox_models.keywords.compiler import KeywordCompiler
 from portavox_models.nn.heads import CtcHead
 from portavox_models.nn.model import Model
 from portavox_models.progress import load_progress
-from portavox_models.results import SAMPLE_RATE, Candidate, Frames, Job, Result, SearchOptions, Waveform
+from portavox_models.results import SAMPLE_RATE, Candidate, Frames, Waveform
 from portavox_models.runtime import batch
 from portavox_models.runtime.batch import Batch, Output, Outputs, Part
 from portavox_models.scoring import scorer as scoring
 from portavox_models.speaker_embedding.printer import VoicePrinter
 from portavox_models.steps import Steps, at_once, within
+from portavox_models.tasks import (
+    ResultType,
+    Score,
+    Task,
+    Transcribe,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +53,10 @@ class Runner:
         self.max_batch_seconds = math.inf  # of padded audio; running out of memory lowers it
         self.graphs = Graphs(placement.device, report)
         self.compile_keywords = KeywordCompiler(model)
-        self.voices = VoicePrinter(placement, report)
+        self.speaker_embedder = VoicePrinter(placement, report)
+        self.capabilities = Capabilities(
+            model.languages, language_bias=len(model.languages) > 1, keywords=True, scoring=True
+        )
         head, graphs = model.head, self.graphs if placement.fixed_shapes else None
         self._search = (
             CtcSearch(head, graphs) if isinstance(head, CtcHead) else TransducerSearch(head, graphs)
@@ -54,14 +65,14 @@ class Runner:
         self._keeps_frames = placement.device.type == "cpu" and not placement.fixed_shapes
         self._chores: list[Callable[[], object]] = []  # for the host to do while the device encodes
 
-    def run(self, jobs: Sequence[Job]) -> list[Result]:
+    def run(self, jobs: Sequence[Task[ResultType]]) -> list[ResultType]:
         return self.finish(self.compute(self.prepare(jobs)))
 
-    def run_all(self, batches: Iterable[Sequence[Job]]) -> Iterator[list[Result]]:
+    def run_all(self, batches: Iterable[Sequence[Transcribe]]) -> Iterator[list[Any]]:
         """As `run` for each, but the batch before is finished and the next prepared while one is encoded."""
         preparations: Iterable[Callable[[], Batch]] = (cache(partial(self.prepare, jobs)) for jobs in batches)
         nothing: Callable[[], Batch] = list
-        finishing: list[Callable[[], list[Result]]] = []
+        finishing: list[Callable[[], list[Any]]] = []
         for prepared, upcoming in pairwise(chain(preparations, [nothing])):
             self._chores = [*finishing, upcoming]
             try:
@@ -72,7 +83,7 @@ class Runner:
             finishing = [cache(partial(self.finish, outputs))]
         yield from (finished() for finished in finishing)
 
-    def prepare(self, jobs: Sequence[Job]) -> Batch:
+    def prepare(self, jobs: Sequence[Task[Any]]) -> Batch:
         return batch.prepare(self.model, self.placement, jobs)
 
     def compute(self, parts: Batch) -> Outputs:
@@ -81,7 +92,7 @@ class Runner:
     def compute_in_steps(self, parts: Batch) -> Steps[Outputs]:
         return self._compute_each(part._replace(takes_turns=True) for part in parts)
 
-    def finish(self, outputs: Outputs) -> list[Result]:
+    def finish(self, outputs: Outputs) -> list[Any]:
         return batch.finish(self.model, outputs)
 
     def compute_whole(self, part: Part) -> Steps[Output]:
@@ -101,7 +112,7 @@ class Runner:
                 )
         kept, rated = self._kept_frames(part, encoded), self._rate(part, encoded, hypotheses)
         candidates = yield from self._score(part, encoded, hypotheses)
-        prints = self.voices.compute([clip.job for clip in part.clips])
+        prints = self.speaker_embedder.compute([clip.job for clip in part.clips])
         return Output(part.clips, hypotheses, candidates, kept, prints, rated)
 
     def warm_up(self, speech: Waveform, max_batch_size: int, max_batch_seconds: float) -> None:
@@ -111,20 +122,20 @@ class Runner:
         letters = sorted(filter(str.isalpha, self.model.vocabulary.alphabet))
         # Each way to steer has a graph of its own. Only a choice of languages calls for a bias.
         biases = [None, np.zeros(1, np.float32)] if len(self.model.languages) > 1 else [None]
-        _, *steering = product([SearchOptions(), SearchOptions(self.compile_keywords(letters[:1]))], biases)
+        _, *steering = product([None, self.compile_keywords(letters[:1])], biases)
         budget = self.max_batch_seconds
         boosted = set()
         for rows, length in wanted:
             if rows > 1 and rows * length > budget * SAMPLE_RATE:
                 continue
             load_progress.note_step()
-            job = Job(np.resize(speech, length))
+            job = Transcribe(np.resize(speech, length))
             self.compute(self.prepare([job] * rows))
             # The first of a size is its longest, whose search serves the others.
             if self.report.graphs and rows not in boosted and self.max_batch_seconds == budget:
                 boosted.add(rows)
                 for options, bias in steering:
-                    self.compute(self.prepare([Job(job.waveform, options, bias=bias)] * rows))
+                    self.compute(self.prepare([Transcribe(job.waveform, options, bias=bias)] * rows))
             if self.max_batch_seconds < budget:  # memory ran out, and the graphs so far are gone
                 budget, boosted = self.max_batch_seconds, set()
 
@@ -134,7 +145,7 @@ class Runner:
     def close(self) -> None:
         """Let go of the weights by hand: a server's collector does not see what was made at start-up."""
         self.graphs.clear()
-        self.voices.close()
+        self.speaker_embedder.close()
         del self.model.encoder, self.model.head, self._search, self.compile_keywords
 
     @contextmanager
@@ -188,7 +199,7 @@ class Runner:
 
     def _frames(self, part: Part, audio: Tensor, samples: Tensor) -> Steps[Tensor]:
         """Only the rows that did not bring their frames pass through the encoder."""
-        brought = [clip.job.frames for clip in part.rows]
+        brought = [clip.brought for clip in part.rows]
         new = [row for row, frames in enumerate(brought) if frames is None]
         if len(new) == len(brought) or not self._keeps_frames:
             return (yield from self._encode_in_steps(part, audio, samples))
@@ -204,14 +215,14 @@ class Runner:
         return {
             place: encoded[row, : clip.frames].to(torch.float32, copy=True).numpy()
             for row, (place, clip) in enumerate(rows)
-            if clip.job.keep_frames and self._keeps_frames
+            if isinstance(clip.job, Transcribe) and clip.job.keep_frames and self._keeps_frames
         }
 
     def _rate(
         self, part: Part, encoded: Tensor, hypotheses: Callable[[], list[Hypothesis]]
     ) -> dict[int, tuple[float, ...]]:
         rows = enumerate(place for place, clip in enumerate(part.clips) if clip.has_row)
-        asked = {place: row for row, place in rows if part.rows[row].job.rate and part.rows[row].searched}
+        asked = {place: row for row, place in rows if part.rows[row].rated and part.rows[row].searched}
         if not asked:
             return {}
         frames, found = [encoded[row, : part.rows[row].frames] for row in asked.values()], hypotheses()
@@ -254,14 +265,15 @@ class Runner:
         encoded, found, row = encoded.clone(), hypotheses(), 0  # another batch may be encoded between steps
         for place, clip in enumerate(part.clips):
             job, frames = clip.job, encoded[row, : clip.frames] if clip.has_row else torch.empty(0)
-            seconds, heard = len(job.waveform) / SAMPLE_RATE, job.heard or ()
+            if not isinstance(job, Score):
+                row += clip.has_row
+                continue
+            seconds, heard = len(job.waveform) / SAMPLE_RATE, job.transcript or ()
             if clip.texts and job.style == "exact":
                 scored[place] = yield from scoring.score(self.model, frames, clip.texts, seconds)
             elif clip.texts:
-                if job.heard is None and clip.searched:
+                if job.transcript is None and clip.searched:
                     heard = transcript_of(self.model, found[row], seconds).words
-                scored[place] = yield from scoring.score_words(
-                    self.model, frames, job.candidates, heard, seconds
-                )
+                scored[place] = yield from scoring.score_words(self.model, frames, job.texts, heard, seconds)
             row += clip.has_row
         return scored

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -17,8 +18,12 @@ from portavox_models.checkpoints import speaker_model
 from portavox_models.errors import CheckpointError, SpeakerModelError
 from portavox_models.nn.campplus import CamPlusPlus
 from portavox_models.nn.weights import Stored, Weights
-from portavox_models.results import Job, Prints
+from portavox_models.results import Embeddings
 from portavox_models.speaker_embedding import rows, selftest
+from portavox_models.tasks import (
+    Embed,
+    Task,
+)
 
 RETRY_SECONDS = 30  # or requests would queue up, each to wait for a hub that does not answer
 
@@ -69,9 +74,9 @@ class VoicePrinter:
     def close(self) -> None:
         self._tensors, self._network = {}, None
 
-    def compute(self, jobs: Sequence[Job]) -> Callable[[], list[tuple[Prints, ...]]]:
+    def compute(self, jobs: Sequence[Task[Any]]) -> Callable[[], list[tuple[Embeddings, ...]]]:
         """The runs of all jobs share rows. The function waits for the device, and gives each job's prints."""
-        if not (runs := [rows.Run.of(job.waveform, bounds) for job in jobs for bounds in job.runs]):
+        if not (runs := [rows.Run.of(job.waveform, bounds) for job in jobs for bounds in _segments(job)]):
             return lambda: [()] * len(jobs)
         network, device, fixed_shapes = self.start(), self._placement.device, self._placement.fixed_shapes
         filled = list(rows.fill(runs, rows.DEVICE_ROW if fixed_shapes else rows.CPU_ROW))
@@ -79,11 +84,15 @@ class VoicePrinter:
             inputs = ([transfer.send(x, device) for x in rows.lay_out(row, fixed_shapes)] for row in filled)
             fetched = transfer.fetch(*(network(*arguments) for arguments in inputs))
 
-        def by_job() -> list[tuple[Prints, ...]]:
+        def by_job() -> list[tuple[Embeddings, ...]]:
             prints = (own for pair in zip(filled, fetched(), strict=True) for own in rows.split(*pair))
-            return [tuple(islice(prints, len(job.runs))) for job in jobs]
+            return [tuple(islice(prints, len(_segments(job)))) for job in jobs]
 
         return by_job
+
+
+def _segments(task: Task[Any]) -> Sequence[Sequence[float]]:
+    return task.segments if isinstance(task, Embed) else ()
 
 
 def _build(tensors: dict[str, Stored]) -> CamPlusPlus:

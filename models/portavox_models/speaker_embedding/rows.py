@@ -10,7 +10,7 @@ from torch import Tensor
 
 from portavox_models.accelerator.shapes import bucket
 from portavox_models.nn.campplus import FRAME_SAMPLES, GAP_FRAMES, HOP_SAMPLES, SEGMENT_FRAMES, WINDOW_SAMPLES
-from portavox_models.results import SAMPLE_RATE, Prints, Waveform
+from portavox_models.results import SAMPLE_RATE, Embeddings, Waveform
 
 FRAMES_A_SECOND = SAMPLE_RATE // FRAME_SAMPLES
 SHORTEST_RUN, SHORTEST_PART = 15, 4  # frames; less has no spread to measure
@@ -78,6 +78,6 @@ def lay_out(runs: Sequence[Run], fixed_shapes: bool) -> Row:
     return Row(torch.from_numpy(audio), torch.tensor(segments), torch.tensor(spans))
 
 
-def split(runs: Sequence[Run], prints: Prints) -> list[Prints]:
+def split(runs: Sequence[Run], prints: Embeddings) -> list[Embeddings]:
     """Each run's share of its row's prints."""
     return np.split(prints, np.cumsum([len(run.spans) for run in runs]))[:-1]

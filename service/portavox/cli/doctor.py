@@ -45,7 +45,7 @@ def _examine(settings: ModelSettings) -> Report:
         recognizer = load_recognizer(settings)
         heard = recognizer.transcribe([sample.waveform()])[0].text  # which also tries a graph capture
         if settings.speaker_model:
-            recognizer.voices.start()
+            recognizer.speaker_embedder.start()
     except (PortavoxError, RuntimeError) as error:  # the table matters most when a driver misbehaves
         failed = error.checks if isinstance(error, CheckFailedError) else ()
         checks = [Check.model_validate(check).model_dump() for check in failed]

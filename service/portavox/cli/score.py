@@ -15,7 +15,7 @@ from portavox.evaluation.manifests import Row
 from portavox.settings import ScoreSettings
 
 if TYPE_CHECKING:
-    from portavox_models.results import Result
+    from portavox_models.results import Candidate
 
 WEAKEST_WORDS = 3
 
@@ -46,8 +46,7 @@ def score(
         raise typer.Exit(run.status)
 
 
-def _report(row: Row, result: "Result", seconds: float, style: str) -> dict[str, Any]:
-    [candidate] = result.candidates
+def _report(row: Row, candidate: "Candidate", transcript: str, seconds: float, style: str) -> dict[str, Any]:
     return {
         "line": row.line,
         "audio_filepath": str(row.audio),
@@ -56,7 +55,7 @@ def _report(row: Row, result: "Result", seconds: float, style: str) -> dict[str,
         "loss": candidate.loss,
         "loss_per_token": candidate.loss_per_token,
         "text": row.text,
-        "heard": " ".join(result.transcript.text.split()),
+        "heard": " ".join(transcript.split()),
         "weakest_words": [
             {"word": word.word, "start": word.start, "end": word.end, "confidence": word.confidence}
             for word in sorted(candidate.words, key=lambda word: word.confidence)[:WEAKEST_WORDS]

@@ -15,7 +15,11 @@ from portavox.engine.errors import OverloadedError, UnavailableError
 from portavox.engine.scheduler import ClientState, DropReason, Entry, Lane, RequestState, Scheduler
 from portavox.telemetry import tracing
 from portavox.telemetry.metrics import ModelMetrics
-from portavox_models.results import SAMPLE_RATE, Job, Result
+from portavox_models.results import SAMPLE_RATE
+from portavox_models.tasks import (
+    ResultType,
+    Task,
+)
 
 if TYPE_CHECKING:
     from portavox.engine.ensemble import Choice
@@ -52,9 +56,9 @@ class Client(ClientState):
 class Submission(Entry):
     """The scheduler's entry for a task, with the task itself and the future that gets its result."""
 
-    task: Job
+    task: Task[Any]
     recognizer: "Recognizer"
-    future: asyncio.Future[Result]
+    future: asyncio.Future[Any]
 
     def fail(self, error: BaseException) -> None:
         if not self.future.done():
@@ -134,7 +138,7 @@ class Ticket:
         self._scheduler = admission.scheduler
         self._state = RequestState(client)
         self._has_submitted = False
-        self._pending: dict[asyncio.Future[Result], Submission] = {}
+        self._pending: dict[asyncio.Future[Any], Submission] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -160,7 +164,7 @@ class Ticket:
         return self._state.compute_seconds
 
     @property
-    def pending(self) -> list[asyncio.Future[Result]]:
+    def pending(self) -> list[asyncio.Future[Any]]:
         return [future for future in self._pending if not future.done()]
 
     @property
@@ -184,8 +188,8 @@ class Ticket:
         return self._admission.fullness < MAX_READ_AHEAD_FULLNESS
 
     def submit(
-        self, task: Job, lane: Lane | None = None, model: "Recognizer | None" = None
-    ) -> asyncio.Future[Result]:
+        self, task: Task[ResultType], lane: Lane | None = None, model: "Recognizer | None" = None
+    ) -> asyncio.Future[ResultType]:
         """Queue a task. Only an upload's first task can be refused for load: accepted work is finished."""
         lane = lane or self.lane
         model = model or self.model
@@ -193,7 +197,7 @@ class Ticket:
         if not self._has_submitted and not lane.policy.is_live:
             self._admission.check_room(self.client)
         self._has_submitted = True
-        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        future: asyncio.Future[ResultType] = asyncio.get_running_loop().create_future()
         submission = Submission(
             request=self._state,
             model=model.name,
@@ -209,7 +213,7 @@ class Ticket:
         self._admission.enqueue(submission)
         return future
 
-    def promote(self, future: asyncio.Future[Result]) -> None:
+    def promote(self, future: asyncio.Future[Any]) -> None:
         """Make a partial result final, when it turns out to cover the whole of a live turn."""
         if submission := self._pending.get(future):
             self._scheduler.promote(submission)
@@ -222,7 +226,7 @@ class Ticket:
         async with self._admission.yield_lock:
             await asyncio.sleep(0)
 
-    def _forget(self, future: asyncio.Future[Result]) -> None:
+    def _forget(self, future: asyncio.Future[Any]) -> None:
         submission = self._pending.pop(future)
         self._scheduler.drop(submission, DropReason.ABANDONED)
         if tracing.is_on() and submission.lane is not Lane.PARTIAL:

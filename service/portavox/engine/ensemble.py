@@ -11,7 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from portavox.settings import ENSEMBLE
 from portavox_models.errors import PortavoxError
-from portavox_models.results import Result
+from portavox_models.tasks import (
+    TranscribeResult,
+)
 
 if TYPE_CHECKING:
     from portavox_models import Recognizer
@@ -31,7 +33,7 @@ class Rating(NamedTuple):
     letters: int = 0  # and digits, in the transcript
 
     @classmethod
-    def of(cls, result: Result) -> Self:
+    def of(cls, result: TranscribeResult) -> Self:
         letters = sum(map(str.isalnum, result.transcript.text))
         return cls(sum(result.entropies), len(result.entropies), letters)
 

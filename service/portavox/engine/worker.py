@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from portavox.engine.scheduler import ModelLimits
 from portavox.settings import ModelSettings
-from portavox_models.results import Job, Result
 from portavox_models.steps import Steps, advance
+from portavox_models.tasks import (
+    Task,
+)
 
 if TYPE_CHECKING:
     from portavox_models import Recognizer
@@ -77,7 +79,7 @@ class Worker:
         await asyncio.wrap_future(loading)
         self._device.submit(self._read_memory, model)
 
-    def prepare(self, model: "Recognizer", tasks: Sequence[Job]) -> Computation:
+    def prepare(self, model: "Recognizer", tasks: Sequence[Task[Any]]) -> Computation:
         """Start to pad and upload a batch, on a host thread."""
         return Computation(model, self._host.submit(model.runner.prepare, tasks))
 
@@ -95,7 +97,7 @@ class Worker:
         )
         return await asyncio.wrap_future(running)
 
-    async def finish(self, model: "Recognizer", outputs: "Outputs") -> list[Result]:
+    async def finish(self, model: "Recognizer", outputs: "Outputs") -> list[Any]:
         """Turn a batch's outputs into one result for each task, on a host thread."""
         return await asyncio.wrap_future(self._host.submit(model.runner.finish, outputs))
 

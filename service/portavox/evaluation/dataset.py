@@ -27,7 +27,7 @@ from portavox.settings import PipelineSettings, ScoreSettings
 from portavox.text import ENGLISH
 from portavox.transcriber import Transcriber
 from portavox_models.errors import PortavoxError
-from portavox_models.results import Result, Style, Transcript
+from portavox_models.results import Candidate, Style
 from portavox_models.scoring.limits import ScoreLimits
 
 Answer = TypeVar("Answer")
@@ -53,7 +53,7 @@ async def transcribe_row(row: Row, excerpt: Excerpt, ticket: Ticket, options: Op
 
 async def score_row(
     settings: ScoreSettings, style: Style, row: Row, excerpt: Excerpt, ticket: Ticket, options: Options
-) -> tuple[Result, float]:
+) -> tuple[Candidate, str, float]:
     """A row beyond a limit is scored in pieces, or refused if that limit was given."""
     spelled = await asyncio.to_thread(ticket.model.normalize, row.text, style)
     if "max_score_characters" in settings.model_fields_set:
@@ -66,7 +66,7 @@ async def score_row(
             excerpt, ticket, options, [row.text], style
         )
     excerpt.add_warnings_of(transcription)
-    return Result(Transcript(transcription.text, tuple(transcription.words)), candidates), excerpt.seconds
+    return candidates[0], transcription.text, excerpt.seconds
 
 
 def run_manifest(

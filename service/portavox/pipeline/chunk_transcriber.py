@@ -16,7 +16,11 @@ from portavox.pipeline.options import Options
 from portavox.pipeline.repair import PADDING, hear_part, review
 from portavox.pipeline.words import placed
 from portavox.transcript import Span
-from portavox_models.results import SAMPLE_RATE, Bias, Frames, Job, Result, Waveform, Word
+from portavox_models.results import SAMPLE_RATE, Bias, Frames, Waveform, Word
+from portavox_models.tasks import (
+    Transcribe,
+    TranscribeResult,
+)
 
 _NOTHING: Waveform = np.empty(0, np.float32)
 
@@ -37,11 +41,13 @@ class ChunkTranscriber:
     def __init__(self, ticket: Ticket, options: Options, neighbours: Neighbours) -> None:
         self.ticket, self.options, self.model = ticket, options, options.model or ticket.model
         self._neighbours = neighbours.of(self.model.name)
-        self._steers = len(self.model.languages) > 1
+        self._steers = self.model.capabilities.language_bias
 
-    def submit(self, waveform: Waveform, lane: Lane) -> asyncio.Future[Result]:
+    def submit(self, waveform: Waveform, lane: Lane) -> asyncio.Future[TranscribeResult]:
         keep = self._steers or bool(self.options.archive)
-        job = Job(waveform, self.options, keep_frames=keep, rate=self.options.is_member)
+        job = Transcribe(
+            waveform, self.options.keywords, keep_frames=keep, with_entropies=self.options.is_member
+        )
         return self.ticket.submit(job, lane, self.model)
 
     def hear(self, piece: Chunk, lane: Lane) -> asyncio.Task[ChunkResult]:
@@ -51,12 +57,12 @@ class ChunkTranscriber:
         )
 
     def review(
-        self, piece: Chunk, result: asyncio.Future[Result] | None, lane: Lane
+        self, piece: Chunk, result: asyncio.Future[TranscribeResult] | None, lane: Lane
     ) -> Coroutine[None, None, ChunkResult]:
         """The words of a submitted piece, held to its language and its voice. Call it in order of time."""
         return self.mend(piece, result, self.place(piece, result, lane), lane)
 
-    def place(self, piece: Chunk, result: asyncio.Future[Result] | None, lane: Lane) -> Around:
+    def place(self, piece: Chunk, result: asyncio.Future[TranscribeResult] | None, lane: Lane) -> Around:
         """The first half of `review`, which puts a piece among its neighbours."""
         around = Around()
         if result is None:
@@ -66,7 +72,7 @@ class ChunkTranscriber:
         return around
 
     async def mend(
-        self, piece: Chunk, result: asyncio.Future[Result] | None, around: Around, lane: Lane
+        self, piece: Chunk, result: asyncio.Future[TranscribeResult] | None, around: Around, lane: Lane
     ) -> ChunkResult:
         span, next_start = piece.span, piece.span.end - piece.shared / SAMPLE_RATE
         if result is None:
@@ -92,7 +98,7 @@ class ChunkTranscriber:
     async def _steered(
         self,
         waveform: Waveform,
-        first: Result,
+        first: TranscribeResult,
         around: Around,
         lane: Lane,
         alone: HearAlone | None = None,
@@ -110,5 +116,5 @@ class ChunkTranscriber:
     async def _search(
         self, waveform: Waveform, lane: Lane, bias: Bias, frames: Frames | None = None
     ) -> Sequence[Word]:
-        job = Job(waveform, self.options, bias=bias, frames=frames)
+        job = Transcribe(waveform, self.options.keywords, bias=bias, frames=frames)
         return (await self.ticket.submit(job, lane, self.model)).transcript.words

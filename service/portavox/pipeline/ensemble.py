@@ -10,9 +10,12 @@ from portavox.pipeline.chunk_transcriber import ChunkResult, ChunkTranscriber
 from portavox.pipeline.chunking import Chunk
 from portavox.pipeline.language.neighbours import Around, Neighbours
 from portavox.pipeline.options import Options
-from portavox_models.results import Result, Waveform
+from portavox_models.results import Waveform
+from portavox_models.tasks import (
+    TranscribeResult,
+)
 
-Heard = asyncio.Future[Result]
+Heard = asyncio.Future[TranscribeResult]
 
 
 def listener_for(ticket: Ticket, options: Options, neighbours: Neighbours) -> ChunkTranscriber:
@@ -20,9 +23,9 @@ def listener_for(ticket: Ticket, options: Options, neighbours: Neighbours) -> Ch
 
 
 @dataclass(frozen=True, slots=True)
-class _Verdict(Result):
+class _Verdict(TranscribeResult):
     winner: str = ""
-    results: dict[str, Result] = field(default_factory=dict)  # every member's first hearing
+    results: dict[str, TranscribeResult] = field(default_factory=dict)  # every member's first hearing
 
 
 class _Panel(ChunkTranscriber):
@@ -50,7 +53,7 @@ class _Panel(ChunkTranscriber):
             return self.mend(piece, None, Around(), lane)
         return self._mend_the_winner(piece, result, arounds, lane)
 
-    async def _judge(self, hearings: Sequence[Heard]) -> Result:
+    async def _judge(self, hearings: Sequence[Heard]) -> TranscribeResult:
         assert self.options.choose
         results = dict(zip(self._members, await asyncio.gather(*hearings), strict=True))
         winner = self.options.choose({name: Rating.of(result) for name, result in results.items()})

@@ -16,7 +16,7 @@ from portavox.settings import Settings
 from portavox.transcript import UNDETERMINED, Span, TranscriptWarning
 from portavox_models.errors import InputError
 from portavox_models.keywords.keyword_list import KeywordList
-from portavox_models.results import SearchOptions, Waveform, Word
+from portavox_models.results import Waveform, Word
 
 if TYPE_CHECKING:
     from portavox_models import Recognizer
@@ -37,9 +37,10 @@ class KnownSpeaker(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Options(SearchOptions):
+class Options:
     """Made once at the entry point, and carried by each of its jobs."""
 
+    keywords: KeywordList | None = None
     language: str = UNDETERMINED  # to report, where only one is possible
     channels: Channels = "mix"
     track: int | None = None

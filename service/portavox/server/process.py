@@ -203,7 +203,7 @@ def _load_and_warm_up(settings: Settings) -> "Recognizer":
     asyncio.run(load_languages(recognizer))
     if settings.speaker_model:
         try:
-            recognizer.voices.start()
+            recognizer.speaker_embedder.start()
         except SpeakerModelError as error:
             log.error("%s", error)
     return recognizer

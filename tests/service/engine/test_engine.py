@@ -18,7 +18,9 @@ from portavox.engine import (
 )
 from portavox.engine import engine as engine_module
 from portavox_models.errors import DeviceLostError
-from portavox_models.results import Result
+from portavox_models.tasks import (
+    TranscribeResult,
+)
 from support.fake_model import (
     FakeModel,
     fake_device,
@@ -177,7 +179,12 @@ async def test_a_fault_in_any_stage_fails_its_own_clip_alone(stage, backend):
         await asyncio.sleep(0.005)
         model.release()
         outcomes = await asyncio.gather(*futures, return_exceptions=True)
-        assert [type(outcome) for outcome in outcomes] == [Result, ValueError, Result, Result]
+        assert [type(outcome) for outcome in outcomes] == [
+            TranscribeResult,
+            ValueError,
+            TranscribeResult,
+            TranscribeResult,
+        ]
         assert not engine.scheduler.in_flight
 
 

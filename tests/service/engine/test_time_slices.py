@@ -7,12 +7,15 @@ import pytest
 
 from portavox.engine import Engine, Lane, scheduler
 from portavox.settings import PipelineSettings
-from portavox_models.results import Job
+from portavox_models.tasks import (
+    Score,
+    Transcribe,
+)
 from support import NEMO, clips
 
 CLIPS = clips()
-SHORT = Job(CLIPS[1]["audio"])
-LONG = Job(np.resize(CLIPS[0]["audio"], 5 * 16_000), candidates=("Hello, little bee. " * 4,))
+SHORT = Transcribe(CLIPS[1]["audio"])
+LONG = Score(np.resize(CLIPS[0]["audio"], 5 * 16_000), ("Hello, little bee. " * 4,))
 
 
 def run(scenario, model="fastconformer_tdt"):
@@ -56,8 +59,8 @@ def test_others_overtake_and_nothing_changes(model):
 
 def test_a_short_scoring_overtakes_a_long_one():
     async def scenario(engine):
-        _, long = await begun(engine, Job(np.resize(LONG.waveform, 60 * 16_000), candidates=LONG.candidates))
-        _, short = await begun(engine, Job(SHORT.waveform, candidates=("a",)))
+        _, long = await begun(engine, Score(np.resize(LONG.waveform, 60 * 16_000), LONG.texts))
+        _, short = await begun(engine, Score(SHORT.waveform, texts=("a",)))
         await short
         assert not long.done()
 

@@ -9,8 +9,10 @@ import pytest
 from portavox.cli.evaluate import evaluate
 from portavox.settings import PipelineSettings
 from portavox_models import Transcript
-from portavox_models.results import Result
 from portavox_models.runtime.runner import Runner
+from portavox_models.tasks import (
+    TranscribeResult,
+)
 from support import NEMO, clips
 from support.recordings import ENCODINGS, RATE
 
@@ -49,7 +51,12 @@ def test_a_missing_end_is_reported_for_the_rows_that_reach_it(warnings_of):
 
 def test_missed_speech_is_reported_at_the_time_that_it_has_in_the_file(warnings_of, monkeypatch):
     finish = Runner.finish
-    monkeypatch.setattr(Runner, "finish", lambda *args: [Result(Transcript("", ())) for _ in finish(*args)])
+
+    def without_words(*args):
+        no_words = TranscribeResult(Transcript("", ()))
+        return [no_words if isinstance(result, TranscribeResult) else result for result in finish(*args)]
+
+    monkeypatch.setattr(Runner, "finish", without_words)
     [(_, message)] = warnings_of(ENCODINGS["mp3"](SPEECH), (2, 1.5))
     start, end = map(float, re.search(r"voice from (\S+) to (\S+) s", message).groups())
     assert 2 <= start < end <= 3.5

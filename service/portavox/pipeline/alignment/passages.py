@@ -12,7 +12,11 @@ import numpy as np
 
 from portavox.pipeline.chunking import Chunk
 from portavox.transcript import Span
-from portavox_models.results import SAMPLE_RATE, Frames, Job, Result, Style, Token, Word
+from portavox_models.results import SAMPLE_RATE, Frames, Style, Token, Word
+from portavox_models.tasks import (
+    Score,
+    TranscribeResult,
+)
 from portavox_models.text.word_alignment import Link
 
 IN_MEMORY_BYTES = 8 << 20
@@ -47,7 +51,7 @@ class Archive:
     def __exit__(self, *_: object) -> None:
         self._file.close()
 
-    def add(self, piece: Chunk, result: Result) -> None:
+    def add(self, piece: Chunk, result: TranscribeResult) -> None:
         """Its frames, or where the device keeps none its waveform."""
         if len(values := piece.waveform if result.frames is None else result.frames):
             self._kept.append(_Kept(piece.span, piece.own, self._file.seek(0, os.SEEK_END)))
@@ -78,13 +82,13 @@ class Archive:
                 return values if values.ndim == 2 else None
         return None
 
-    def job(self, passage: Passage, text: str, style: Style) -> Job:
+    def job(self, passage: Passage, text: str, style: Style) -> Score:
         """To score `text` on the passage's own clock."""
         self._file.seek(passage.kept.position)
         values, whole = np.load(self._file), passage.kept.span
         first, last = (round((time - whole.start) / whole.seconds * len(values)) for time in passage.span)
         values, heard = values[first:last].astype(np.float32), moved(passage.heard, -passage.span.start)
-        job = Job(values, transcribe=False, candidates=(text,), style=style, heard=heard)
+        job = Score(values, (text,), style, heard)
         if values.ndim == 1:
             return job
         return replace(

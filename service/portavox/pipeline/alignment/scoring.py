@@ -14,8 +14,11 @@ from portavox.pipeline.options import Options
 from portavox.pipeline.pipeline import Pipeline
 from portavox.telemetry import tracing
 from portavox.transcript import Span, Transcription
-from portavox_models.results import SAMPLE_RATE, Candidate, Job, Style, Unscripted, Waveform, Word
+from portavox_models.results import SAMPLE_RATE, Candidate, Style, Unscripted, Waveform, Word
 from portavox_models.scoring.limits import ScoreLimits
+from portavox_models.tasks import (
+    Score,
+)
 from portavox_models.text import verbalising as spoken
 from portavox_models.text.word_alignment import match
 
@@ -39,7 +42,7 @@ async def score_exactly(
     ticket.lane = Lane.SCORING
     with tracing.span("decode"):
         waveform = await asyncio.to_thread(recording.read)
-    result = await ticket.submit(Job(waveform, transcribe=False, candidates=tuple(texts)))
+    result = await ticket.submit(Score(waveform, tuple(texts)))
     ticket.metrics.audio.inc(seconds := len(waveform) / SAMPLE_RATE)
     return result.candidates, seconds
 
@@ -60,7 +63,7 @@ async def transcribe_and_score(
         transcription = await Pipeline(_Decoded(waveform), ticket, replace(options, archive=archive)).run()
         frames = archive.frames_of(Span(0, len(waveform) / SAMPLE_RATE))
     words = tuple(transcription.words)
-    job = Job(waveform, transcribe=False, candidates=tuple(texts), style=style, heard=words, frames=frames)
+    job = Score(waveform, tuple(texts), style, words, frames)
     return (await ticket.submit(job)).candidates, transcription
 
 

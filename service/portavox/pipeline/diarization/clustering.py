@@ -14,7 +14,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
 from portavox.pipeline.diarization.runs import Run
-from portavox_models.results import Prints
+from portavox_models.results import Embeddings
 
 Floats = NDArray[np.floating]
 Numbers = NDArray[np.integer]
@@ -46,7 +46,7 @@ class Voices:
     channels: Numbers
 
     @classmethod
-    def of(cls, prints: Sequence[Prints], seconds: Sequence[float], channels: Sequence[int]) -> Self:
+    def of(cls, prints: Sequence[Embeddings], seconds: Sequence[float], channels: Sequence[int]) -> Self:
         """One for each run."""
         lengths = np.array(seconds, np.float32)
         return cls(

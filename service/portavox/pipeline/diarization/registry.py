@@ -12,7 +12,7 @@ from portavox.pipeline.diarization.clustering import Voices, attribute, find_spe
 from portavox.pipeline.diarization.runs import Run
 from portavox.pipeline.options import MOST_SPEAKERS
 from portavox.transcript import Segment
-from portavox_models.results import Prints
+from portavox_models.results import Embeddings
 
 RECOGNISED = 0.7  # a likeness. Lower than within a recording, since a reference may be of another day
 
@@ -26,7 +26,7 @@ class Cast:
         self._known: dict[str, Voices] = {}
         self._spoken: dict[str, Voices] = {}  # by each name that words have got, the voice as last heard
 
-    def introduce(self, name: str, prints: Sequence[Prints], seconds: Sequence[float]) -> None:
+    def introduce(self, name: str, prints: Sequence[Embeddings], seconds: Sequence[float]) -> None:
         parts = Voices.of(prints, seconds, channels := [0] * len(prints))
         self._known[name] = parts.joined(np.array(channels))
 

@@ -10,7 +10,7 @@ import numpy as np
 from portavox.pipeline.spans import joined
 from portavox.pipeline.words import phrases, span_of
 from portavox.transcript import Span
-from portavox_models.results import Prints, Word
+from portavox_models.results import Embeddings, Word
 
 PAUSE, BREATH = 0.4, 0.15  # seconds between words
 LONGEST, SHORTEST_PART = 1.5, 0.35  # seconds of a run
@@ -21,7 +21,7 @@ SHORTEST = 0.2  # the least that a run counts for, since a word may have no leng
 @dataclass(frozen=True, slots=True)
 class Run:
     words: Sequence[Word]
-    prints: Prints = field(repr=False)
+    prints: Embeddings = field(repr=False)
     channel: int = 0
 
     @property

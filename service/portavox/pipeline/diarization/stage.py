@@ -12,7 +12,11 @@ from portavox.pipeline.chunk_transcriber import ChunkResult
 from portavox.pipeline.diarization.runs import Run, bounds, even_bounds, split_runs
 from portavox.pipeline.options import Options
 from portavox.transcript import Segment
-from portavox_models.results import Job, Result, Waveform, Word
+from portavox_models.results import Waveform, Word
+from portavox_models.tasks import (
+    Embed,
+    EmbedResult,
+)
 
 if TYPE_CHECKING:
     from portavox.pipeline.diarization.registry import Cast
@@ -24,10 +28,10 @@ class _Heard(NamedTuple):
     """A piece's segments, each with its runs of words, and the prints that are to come."""
 
     segments: list[tuple[Segment, list[Sequence[Word]]]]
-    result: asyncio.Future[Result]
+    result: asyncio.Future[EmbedResult]
 
     async def printed(self) -> list[tuple[Segment, list[Run]]]:
-        prints = iter((await self.result).prints)
+        prints = iter((await self.result).embeddings)
         return [
             (segment, [Run(words, next(prints), segment.channel or 0) for words in runs])
             for segment, runs in self.segments
@@ -49,7 +53,7 @@ class Labeller:
         for name, waveform, voice in self._options.known_speakers:
             runs = even_bounds(voice)
             result = await self._submit(waveform, runs)
-            self._cast.introduce(name, result.prints, [end - start for start, end in runs])
+            self._cast.introduce(name, result.embeddings, [end - start for start, end in runs])
 
     async def add(self, segments: list[Segment], hearing: ChunkResult) -> list[Segment]:
         """Take the segments that `hearing` completed. A stream gets back all that are held, now and then."""
@@ -68,9 +72,9 @@ class Labeller:
     def _load(self) -> "Cast":
         from portavox.pipeline.diarization.registry import Cast  # SciPy would slow the start of every server
 
-        self._ticket.model.voices.read()
+        self._ticket.model.speaker_embedder.read()
         return Cast(self._options.speakers if isinstance(self._options.speakers, int) else None)
 
-    def _submit(self, waveform: Waveform, runs: Sequence[tuple[float, ...]]) -> asyncio.Future[Result]:
+    def _submit(self, waveform: Waveform, runs: Sequence[tuple[float, ...]]) -> asyncio.Future[EmbedResult]:
         self._ticket.metrics.embedded_speech.inc(sum(run[-1] - run[0] for run in runs))
-        return self._ticket.submit(Job(waveform, transcribe=False, runs=tuple(runs)))
+        return self._ticket.submit(Embed(waveform, tuple(runs)))

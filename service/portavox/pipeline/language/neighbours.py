@@ -11,7 +11,10 @@ from typing import NamedTuple
 
 from portavox.formats.sentences import split_sentences
 from portavox.pipeline.language.identifier import is_sure
-from portavox_models.results import Result, Word
+from portavox_models.results import Word
+from portavox_models.tasks import (
+    TranscribeResult,
+)
 
 REACH = 16  # pieces, or live turns
 LONGEST_WAIT = 30.0  # seconds of pause. All audio behind a waiting piece is held, that of other channels too
@@ -57,7 +60,7 @@ class Neighbours:
     def so_far(self) -> Around:
         return Around(tuple(self._heard))
 
-    def add(self, result: asyncio.Future[Result]) -> Around:
+    def add(self, result: asyncio.Future[TranscribeResult]) -> Around:
         earlier, own = tuple(self._heard), self._next or Heard()
         self._heard.append(own)
         self._next, self._paused = Heard() if self._looks_ahead else None, 0.0
@@ -77,7 +80,7 @@ class Neighbours:
             self._next = None
 
 
-def _keep_words(heard: Heard, result: asyncio.Future[Result]) -> None:
+def _keep_words(heard: Heard, result: asyncio.Future[TranscribeResult]) -> None:
     """A piece's failure is reported by whoever waits for that piece."""
     heard.set_result(() if result.cancelled() or result.exception() else result.result().transcript.words)
 

@@ -7,8 +7,10 @@ import pytest
 
 from portavox_models import Recognizer
 from portavox_models.decoding.transducer import STEPS_PER_RUN
-from portavox_models.results import Job, SearchOptions
 from portavox_models.runtime import batch as staging
+from portavox_models.tasks import (
+    Transcribe,
+)
 from support import NEMO, clips
 from support.parity import FAMILIES, assert_parity, load
 from support.simulated_device import watch
@@ -18,7 +20,7 @@ SPEECH = np.concatenate([clip["audio"] for clip in clips()])
 
 
 def batch(*seconds, keywords=None):
-    return [Job(SPEECH[: int(length * SECOND)], SearchOptions(keywords)) for length in seconds]
+    return [Transcribe(SPEECH[: int(length * SECOND)], keywords) for length in seconds]
 
 
 def heard(results):
@@ -96,7 +98,7 @@ def test_keywords_are_searched_by_graphs_too(model, level):
     gpu.run(batch(4, 4, keywords=gpu.compile_keywords(["a"])))
     noise = np.random.default_rng(0).normal(0, level, 4 * SECOND).astype(np.float32)  # causes near ties
     words = gpu.runner.compile_keywords([word for clip in clips() for word in clip["text"].split()])
-    jobs = [Job(SPEECH[: len(noise)] + noise, SearchOptions(keywords)) for keywords in (words, None)]
+    jobs = [Transcribe(SPEECH[: len(noise)] + noise, keywords) for keywords in (words, None)]
     with watch() as seen:
         boosted, plain = heard(gpu.run(jobs))
     assert [boosted, plain] == heard(cpu.run(jobs))
@@ -111,8 +113,8 @@ def test_a_bias_is_read_by_graphs_too(model):
     gpu, cpu = (load(model, device=device, precision="fp32") for device in ("gpu", "cpu"))
     size, speech = len(cpu.runner.model.vocabulary), SPEECH[: 2 * SECOND]
     first, second = np.random.default_rng(0).normal(0, 10, (2, size)).astype(np.float32)
-    gpu.run([Job(speech, bias=first)] * 2)
-    jobs = [Job(speech, bias=second), Job(speech, keep_frames=True)]
+    gpu.run([Transcribe(speech, bias=first)] * 2)
+    jobs = [Transcribe(speech, bias=second), Transcribe(speech, keep_frames=True)]
     with watch() as seen:
         biased, plain = results = gpu.run(jobs)
     assert heard(results) == heard(cpu.run(jobs))
@@ -250,7 +252,7 @@ def test_a_model_that_was_loaded_again_on_another_thread_has_the_cpus_entropies(
     on_cpu, on_gpu = (
         Recognizer.load(NEMO / f"{name}.nemo", device=each, precision="fp32") for each in ("cpu", "auto")
     )
-    jobs = [Job(clip["audio"], rate=True) for clip in clips()[:2]]
+    jobs = [Transcribe(clip["audio"], with_entropies=True) for clip in clips()[:2]]
     on_gpu.run(jobs)
     on_gpu.unload()
     with ThreadPoolExecutor(1) as loader:

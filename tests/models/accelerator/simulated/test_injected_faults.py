@@ -17,9 +17,12 @@ from portavox_models import CheckpointError, Recognizer, checkpoints
 from portavox_models.accelerator import detection, faults, runtime
 from portavox_models.errors import DeviceError, DeviceLostError, OutOfMemoryError
 from portavox_models.kernels.registry import Kernel
-from portavox_models.results import SAMPLE_RATE, Job
+from portavox_models.results import SAMPLE_RATE
 from portavox_models.runtime.selftest import plan, startup
 from portavox_models.starter import sample
+from portavox_models.tasks import (
+    Transcribe,
+)
 from support import NEMO, ROOT, clips, simulated_device
 from support.archives import edited, members, state_of
 from support.device_faults import between_kernels, dead, missing, noisy, not_finite, out_of_memory
@@ -316,7 +319,7 @@ def test_a_warm_up_that_runs_out_of_memory_still_captures_all_that_fits(monkeypa
 def test_an_upload_that_fails_is_tried_again_on_the_devices_thread():
     recognizer = load(TDT)
     with watch(dead()):
-        prepared = recognizer.prepare([Job(AUDIO[0])])
+        prepared = recognizer.prepare([Transcribe(AUDIO[0])])
     (result,) = recognizer.finish(recognizer.compute(prepared))
     assert result.transcript.text == reference(TDT)[0][0].text
 

@@ -1,0 +1,74 @@
+"""The kinds of work that a recognizer does, each with its own result. Tasks of all kinds can share a batch.
+
+This module imports no PyTorch. Times are seconds from the start of the task's waveform.
+"""
+
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from portavox_models.keywords.keyword_list import KeywordList
+from portavox_models.results import Bias, Candidate, Embeddings, Frames, Style, Transcript, Waveform, Word
+
+ResultType = TypeVar("ResultType")
+
+
+@dataclass(frozen=True, slots=True)
+class Task(Generic[ResultType]):
+    """Work on one clip of 16 kHz mono audio, which gives a `ResultType`."""
+
+    waveform: Waveform
+
+
+@dataclass(frozen=True, slots=True)
+class TranscribeResult:
+    """A transcript, with the extras that its task asked for."""
+
+    transcript: Transcript
+    # The encoder's output. Only a CPU returns it: for an accelerator it is cheaper to encode again.
+    frames: Frames | None = field(default=None, compare=False, repr=False)
+    # The model's uncertainty, from 0 to 1, at each decoding step that gave a token.
+    entropies: tuple[float, ...] = field(default=(), compare=False, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Transcribe(Task[TranscribeResult]):
+    """Turn a clip into words."""
+
+    keywords: KeywordList | None = None  # from `Recognizer.compile_keywords`
+    bias: Bias | None = None  # the language bias, in nats for each token
+    frames: Frames | None = None  # from an earlier result for this clip, so that it is not encoded again
+    keep_frames: bool = False  # whether the result should hold `frames`
+    with_entropies: bool = False  # whether the result should hold `entropies`
+
+
+@dataclass(frozen=True, slots=True)
+class ScoreResult:
+    """One candidate for each text, in the order of the texts."""
+
+    candidates: tuple[Candidate, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Score(Task[ScoreResult]):
+    """Find how likely each text is for a clip, and when its words were said."""
+
+    texts: tuple[str, ...]
+    style: Style = "exact"
+    # With style "ignore", the texts take their style from this transcript. If None, the clip is transcribed.
+    transcript: tuple[Word, ...] | None = None
+    frames: Frames | None = None  # from an earlier result for this clip, so that it is not encoded again
+
+
+@dataclass(frozen=True, slots=True)
+class EmbedResult:
+    """One array for each segment: the embedding of the whole segment, then that of each of its parts."""
+
+    embeddings: tuple[Embeddings, ...] = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Embed(Task[EmbedResult]):
+    """Compute speaker embeddings for segments of a clip."""
+
+    # Each segment is its start, the times that divide it into parts, and its end.
+    segments: tuple[tuple[float, ...], ...]
