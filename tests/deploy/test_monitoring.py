@@ -20,7 +20,7 @@ RULES = [
     for group in yaml.safe_load((DEPLOY / "prometheus/rules.yml").read_text())["groups"]
     for rule in group["rules"]
 ]
-RESTARTS = "portavox_worker_restarts_total"  # only several devices have it, as tests/node shows
+RESTARTS = "portavox_worker_restarts_total"  # only several devices have it, as tests/service/server/multi_device shows
 DASHBOARD = json.loads((DEPLOY / "grafana/portavox.json").read_text())
 
 

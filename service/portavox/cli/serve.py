@@ -11,14 +11,14 @@ from portavox.telemetry import logs
 def serve(settings: Settings) -> None:
     """Serve a model over HTTP."""
     from portavox.server.multi_device.devices import devices_of
-    from portavox.server.multi_device.front import Front
+    from portavox.server.multi_device.router import Router
     from portavox.server.process import Server
     from portavox_models.starter import sample
 
     logs.configure(settings.log_level, settings.log_format)
-    server: Server | Front
+    server: Server | Router
     if len(devices := devices_of(settings.device)) > 1:
-        server = Front(settings, devices)
+        server = Router(settings, devices)
     else:
         server = Server(settings.model_copy(update={"device": devices[0]}))
 

@@ -7,9 +7,10 @@ from fastapi import FastAPI, Request
 from starlette.exceptions import HTTPException
 
 from portavox.server import web
-from portavox.server.access import AccessMiddleware, Keys
-from portavox.server.cors import Cors
-from portavox.server.exchange import ExchangeMiddleware
+from portavox.server.api_keys import Keys
+from portavox.server.middleware.access import AccessMiddleware
+from portavox.server.middleware.cors import Cors
+from portavox.server.middleware.request_context import RequestContextMiddleware
 from portavox.server.realtime import route as realtime
 from portavox.server.routes import alignments, scores, status, subtitles, transcriptions
 from portavox.server.service import Service
@@ -46,7 +47,7 @@ def create_app(service: Service, keys: Keys) -> FastAPI:
     app.add_middleware(AccessMiddleware, service, keys)
     if origins := service.settings.cors_origin:
         app.add_middleware(Cors, origins)
-    app.add_middleware(ExchangeMiddleware, service, PATHS)
+    app.add_middleware(RequestContextMiddleware, service, PATHS)
     return app
 
 

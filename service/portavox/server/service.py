@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from starlette.requests import HTTPConnection
 
 from portavox.engine import Engine, QueueLimits, State, Ticket, UnavailableError
-from portavox.server.places import Place, Places
+from portavox.server.slots import Slot, Slots
 from portavox.settings import Settings
 from portavox.telemetry.metrics import Metrics
 
@@ -26,8 +26,8 @@ class Service:
         self.engine = Engine(settings, limits, self.metrics, settings.unload_after)
         self.draining = asyncio.Event()  # set once new work is refused: sessions should finish and close
         self._stopping = False
-        self._uploads = Places("Too many uploads are in progress. Try again shortly.", "too_many_requests")
-        self._sessions = Places("Too many live sessions are open. Try again shortly.", "too_many_sessions")
+        self._uploads = Slots("Too many uploads are in progress. Try again shortly.", "too_many_requests")
+        self._sessions = Slots("Too many live sessions are open. Try again shortly.", "too_many_sessions")
         self._tickets = 0
         self.metrics.ready.set_function(lambda: self.status == "ready")
         self.metrics.in_flight.set_function(lambda: len(self._uploads))
@@ -56,9 +56,9 @@ class Service:
                 self._tickets -= 1
 
     @contextmanager
-    def admit_upload(self, client: str) -> Iterator[tuple[Ticket, Place]]:
-        with self.admit(client) as ticket, self._uploads.take(client, self.settings.max_requests) as place:
-            yield ticket, place
+    def admit_upload(self, client: str) -> Iterator[tuple[Ticket, Slot]]:
+        with self.admit(client) as ticket, self._uploads.take(client, self.settings.max_requests) as slot:
+            yield ticket, slot
 
     @contextmanager
     def admit_session(self, client: str) -> Iterator[Ticket]:

@@ -15,7 +15,8 @@ from starlette.types import ASGIApp, Message, Scope
 from portavox.engine import State
 from portavox.server.multi_device.channel import DONE, METRICS, WANTED, Channel
 from portavox.server.multi_device.devices import explain
-from portavox.server.process import LAST_WRITES, Server
+from portavox.server.port import LAST_WRITES
+from portavox.server.process import Server
 from portavox.settings import Settings
 from portavox.telemetry import logs
 from portavox_models.errors import PortavoxError

@@ -8,9 +8,9 @@ from portavox.errors import RequestError
 from portavox.formats.replies import Detail, extras, timed_word
 from portavox.pipeline.options import Options, check_keywords
 from portavox.server.errors import as_api_error
+from portavox.server.model_names import requested_model
 from portavox.server.realtime import protocol
 from portavox.server.realtime.protocol import Config, Hints, Message, StoredAudio
-from portavox.server.routes.model_names import requested_model
 from portavox.server.service import Service
 from portavox.streaming import events
 from portavox.streaming.session import Session

@@ -10,10 +10,10 @@ from typing import Any, BinaryIO
 from portavox.engine import Client
 from portavox.errors import RequestError
 from portavox.server.errors import ApiError
-from portavox.server.multipart import spool
 from portavox.server.realtime import protocol
 from portavox.server.realtime.connection import FRAGMENT
 from portavox.server.realtime.protocol import Message, StoredAudio
+from portavox.server.uploads.spool import spool
 from portavox.settings import Settings
 
 log = logging.getLogger(__name__)

@@ -12,14 +12,14 @@ from pydantic_core import to_json
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from portavox.pipeline import vad as voice
-from portavox.server.access import Keys
+from portavox.server.api_keys import Keys
 from portavox.server.errors import ApiError, as_api_error
-from portavox.server.exchange import exchange_of
+from portavox.server.middleware.request_context import context_of
+from portavox.server.model_names import requested_model
 from portavox.server.realtime import protocol
 from portavox.server.realtime.conversation import Conversation
 from portavox.server.realtime.inbox import Inbox
 from portavox.server.realtime.protocol import Message
-from portavox.server.routes.model_names import requested_model
 from portavox.server.service import Service, service_of
 from portavox_models.errors import InputError
 
@@ -33,12 +33,12 @@ _CLOSE_CODES = {"session_idle": 1000, "invalid_api_key": 1008, "draining": 1012}
 
 @router.websocket("/v1/realtime")
 async def realtime(socket: WebSocket) -> None:
-    service, exchange = service_of(socket), exchange_of(socket.scope)
+    service, context = service_of(socket), context_of(socket.scope)
     _check_origin(socket, service.settings.cors_origin)
-    with service.admit_session(exchange.client) as exchange.ticket:
+    with service.admit_session(context.client) as context.ticket:
         models = service.engine.models
         model = requested_model(models, socket.query_params.get("model", ""))
-        await models.assign(exchange.ticket, model.name)
+        await models.assign(context.ticket, model.name)
         await asyncio.to_thread(voice.load_network)
         # A browser that offers subprotocols hangs up unless one is chosen. The key is the last resort.
         offered = socket.scope["subprotocols"]
@@ -49,9 +49,9 @@ async def realtime(socket: WebSocket) -> None:
             if not await _send(socket, event):
                 has_left.set()
 
-        conversation = Conversation(exchange.ticket, service, send)
+        conversation = Conversation(context.ticket, service, send)
         if reason := await _converse(socket, conversation, service, has_left):
-            exchange.error_code = reason.code
+            context.error_code = reason.code
             await _send(socket, _error_event(reason))
             with suppress(WebSocketDisconnect, RuntimeError):  # the client may have left by now
                 await socket.close(_CLOSE_CODES.get(reason.code or "", 1011), reason.code)
@@ -95,7 +95,7 @@ async def _converse(
 
 async def _wait_for_revocation(socket: WebSocket) -> ApiError:
     keys: Keys = socket.app.state.keys
-    await keys.wait_until_revoked(exchange_of(socket.scope).client)
+    await keys.wait_until_revoked(context_of(socket.scope).client)
     return ApiError(401, "The session's API key has been revoked.", code="invalid_api_key")
 
 

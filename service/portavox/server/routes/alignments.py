@@ -13,7 +13,8 @@ from portavox.pipeline.options import Options
 from portavox.pipeline.pipeline import audio_limits
 from portavox.server.errors import ERROR_RESPONSES
 from portavox.server.routes.transcriptions import MEDIA_TYPES
-from portavox.server.routes.uploads import (
+from portavox.server.service import service_of
+from portavox.server.uploads.forms import (
     LineCount,
     LineLength,
     Model,
@@ -22,7 +23,6 @@ from portavox.server.routes.uploads import (
     form_schema,
     warnings_header,
 )
-from portavox.server.service import service_of
 
 router = APIRouter()
 

@@ -16,8 +16,8 @@ from portavox.pipeline.alignment import scoring
 from portavox.pipeline.options import Options
 from portavox.pipeline.pipeline import audio_limits
 from portavox.server.errors import ERROR_RESPONSES
-from portavox.server.routes.uploads import Model, Track, accept_upload, form_schema, warnings_header
 from portavox.server.service import service_of
+from portavox.server.uploads.forms import Model, Track, accept_upload, form_schema, warnings_header
 from portavox.settings import Settings
 from portavox.transcript import TranscriptWarning
 from portavox_models.errors import InputError

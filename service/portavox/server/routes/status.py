@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse
 from portavox.engine import State, UnavailableError
 from portavox.formats.devices import Backend
 from portavox.server.errors import ACCESS_RESPONSES, error_responses
-from portavox.server.routes.model_names import find_model, model_not_found
+from portavox.server.model_names import find_model, model_not_found
 from portavox.server.service import service_of
 
 router = APIRouter(tags=["Status"])

@@ -11,8 +11,8 @@ from portavox.formats.subtitles import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COU
 from portavox.formats.timed_words import read_timed_words
 from portavox.server.errors import ERROR_RESPONSES, ApiError
 from portavox.server.routes.transcriptions import MEDIA_TYPES
-from portavox.server.routes.uploads import LineCount, LineLength, accept_upload, form_schema, warnings_header
 from portavox.server.service import service_of
+from portavox.server.uploads.forms import LineCount, LineLength, accept_upload, form_schema, warnings_header
 
 router = APIRouter()
 

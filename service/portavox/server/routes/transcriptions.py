@@ -21,9 +21,9 @@ from portavox.formats.subtitles import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COU
 from portavox.pipeline.options import Channels, Options, check_keywords
 from portavox.pipeline.pipeline import Pipeline, audio_limits
 from portavox.server.errors import ERROR_RESPONSES, ApiError, as_api_error
-from portavox.server.exchange import Exchange, exchange_of
-from portavox.server.routes.known_speakers import known_speakers
-from portavox.server.routes.uploads import (
+from portavox.server.middleware.request_context import RequestContext, context_of
+from portavox.server.service import service_of
+from portavox.server.uploads.forms import (
     LineCount,
     LineLength,
     Model,
@@ -33,7 +33,7 @@ from portavox.server.routes.uploads import (
     form_schema,
     warnings_header,
 )
-from portavox.server.service import service_of
+from portavox.server.uploads.known_speakers import known_speakers
 from portavox.settings import Settings
 from portavox.transcript import Segment, Transcription, TranscriptWarning
 
@@ -111,7 +111,7 @@ async def transcribe(request: Request) -> Response:
         parts = pipeline.stream()
         first = await anext(parts)  # until now, bad audio and overload can still have their own status
         headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-        events = _events(first, parts, pipeline, detail, upload.warnings, exchange_of(request.scope))
+        events = _events(first, parts, pipeline, detail, upload.warnings, context_of(request.scope))
         return StreamingResponse(events, media_type="text/event-stream", headers=headers)
 
     transcription = _with_warnings(await pipeline.run(), upload.warnings)
@@ -171,7 +171,7 @@ async def _events(
     pipeline: Pipeline,
     detail: Detail,
     warnings: tuple[TranscriptWarning, ...],
-    exchange: Exchange,
+    context: RequestContext,
 ) -> AsyncIterator[bytes]:
     previous, numbers = None, count()
     part: list[Segment] | None = first
@@ -193,7 +193,7 @@ async def _events(
         yield await asyncio.to_thread(lambda: _event(replies.done_event(transcription, detail)))
     except Exception as error:
         failure = as_api_error(error)
-        exchange.error_code = failure.code  # the status is already 200, so only this tells the log
+        context.error_code = failure.code  # the status is already 200, so only this tells the log
         yield _event(failure.body)
 
 

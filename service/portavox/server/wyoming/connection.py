@@ -15,9 +15,9 @@ from wyoming.ping import Ping, Pong
 
 from portavox.engine import OverloadedError, Ticket
 from portavox.errors import RequestError
-from portavox.server.access import client_at, is_in_networks
+from portavox.server.addresses import client_at, is_in_networks
 from portavox.server.errors import ApiError, as_api_error
-from portavox.server.exchange import CLIENT_LEFT
+from portavox.server.middleware.request_context import CLIENT_LEFT
 from portavox.server.service import Service
 from portavox.server.wyoming import protocol
 from portavox.server.wyoming.protocol import Format, Wishes, data_of

@@ -18,7 +18,7 @@ from portavox.pipeline.language.detection import main_language, with_languages
 from portavox.pipeline.language.low_confidence import find_low_confidence
 from portavox.pipeline.options import Options, choose_languages
 from portavox.pipeline.pipeline import audio_limits
-from portavox.server.routes.model_names import requested_model
+from portavox.server.model_names import requested_model
 from portavox.server.service import Service
 from portavox.server.wyoming.protocol import Format, Wishes
 from portavox.settings import Settings

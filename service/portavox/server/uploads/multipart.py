@@ -3,10 +3,6 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from tempfile import SpooledTemporaryFile
 from typing import BinaryIO, cast
 
 from python_multipart import MultipartParser
@@ -16,7 +12,7 @@ from starlette.datastructures import UploadFile
 from starlette.requests import ClientDisconnect, Request
 
 from portavox.server.errors import ApiError
-from portavox.server.exchange import CLIENT_LEFT
+from portavox.server.middleware.request_context import CLIENT_LEFT
 from portavox.server.service import Service
 from portavox.settings import Settings
 
@@ -25,21 +21,9 @@ log = logging.getLogger(__name__)
 FILE_FIELD = "file"
 REFERENCES_FIELD = "known_speaker_references"  # audio as text, which has a limit of its own
 _REFERENCES_MB = 16  # four of 10 s, as 24-bit stereo at 48 kHz
-_IN_MEMORY = 2**20  # bytes; 30 s of 16 kHz WAV never touch the disk
 _PART_OVERHEAD = 512  # bytes allowed for each part's boundary and headers
 _MIN_FRAMING_LIMIT_BYTES = 2**16  # so that a low --max-form-fields refuses no long file name
 _PROGRESS = 1024  # bytes that count as progress, so that a trickle cannot hold a slot for ever
-
-
-@contextmanager
-def spool(folder: Path | None) -> Iterator[BinaryIO]:
-    """An upload's bytes: in memory while they are few, then in a file with no name, which cannot leak."""
-    file = SpooledTemporaryFile(_IN_MEMORY, prefix="portavox-", dir=str(folder) if folder else None)  # noqa: SIM115
-    try:
-        yield cast(BinaryIO, file)
-    finally:
-        with suppress(OSError):  # closing tries again to write what a full disk refused
-            file.close()
 
 
 async def read_form(request: Request, file: BinaryIO, service: Service) -> dict[str, list[str]]:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 from portavox.server.errors import ApiError
-from portavox.server.multipart import FILE_FIELD
-from portavox.server.routes.foreign_options import Form, foreign_option
+from portavox.server.uploads.foreign_options import Form, foreign_option
+from portavox.server.uploads.multipart import FILE_FIELD
 from portavox.transcript import TranscriptWarning
 
 Field = tuple[str, str]  # a name without any trailing `[]`, and one value

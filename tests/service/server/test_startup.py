@@ -95,7 +95,7 @@ def test_a_wide_address_without_a_key_warns(monkeypatch, caplog, host, keys, war
         def getsockname(self):
             return host, 8000
 
-    monkeypatch.setattr(server_module, "_listen", lambda *_: Unopened())
+    monkeypatch.setattr("portavox.server.port._listen", lambda *_: Unopened())
     server_module.Server(Settings(host=host, api_key=keys))
     assert ("no --api-key" in caplog.text) == warns
 

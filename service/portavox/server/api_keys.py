@@ -1,28 +1,31 @@
-"""Who gets in. This runs before routing, and so before any of the body is read."""
+"""The file of `--api-key-file`, which may change while the server runs."""
 
 import asyncio
 import hashlib
 import hmac
-import ipaddress
+import logging
+import re
 import time
-from collections.abc import Iterable
-from functools import lru_cache
+from pathlib import Path
 from urllib.parse import unquote
 
 from starlette.datastructures import Headers
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Scope
 
-from portavox.engine import State
-from portavox.server.errors import ApiError, as_api_error
-from portavox.server.exchange import exchange_of
-from portavox.server.key_file import KeyFile
-from portavox.server.service import Service
+from portavox.server.errors import ApiError
 from portavox.settings import Settings
+from portavox_models.errors import PortavoxError
+
+log = logging.getLogger(__name__)
 
 KEY_SUBPROTOCOL = "openai-insecure-api-key."  # browsers cannot set a header on a WebSocket
-_PROBES = {"/healthz", "/readyz", "/metrics"}
 _RELOAD_INTERVAL = 1.0  # seconds between looks at the key file
 _REWRITE_SECONDS = 0.5  # for which a key may be missing from a file that is being written again
+_SLIPS = {
+    "a comment after its key": re.compile(r"\s(#|//)"),
+    "a comma": re.compile(","),
+    "quotes": re.compile(r"^[\"'“‘]|[\"'”’]$"),
+}
 
 
 class Keys:
@@ -82,27 +85,6 @@ class Keys:
         return matches[0] if matches else None
 
 
-@lru_cache(1 << 12)
-def client_at(host: str) -> str:
-    """A name for an address. One IPv6 machine may use any of its /64."""
-    try:
-        address = ipaddress.IPv6Address(host)
-    except ValueError:
-        return host
-    return str(address.ipv4_mapped or ipaddress.IPv6Network((int(address), 64), strict=False))
-
-
-def is_in_networks(host: str, networks: Iterable[str]) -> bool:
-    """Return whether a peer's address is in one of these networks."""
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:  # a peer that has already left has none
-        return False
-    if isinstance(address, ipaddress.IPv6Address):
-        address = address.ipv4_mapped or address  # as an IPv4 client appears on `--host ::`
-    return any(address in ipaddress.ip_network(network) for network in networks)
-
-
 def _offered_keys(scope: Scope) -> list[str]:
     scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
     keys = [key.strip(" ")] if scheme.lower() == "bearer" else []
@@ -112,28 +94,45 @@ def _offered_keys(scope: Scope) -> list[str]:
     return keys
 
 
-class AccessMiddleware:
-    """Guards HTTP and WebSocket alike, and turns whatever is raised behind it into an error reply."""
+class KeyFile:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._version = self._stat()
+        self.keys = self._read()
+        if not self.keys:
+            raise PortavoxError(f"--api-key-file: {path} holds no key")
 
-    def __init__(self, app: ASGIApp, service: Service, keys: Keys) -> None:
-        self._app = app
-        self._service = service
-        self._keys = keys
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def reload(self) -> bool:
+        """Whether it has been read anew. An emptied file revokes its keys, and a lost one does not."""
+        if (version := self._stat()) == self._version:
+            return False
+        self._version = version
         try:
-            self._check(scope)
-            await self._app(scope, receive, send)
-        except Exception as error:
-            failure, exchange = as_api_error(error), exchange_of(scope)
-            exchange.error_code = failure.code
-            if exchange.status is None:  # otherwise uvicorn breaks the connection, which tells the client
-                await failure.response()(scope, receive, send)
+            self.keys = self._read()
+        except PortavoxError as error:
+            log.error("%s. The keys stay as they were", error)
+            return False
+        level = logging.INFO if self.keys else logging.WARNING
+        log.log(level, "Read the key file again", extra={"fields": {"keys": len(self.keys)}})
+        return True
 
-    def _check(self, scope: Scope) -> None:
-        if self._keys and scope["path"].startswith("/v1"):
-            exchange_of(scope).client = self._keys.check(scope)
-        elif peer := scope.get("client"):  # or whom a trusted proxy names
-            exchange_of(scope).client = client_at(peer[0])
-        if self._service.engine.state is State.LOADING and scope["path"] not in _PROBES:
-            self._service.engine.check_ready()
+    def _stat(self) -> tuple[int, ...] | None:
+        """It follows links, which is how Kubernetes swaps a Secret."""
+        try:
+            found = self._path.stat()
+        except OSError:
+            return None
+        return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+    def _read(self) -> list[str]:
+        try:
+            lines = [line.strip() for line in self._path.read_text("utf-8-sig").splitlines()]
+        except (OSError, UnicodeError) as error:
+            reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+            raise PortavoxError(f"--api-key-file: cannot read {self._path}: {reason}") from error
+        keys = {number: line for number, line in enumerate(lines, 1) if line and not line.startswith("#")}
+        for number, key in keys.items():
+            if slips := [slip for slip, pattern in _SLIPS.items() if pattern.search(key)]:
+                message = "--api-key-file: line %d has %s, but all of the line is taken as one key"
+                log.warning(message, number, " and ".join(slips))
+        return list(keys.values())

@@ -8,16 +8,17 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from portavox.engine import State, UnavailableError
-from portavox.server.access import Keys
+from portavox.server.api_keys import Keys
 from portavox.server.app import PATHS
-from portavox.server.cors import Cors
 from portavox.server.errors import as_api_error
-from portavox.server.exchange import Exchange
+from portavox.server.middleware.cors import Cors
+from portavox.server.middleware.request_context import RequestContext
 from portavox.server.multi_device import status
 from portavox.server.multi_device.devices import is_all
 from portavox.server.multi_device.relay import WEIGHT, Relay, WorkerLostError
 from portavox.server.multi_device.supervisor import DOWN, Supervisor
-from portavox.server.process import Port, run_loop, stop_signal
+from portavox.server.port import Port
+from portavox.server.process import run_loop, stop_signal
 from portavox.settings import Settings
 from portavox_models.errors import DeviceError
 
@@ -27,7 +28,7 @@ _UPLOAD_OFFERS = 2  # if the two least loaded refuse, the rest would too, and ea
 _PREFERENCE = {State.READY.value: 0, "draining": 1}  # the others can only say why they refuse
 
 
-class Front:
+class Router:
     def __init__(self, settings: Settings, devices: Sequence[str]) -> None:
         self.keys = Keys(settings)
         self._port = Port(settings, self.keys)
@@ -117,8 +118,8 @@ class Front:
                 case _:
                     await self._relay(scope, receive, send)
         except UnavailableError as error:
-            exchange = await self._reply(as_api_error(error).response(), scope, receive, send)
-            self._report(scope, error.code, exchange.id)
+            context = await self._reply(as_api_error(error).response(), scope, receive, send)
+            self._report(scope, error.code, context.id)
 
     async def _relay(self, scope: Scope, receive: Receive, send: Send) -> None:
         relay, workers = Relay(scope, receive, send), self._by_load()
@@ -157,13 +158,13 @@ class Front:
             raise self._unavailable()
         return JSONResponse({"status": State.READY})
 
-    async def _reply(self, reply: ASGIApp, scope: Scope, receive: Receive, send: Send) -> Exchange:
+    async def _reply(self, reply: ASGIApp, scope: Scope, receive: Receive, send: Send) -> RequestContext:
         """With the headers that a worker would add."""
         if origins := self._settings.cors_origin:
             reply = Cors(reply, origins)
-        exchange = Exchange(scope, send)
-        await reply(scope, receive, exchange.send)
-        return exchange
+        context = RequestContext(scope, send)
+        await reply(scope, receive, context.send)
+        return context
 
     def _report(self, scope: Scope, code: str, request_id: str) -> None:
         """A request that no worker has counted or logged."""

@@ -10,8 +10,8 @@ import pytest
 
 from portavox.audio import AudioLimits
 from portavox.errors import RequestError
-from portavox.server.connection import MAX_PIPELINED_REQUESTS
-from portavox.server.routes.known_speakers import known_speakers
+from portavox.server.http_connection import MAX_PIPELINED_REQUESTS
+from portavox.server.uploads.known_speakers import known_speakers
 from portavox_models.starter import sample
 from support import clips
 from support.traffic import BOUNDARY, connect, multipart, open_socket, post, wav

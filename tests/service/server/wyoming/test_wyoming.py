@@ -21,8 +21,8 @@ from wyoming.event import Event, read_event
 from wyoming.info import Describe, Info
 from wyoming.ping import Ping
 
-from portavox.server.access import is_in_networks
-from portavox.server.multi_device.front import Front
+from portavox.server.addresses import is_in_networks
+from portavox.server.multi_device.router import Router
 from portavox.server.process import Server
 from portavox.server.wyoming.connection import SPARE_CONNECTIONS
 from portavox.settings import Settings
@@ -243,12 +243,12 @@ def test_addresses_of_both_families_are_matched(host, is_allowed):
 def unopened_ports(monkeypatch):
     """Stand in for the listening sockets, so that no test opens a port beyond loopback."""
     monkeypatch.setattr(
-        "portavox.server.process._listen", lambda host, *_: SimpleNamespace(getsockname=lambda: (host, 1))
+        "portavox.server.port._listen", lambda host, *_: SimpleNamespace(getsockname=lambda: (host, 1))
     )
 
 
 @pytest.mark.parametrize(
-    "make", [Server, partial(Front, devices=["cpu", "cpu"])], ids=["one device", "front"]
+    "make", [Server, partial(Router, devices=["cpu", "cpu"])], ids=["one device", "front"]
 )
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.168.1.5"])
 def test_keys_and_a_wide_address_need_a_list_of_networks(unopened_ports, make, host):

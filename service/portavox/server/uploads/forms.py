@@ -15,11 +15,12 @@ from starlette.responses import Response
 
 from portavox.engine import Ticket
 from portavox.server.errors import ApiError
-from portavox.server.exchange import exchange_of
-from portavox.server.multipart import FILE_FIELD, read_form, spool
-from portavox.server.routes.model_names import requested_model
-from portavox.server.routes.unused_fields import check_unused_fields
+from portavox.server.middleware.request_context import context_of
+from portavox.server.model_names import requested_model
 from portavox.server.service import service_of
+from portavox.server.uploads.multipart import FILE_FIELD, read_form
+from portavox.server.uploads.spool import spool
+from portavox.server.uploads.unused_fields import check_unused_fields
 from portavox.transcript import TranscriptWarning
 
 Form = TypeVar("Form", bound=BaseModel)
@@ -53,12 +54,12 @@ async def accept_upload(request: Request, form_type: type[Form], transcribes: bo
     From here on, the route is cancelled if its client leaves.
     An ensemble only `transcribes`: other work goes to its first model.
     """
-    service, exchange = service_of(request), exchange_of(request.scope)
-    ticket, place = exchange.resources.enter_context(service.admit_upload(exchange.client))
-    exchange.ticket = ticket
+    service, context = service_of(request), context_of(request.scope)
+    ticket, slot = context.resources.enter_context(service.admit_upload(context.client))
+    context.ticket = ticket
     query = _query_fields(request, service.settings.max_form_fields)
-    file = exchange.resources.enter_context(spool(service.settings.spool_dir))
-    async with place.provisional():
+    file = context.resources.enter_context(spool(service.settings.spool_dir))
+    async with slot.provisional():
         fields = await read_form(request, file, service)
     form = _validate(form_type, fields)
     models = service.engine.models
@@ -71,7 +72,7 @@ async def accept_upload(request: Request, form_type: type[Form], transcribes: bo
     ]
     body = [(name, value) for name, values in fields.items() for value in values]
     warnings = check_unused_fields(dict(form), body, query)
-    exchange.cancel_when_client_leaves(request.receive)
+    context.cancel_when_client_leaves(request.receive)
     await models.hold(ticket, choice.name)
     models.use(ticket, choice if transcribes else models.recognizers_of(choice)[0])
     return Upload(file, form, ticket, warnings)

@@ -9,16 +9,9 @@ import pytest
 import soundfile
 
 from support import NEMO, clips
-from support.server import serve
 
 CLIPS = clips()
 RECORD = json.loads((NEMO / "fastconformer_tdt.json").read_text())["clips"]
-
-
-@pytest.fixture(scope="module")
-def server():
-    with serve(model=NEMO / "fastconformer_tdt.nemo") as server:
-        yield server
 
 
 def wav(seconds):

@@ -7,9 +7,10 @@ import pytest
 from websockets.exceptions import InvalidStatus
 
 from portavox.engine import OverloadedError
-from portavox.server.access import Keys, client_at
+from portavox.server.addresses import client_at
+from portavox.server.api_keys import Keys
 from portavox.server.errors import ApiError
-from portavox.server.places import Places
+from portavox.server.slots import Slots
 from portavox.settings import Settings
 from support import clips
 from support.live import session
@@ -55,14 +56,14 @@ def test_a_session_is_found_room_without_ending_another(server):
     ("is_provisional", "shares"), [(True, {"a": 4, "b": 4, "c": 4}), (False, {"a": 12, "b": 3, "c": 0})]
 )
 def test_the_shares_of_clients_that_all_want_everything(is_provisional, shares):
-    places, held = Places("", ""), dict.fromkeys(shares, 0)
+    slots, held = Slots("", ""), dict.fromkeys(shares, 0)
 
     async def hold(client):
-        with suppress(OverloadedError), places.take(client, 12) as place:
+        with suppress(OverloadedError), slots.take(client, 12) as slot:
             held[client] += 1
             try:
                 if is_provisional:
-                    async with place.provisional():
+                    async with slot.provisional():
                         await asyncio.Future()
                 await asyncio.Future()
             finally:
@@ -72,10 +73,10 @@ def test_the_shares_of_clients_that_all_want_everything(is_provisional, shares):
         tasks = [asyncio.create_task(hold(client)) for client in "abca" for _ in range(20)]
         for _ in tasks:
             await asyncio.sleep(0)
-        assert (held, len(places)) == (shares, sum(shares.values()))
+        assert (held, len(slots)) == (shares, sum(shares.values()))
 
     asyncio.run(scenario())
-    assert not places
+    assert not slots
 
 
 def test_an_ipv6_machine_is_one_client():
@@ -89,7 +90,7 @@ def opens(keys, key):
 
 
 def test_keys_follow_their_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("portavox.server.access._RELOAD_INTERVAL", -1)
+    monkeypatch.setattr("portavox.server.api_keys._RELOAD_INTERVAL", -1)
     (file := tmp_path / "keys").write_text("old\nkept\n")
     keys = Keys(Settings(api_key_file=file))
     name = opens(keys, "kept")

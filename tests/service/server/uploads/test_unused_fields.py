@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from portavox.server.routes.unused_fields import MAX_WARNINGS
+from portavox.server.uploads.unused_fields import MAX_WARNINGS
 from support import clips
 
 CLIP = clips()[4]

@@ -24,7 +24,7 @@ _POLLED = {"/healthz", "/readyz", "/metrics"}
 _REPLY_STARTS = {"http.response.start", "websocket.http.response.start", "websocket.accept"}
 
 
-class Exchange:
+class RequestContext:
     def __init__(self, scope: Scope, send: Send) -> None:
         offered = Headers(scope=scope).get("x-request-id", "")
         self.id = offered if _SAFE_ID.fullmatch(offered) else _IDS.randbytes(16).hex()
@@ -71,12 +71,12 @@ class Exchange:
         return [(name.encode(), value.encode()) for name, value in headers.items()]
 
 
-def exchange_of(scope: Scope) -> Exchange:
-    exchange: Exchange = scope["portavox.exchange"]
-    return exchange
+def context_of(scope: Scope) -> RequestContext:
+    context: RequestContext = scope["portavox.context"]
+    return context
 
 
-class ExchangeMiddleware:
+class RequestContextMiddleware:
     def __init__(self, app: ASGIApp, service: Service, routes: frozenset[str]) -> None:
         self._app = app
         self._service = service
@@ -91,28 +91,28 @@ class ExchangeMiddleware:
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send, route: str) -> None:
         start = time.monotonic()
-        scope["portavox.exchange"] = exchange = Exchange(scope, send)
-        logs.request_id.set(exchange.id)
+        scope["portavox.context"] = context = RequestContext(scope, send)
+        logs.request_id.set(context.id)
         try:
-            async with exchange.cancel_scope:
-                with exchange.resources:
-                    await self._app(scope, receive, exchange.send)
+            async with context.cancel_scope:
+                with context.resources:
+                    await self._app(scope, receive, context.send)
         except TimeoutError:
-            exchange.status = CLIENT_LEFT
+            context.status = CLIENT_LEFT
         finally:
-            self._report(scope, route, exchange, time.monotonic() - start)
-            del scope["portavox.exchange"]  # uvicorn keeps the scope for as long as the connection idles
+            self._report(scope, route, context, time.monotonic() - start)
+            del scope["portavox.context"]  # uvicorn keeps the scope for as long as the connection idles
 
-    def _report(self, scope: Scope, route: str, exchange: Exchange, seconds: float) -> None:
-        status = exchange.status or CLIENT_LEFT
-        metrics = exchange.ticket.metrics if exchange.ticket else self._service.metrics
+    def _report(self, scope: Scope, route: str, context: RequestContext, seconds: float) -> None:
+        status = context.status or CLIENT_LEFT
+        metrics = context.ticket.metrics if context.ticket else self._service.metrics
         metrics.requests.labels(route, status).inc()
         metrics.latency.labels(route).observe(seconds)
 
         fields = {"method": scope.get("method", "GET"), "route": route, "status": status}
         fields["duration_ms"] = round(1000 * seconds, 1)
-        fields |= {f"{name}_ms": ms for name, ms in exchange.times().items()}
-        if exchange.error_code:
-            fields["code"] = exchange.error_code
-        fields |= tracing.annotate_request(exchange.id, fields)
+        fields |= {f"{name}_ms": ms for name, ms in context.times().items()}
+        if context.error_code:
+            fields["code"] = context.error_code
+        fields |= tracing.annotate_request(context.id, fields)
         log.log(logging.DEBUG if route in _POLLED else logging.INFO, "request", extra={"fields": fields})

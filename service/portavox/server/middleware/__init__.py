@@ -1,0 +1,1 @@
+"""The ASGI middleware around every route: request context, CORS and access control."""

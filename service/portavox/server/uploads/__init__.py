@@ -1,0 +1,1 @@
+"""Reads and validates the multipart forms that the HTTP routes take."""
