@@ -20,7 +20,7 @@ RULES = [
     for group in yaml.safe_load((DEPLOY / "prometheus/rules.yml").read_text())["groups"]
     for rule in group["rules"]
 ]
-RESTARTS = "portavox_worker_restarts_total"  # only several devices have it, as tests/service/server/multi_device shows
+RESTARTS = "portavox_worker_restarts_total"  # only a server with several devices has it
 DASHBOARD = json.loads((DEPLOY / "grafana/portavox.json").read_text())
 
 
