@@ -22,7 +22,7 @@ from portavox.pipeline.options import Options
 from portavox.pipeline.pipeline import Pipeline
 from portavox.settings import PipelineSettings
 from portavox.streaming import buffer, pace
-from portavox.streaming.detector import Endpointing
+from portavox.streaming.endpointing import EndpointingOptions
 from portavox.streaming.events import Committed, Final, Stable
 from portavox.streaming.session import Session
 from portavox.text import whisper_normalized
@@ -40,7 +40,7 @@ async def spoken(engine, rows, detection):
     events, size = asyncio.Queue(), round(CHUNK_SECONDS * RATE)
     with engine.admit() as ticket:
         session = Session(ticket, math.inf, events.put)
-        session.buffer.detect(detection)
+        session.buffer.set_endpointing(detection)
         running = asyncio.create_task(session.run())
         idle = len(asyncio.all_tasks())  # each hearing is one more
         with patch.object(buffer, "time", SimpleNamespace(monotonic=lambda: session.buffer.position / RATE)):
@@ -79,7 +79,7 @@ def main(
             for manifest in manifests:
                 rows = read_rows(manifest)[first::every]
                 uploads = [await uploaded(engine, row) for row in rows]
-                events = await spoken(engine, rows, Endpointing(silence_duration_ms=window_ms))
+                events = await spoken(engine, rows, EndpointingOptions(silence_duration_ms=window_ms))
                 turns = [" ".join(word.word for word in e.words) for e in events if isinstance(e, Final)]
                 # Whole, since turns are not clips.
                 said = whisper_normalized(" ".join(row["text"] for row in rows), "en")

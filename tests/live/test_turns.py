@@ -10,7 +10,7 @@ import pytest
 from live.test_partials import spelled
 from portavox.engine import Lane
 from portavox.streaming.context import SETTLED, quiet_start
-from portavox.streaming.detector import Endpointing
+from portavox.streaming.endpointing import EndpointingOptions
 from portavox.streaming.events import Committed, Final, SpeechStarted, SpeechStopped, Stable
 from portavox.streaming.prefix import StablePrefix
 from portavox.streaming.sentences import patience_ms, without_run_on
@@ -81,7 +81,7 @@ class Talk:
 async def talking(model, **detection):
     async with running_engine(model) as engine:
         talk = Talk(model, engine)
-        talk.session.buffer.detect(Endpointing(**detection) if detection else None)
+        talk.session.buffer.set_endpointing(EndpointingOptions(**detection) if detection else None)
         running = asyncio.create_task(talk.session.run())
         yield talk
         running.cancel()
@@ -220,7 +220,9 @@ async def test_semantic_detection_goes_by_the_words_at_any_pace(last, pause, tur
 )
 def test_the_last_word_sets_the_wait(word, chance, punctuates, eagerness, wait):
     last = Word(word, 0, 1, chance, (Token(0, word[-1], 0, 1, math.log(chance)),))
-    assert patience_ms([last], Endpointing(type="semantic_vad", eagerness=eagerness), punctuates) == wait
+    assert (
+        patience_ms([last], EndpointingOptions(type="semantic_vad", eagerness=eagerness), punctuates) == wait
+    )
 
 
 def test_a_hearing_begins_between_words():

@@ -1,1 +1,13 @@
-"""Speech as it is spoken: from samples to turns, and from turns to settled words."""
+"""Streaming recognition: a live stream of samples becomes turns, partial results and final transcripts.
+
+A turn is one utterance, from the start of speech to its endpoint. Read the modules in this order:
+
+    session               one client's session, which takes audio and sends `events`
+    buffer                divides the audio into turns
+    endpointing           finds where speech starts, pauses and stops, with the VAD
+    semantic_endpointing  lets the recognised words decide how much silence ends a turn
+    turn                  transcribes one turn while it grows
+    partials              requests partial results, and a speculative final transcript at each pause
+    stable_prefix         decides which words of the partial results can be sent
+    left_context          chooses the earlier audio that each transcription begins with
+"""

@@ -1,4 +1,7 @@
-"""Dividing a stream of samples into turns."""
+"""The input audio buffer of a live session, which divides a stream of samples into turns.
+
+A turn ends when the endpointer finds its end, or when the client commits it.
+"""
 
 import math
 import time
@@ -7,157 +10,193 @@ from collections.abc import Callable
 import numpy as np
 
 from portavox.pipeline.chunking import PAUSE
-from portavox.streaming.detector import SHORTEST_TAIL, Detector, Endpointing
+from portavox.streaming.endpointing import MIN_END_PADDING_SAMPLES, Endpointer, EndpointingOptions
 from portavox.streaming.events import Committed, Event, SpeechStarted, SpeechStopped
 from portavox.streaming.turn import Turn
 from portavox_models.results import SAMPLE_RATE, Waveform
 
-UNCLAIMED = 30 * SAMPLE_RATE  # audio with no speech in it that is kept, in case the client commits it
-_WIDTH = np.dtype(np.float32).itemsize
+# Between turns this much audio without speech is kept, in case the client commits it.
+MAX_UNASSIGNED_SAMPLES = 30 * SAMPLE_RATE
+_SAMPLE_BYTES = np.dtype(np.float32).itemsize
 
 
-class _BeforeCommit(Endpointing):
-    """Finds the pauses in which a client that has a detector of its own is about to commit."""
+class _CommitPauseOptions(EndpointingOptions):
+    """Settings for noticing pauses when the client does its own endpointing.
+
+    Such a client usually commits within a second of a pause, so transcription starts at the pause.
+    """
 
     silence_duration_ms: int = 1_000
 
     @property
-    def tail(self) -> int:
-        return SHORTEST_TAIL
+    def end_padding_samples(self) -> int:
+        return MIN_END_PADDING_SAMPLES
 
 
 class Buffer:
-    def __init__(
-        self, open_turn: Callable[[], Turn], max_seconds: float, announce: Callable[[Event], None]
-    ) -> None:
-        self.turn: Turn | None = None
-        self.position = 0  # samples since the session began
-        self._open_turn, self._announce = open_turn, announce
-        self._max_seconds = max_seconds
-        self._detector: Detector | None = None
-        self._pauses = Detector(_BeforeCommit(), 0)  # for when there is none
-        self._held = bytearray()  # the latest samples, which are in no turn yet
-        self._announced = False  # whether the turn began with SpeechStarted
-        self._previous: int | None = None
-        self._ended_at = -math.inf, -math.inf  # that turn, in the audio and on the clock
+    """Assigns a session's audio to turns, and emits an event when a turn starts, stops or is committed."""
 
-    def detect(self, options: Endpointing | None) -> None:
+    def __init__(
+        self, open_turn: Callable[[], Turn], max_seconds: float, emit: Callable[[Event], None]
+    ) -> None:
+        self.turn: Turn | None = None  # the open turn
+        self.position = 0  # samples since the session began
+        self._open_turn = open_turn
+        self._max_seconds = max_seconds
+        self._emit = emit
+        self._endpointer: Endpointer | None = None
+        self._pause_finder = Endpointer(_CommitPauseOptions(), 0)  # used while `_endpointer` is None
+        self._unassigned = bytearray()  # the latest samples, which are in no turn yet
+        self._sent_speech_started = False  # for the open turn
+        self._previous_number: int | None = None
+        # When the previous turn ended, in seconds of audio and by `time.monotonic`.
+        self._previous_end_in_audio = -math.inf
+        self._previous_end_on_clock = -math.inf
+
+    def set_endpointing(self, options: EndpointingOptions | None) -> None:
+        """Change how turns are detected. With None, only `commit` ends a turn."""
         if not options:
-            self._detector = None
-        elif self._detector:
-            self._detector.options = options
+            self._endpointer = None
+        elif self._endpointer:
+            self._endpointer.options = options
         else:
-            self._detector = Detector(options, self.position, speaking=self.turn is not None)
+            self._endpointer = Endpointer(options, self.position, speaking=self.turn is not None)
 
     @property
     def is_empty(self) -> bool:
-        return not self.turn and not self._held
+        return not self.turn and not self._unassigned
 
     @property
-    def undecided(self) -> Endpointing | None:
-        """The detector's options, while it waits for `decide`."""
-        return self._detector.options if self._detector and self._detector.is_undecided else None
+    def undecided(self) -> EndpointingOptions | None:
+        """Return the endpointing options while a pause waits for `decide`, and else None."""
+        if self._endpointer and self._endpointer.awaits_decision:
+            return self._endpointer.options
+        return None
 
     def has_room(self, seconds: float) -> bool:
-        """With a detector there always is, since a full turn is committed."""
-        return bool(self._detector) or seconds + (self.turn.seconds if self.turn else 0) <= self._max_seconds
+        """Return whether this much more audio fits within the limit on a turn's length."""
+        if self._endpointer:
+            return True  # a detected turn that reaches the limit is committed, and a new one starts
+        return seconds + (self.turn.seconds if self.turn else 0) <= self._max_seconds
 
     def append(self, block: Waveform) -> None:
-        self._held += block.tobytes()
+        self._unassigned += block.tobytes()
         self.position += len(block)
-        if self._detector:
-            self._detector.feed(block)
-            self._follow(self._detector)
-        elif self._held:
-            self._claim(self.position, self._pause_after(block))
+        if self._endpointer:
+            self._endpointer.feed(block)
+            self._apply_boundaries(self._endpointer)
+        elif self._unassigned:
+            self._assign_until(self.position, self._find_pause(block))
 
-    def decide(self, patience_ms: int) -> None:
-        if self._detector:
-            self._detector.patience_ms = patience_ms
-            self._follow(self._detector)
+    def decide(self, required_silence_ms: int) -> None:
+        """Tell semantic endpointing how much silence ends the turn at this pause, and let it continue."""
+        if self._endpointer:
+            self._endpointer.required_silence_ms = required_silence_ms
+            self._apply_boundaries(self._endpointer)
 
     def commit(self) -> None:
-        pause = (self._detector or self._pauses).pause
-        self._restart()
-        self._end(self.position, pause)
+        """End the turn now, with all the audio that has arrived."""
+        pause_start = self._active_endpointer.pause_start
+        self._active_endpointer.reset()
+        self._end_turn(self.position, pause_start)
 
     def clear(self) -> None:
+        """Discard the open turn and all unassigned audio."""
         if self.turn:
             self.turn.end(discard=True)
-        self._restart()
-        self.turn, self._announced, self._ended_at = None, False, (-math.inf, -math.inf)
-        self._held.clear()
+        self._active_endpointer.reset()
+        self.turn = None
+        self._sent_speech_started = False
+        self._previous_end_in_audio = self._previous_end_on_clock = -math.inf
+        self._unassigned.clear()
 
     def split(self, turn: Turn, seconds: float) -> bool:
-        """End a detected turn at a time that has passed. The speech since then begins the next."""
-        if turn is not self.turn or not self._detector or (rest := turn.cut(seconds)) is None:
+        """End an open, detected turn after its first `seconds`, and start the next turn with the rest.
+
+        Returns False, and changes nothing, if the turn cannot be split there.
+        """
+        if turn is not self.turn or not self._endpointer:
             return False
-        self._held[:0] = rest.tobytes()
+        rest = turn.cut(seconds)
+        if rest is None:
+            return False
+        self._unassigned[:0] = rest.tobytes()
         self._close(turn)
-        self._start(self._held_from)
-        self._claim(self._detector.spoken_until, self._detector.pause)
+        self._start_turn(self._unassigned_start)
+        self._assign_until(self._endpointer.turn_audio_end, self._endpointer.pause_start)
         return True
 
-    def _follow(self, detector: Detector) -> None:
-        while (edge := detector.next_edge()) is not None:
-            if detector.speaking:
-                self._start(edge)
+    @property
+    def _active_endpointer(self) -> Endpointer:
+        return self._endpointer or self._pause_finder
+
+    @property
+    def _unassigned_start(self) -> int:
+        return self.position - len(self._unassigned) // _SAMPLE_BYTES
+
+    def _apply_boundaries(self, endpointer: Endpointer) -> None:
+        """Start and end turns where the endpointer says, and pass the new audio to the open turn."""
+        while (boundary := endpointer.next_boundary()) is not None:
+            if endpointer.speaking:
+                self._start_turn(boundary)
             else:
-                self._end(edge)
+                self._end_turn(boundary)
         if not self.turn:
-            self._take(self.position - UNCLAIMED)
+            self._pop_until(self.position - MAX_UNASSIGNED_SAMPLES)
             return
-        turn = self._claim(detector.spoken_until, detector.pause)
-        if turn.seconds >= self._max_seconds and not detector.is_undecided:
+        turn = self._assign_until(endpointer.turn_audio_end, endpointer.pause_start)
+        if turn.seconds >= self._max_seconds and not endpointer.awaits_decision:
             self.commit()
 
-    def _pause_after(self, block: Waveform) -> int | None:
-        if not (self.turn and self.turn.is_paced):  # a commit would be here before any text
-            return None
-        self._pauses.feed(block)
-        while self._pauses.next_edge() is not None:
+    def _find_pause(self, block: Waveform) -> int | None:
+        """Return where the current pause began, if there is one, for a client that commits its own turns."""
+        if not (self.turn and self.turn.is_paced):
+            return None  # when audio comes faster than real time, the commit arrives before any result
+        self._pause_finder.feed(block)
+        while self._pause_finder.next_boundary() is not None:
             pass
-        return self._pauses.pause
+        return self._pause_finder.pause_start
 
-    def _restart(self) -> None:
-        (self._detector or self._pauses).restart()
+    def _start_turn(self, position: int) -> None:
+        """Open a detected turn at `position`, and drop the audio before it."""
+        self._pop_until(position)
+        turn = self._open()
+        self._sent_speech_started = True
+        self._emit(SpeechStarted(turn.number, self._unassigned_start / SAMPLE_RATE))
 
-    def _start(self, position: int) -> None:
-        self._take(position)
-        turn, self._announced = self._open(), True
-        self._announce(SpeechStarted(turn.number, self._held_from / SAMPLE_RATE))
-
-    def _end(self, position: int, pause: int | None = None) -> None:
-        turn = self._claim(position, pause)
+    def _end_turn(self, position: int, pause_start: int | None = None) -> None:
+        turn = self._assign_until(position, pause_start)
         turn.end()
         self._close(turn)
 
     def _open(self) -> Turn:
         self.turn = self._open_turn()
-        in_audio, on_clock = self._ended_at  # a client may send nothing between its turns
-        self.turn.follows = max(self._held_from / SAMPLE_RATE - in_audio, time.monotonic() - on_clock) < PAUSE
+        # The gap is measured on the clock too, because a client may send no audio between its turns.
+        gap_in_audio = self._unassigned_start / SAMPLE_RATE - self._previous_end_in_audio
+        gap_on_clock = time.monotonic() - self._previous_end_on_clock
+        self.turn.follows = max(gap_in_audio, gap_on_clock) < PAUSE
         return self.turn
 
     def _close(self, turn: Turn) -> None:
-        end = self._held_from / SAMPLE_RATE
-        if self._announced:
-            self._announce(SpeechStopped(turn.number, end))
-        self._announce(Committed(turn.number, self._previous))
-        self.turn, self._announced, self._previous = None, False, turn.number
-        self._ended_at = end, time.monotonic()
+        end = self._unassigned_start / SAMPLE_RATE
+        if self._sent_speech_started:
+            self._emit(SpeechStopped(turn.number, end))
+        self._emit(Committed(turn.number, self._previous_number))
+        self.turn = None
+        self._sent_speech_started = False
+        self._previous_number = turn.number
+        self._previous_end_in_audio = end
+        self._previous_end_on_clock = time.monotonic()
 
-    def _claim(self, position: int, pause: int | None) -> Turn:
-        """Give the turn the audio up to `position`."""
+    def _assign_until(self, position: int, pause_start: int | None) -> Turn:
+        """Give the audio before `position` to the open turn, or to a new one if none is open."""
         turn = self.turn or self._open()
-        turn.add(self._take(position), pause)
+        turn.add(self._pop_until(position), pause_start)
         return turn
 
-    def _take(self, position: int) -> Waveform:
-        size = max(0, position - self._held_from) * _WIDTH
-        taken = np.frombuffer(self._held[:size], np.float32)
-        del self._held[:size]
-        return taken
-
-    @property
-    def _held_from(self) -> int:
-        return self.position - len(self._held) // _WIDTH
+    def _pop_until(self, position: int) -> Waveform:
+        """Remove and return the unassigned audio before `position`."""
+        size = max(0, position - self._unassigned_start) * _SAMPLE_BYTES
+        samples = np.frombuffer(self._unassigned[:size], np.float32)
+        del self._unassigned[:size]
+        return samples

@@ -1,4 +1,4 @@
-"""What a session tells its client. Turns are numbered from 1, and times are in seconds."""
+"""The events that a live session sends to its client. Turns are numbered from 1, and times are in seconds."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,36 +8,46 @@ from portavox_models.results import Word
 
 
 class SpeechStarted(NamedTuple):
+    """Endpointing has found the start of a turn."""
+
     turn: int
-    time: float  # from the session's start
+    time: float  # from the start of the session
 
 
 class SpeechStopped(NamedTuple):
+    """A turn that began with `SpeechStarted` has ended."""
+
     turn: int
-    time: float
+    time: float  # from the start of the session
 
 
 class Committed(NamedTuple):
+    """A turn has all its audio. `Final` or `Failed` follows."""
+
     turn: int
-    previous: int | None
+    previous: int | None  # the turn that was committed before this one
 
 
 class Stable(NamedTuple):
-    """The words by which a turn's stable prefix has grown."""
+    """More words of a turn have become stable. They are never taken back."""
 
     turn: int
-    words: Sequence[Word]  # timed from the turn's start
-    is_first: bool
+    words: Sequence[Word]  # timed from the start of the turn
+    is_first: bool  # whether these are the turn's first words
 
 
 class Final(NamedTuple):
+    """A turn's final transcript, which consists of the words of all its `Stable` events."""
+
     turn: int
     words: Sequence[Word]
-    seconds: float
+    seconds: float  # the length of the turn's audio
     warnings: Sequence[TranscriptWarning]
 
 
 class Failed(NamedTuple):
+    """A turn could not be transcribed. The session continues."""
+
     turn: int
     error: Exception
 

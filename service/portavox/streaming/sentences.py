@@ -6,7 +6,7 @@ from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from portavox.formats.sentences import SENTENCE_ENDS, TITLES, split_sentences
-from portavox.streaming.detector import Endpointing
+from portavox.streaming.endpointing import EndpointingOptions
 from portavox.text import comparable
 from portavox_models.results import Word
 
@@ -26,7 +26,7 @@ class SentenceEnd(NamedTuple):
     time: float
 
 
-def patience_ms(words: Sequence[Word], options: Endpointing, punctuates: bool) -> int:
+def patience_ms(words: Sequence[Word], options: EndpointingOptions, punctuates: bool) -> int:
     """The silence that ends a turn of these words. `punctuates` says that the model writes full stops."""
     usual = options.silence_duration_ms
     if not words:
@@ -35,10 +35,12 @@ def patience_ms(words: Sequence[Word], options: Endpointing, punctuates: bool) -
     dangles = comparable(last.word) in _DANGLING
     if _ends_sentence(last):
         is_likely = not last.tokens or last.tokens[-1].logprob >= math.log(LIKELY)
-        return options.shortest_ms if is_likely and not dangles else max(usual, options.longest_ms // 4)
+        return (
+            options.min_silence_ms if is_likely and not dangles else max(usual, options.max_silence_ms // 4)
+        )
     if dangles or last.word.endswith(_TRAILING_OFF):
-        return options.longest_ms
-    return max(usual, options.longest_ms // 2) if punctuates else usual  # it may have left the stop out
+        return options.max_silence_ms
+    return max(usual, options.max_silence_ms // 2) if punctuates else usual  # it may have left the stop out
 
 
 def late_sentence_end(heard: Sequence[Word], settled: Sequence[Word]) -> SentenceEnd | None:

@@ -40,7 +40,7 @@ class Conversation:
         self._max_seconds = min(settings.max_buffer_seconds, settings.max_audio_seconds)
         self.session = Session(ticket, self._max_seconds, self._tell, service.session_backlog_seconds)
         self.session.options = Options.checked(ticket.choice)
-        self.session.buffer.detect(self._config.detection)
+        self.session.buffer.set_endpointing(self._config.detection)
 
     async def describe(self, kind: str) -> None:
         options = self._config.describe(
@@ -95,7 +95,7 @@ class Conversation:
         if config.format != self._config.format:
             await self.flush()
             self._decoder = config.format.decoder()
-        self.session.buffer.detect(config.detection)
+        self.session.buffer.set_endpointing(config.detection)
         self._config = config
 
     async def _append(self, audio: bytes | StoredAudio) -> None:

@@ -21,7 +21,7 @@ from pydantic_core import from_json
 from portavox.audio.raw import Decoder
 from portavox.errors import RequestError
 from portavox.settings import Settings
-from portavox.streaming.detector import Endpointing
+from portavox.streaming.endpointing import EndpointingOptions
 from portavox_models.keywords.keyword_list import MAX_PROMPT_CHARACTERS
 
 APPEND = "input_audio_buffer.append"
@@ -81,7 +81,7 @@ class Hints(_Options):
     prompt: Annotated[str, AfterValidator(lambda text: text[-MAX_PROMPT_CHARACTERS:])] = ""
 
 
-class TurnDetection(_Options, Endpointing):
+class TurnDetection(_Options, EndpointingOptions):
     def describe(self) -> Message:
         return self.model_dump(exclude=None if self.is_semantic else {"eagerness"})
 
