@@ -17,11 +17,10 @@ from portavox.pipeline.vad import NETWORK_FILE
 ROOT = Path(__file__).resolve().parents[1]
 MOST_BYTES = 40 << 20
 PROVIDED = {"torch", "numpy", "safetensors", "sentencepiece", "tokenizers", "onnxruntime", "httpx"}
-# For compressed audio, downloads, charts, speakers, error rates, steering a language, Wyoming and tracing.
+# For compressed audio, downloads, speakers, error rates, steering a language, Wyoming and tracing.
 LEFT_OUT = {
     "av",
     "huggingface-hub",
-    "matplotlib",
     "scipy",
     "jiwer",
     "num2words",

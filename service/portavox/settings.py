@@ -1,4 +1,7 @@
-"""Every setting, once. A field `max_upload_mb` is `--max-upload-mb` and `PORTAVOX_MAX_UPLOAD_MB`."""
+"""Declares every setting once.
+
+The field `max_upload_mb` is `--max-upload-mb` and `PORTAVOX_MAX_UPLOAD_MB`.
+"""
 
 import logging
 import os
@@ -28,16 +31,17 @@ log = logging.getLogger(__name__)
 
 PREFIX = "PORTAVOX_"
 DEFAULT_PORT = 8000
-ENSEMBLE = "ensemble"  # in place of a model's name
-_SCORE = ScoreLimits()
-_SIZED = " More on a GPU unless given."
+ENSEMBLE = "ensemble"  # the model name that selects the ensemble of all loaded models
+_SCORE_LIMITS = ScoreLimits()
+_MORE_ON_GPU = " More on a GPU unless given."
 _Settings = TypeVar("_Settings", bound=BaseSettings)
 
 
 def _split_on_commas(value: str | list[str]) -> list[str]:
+    """Flatten repeated and comma-separated values into one list."""
     groups = [value] if isinstance(value, str) else value
     items = [item.strip() for group in groups for item in group.split(",") if item.strip()]
-    if groups and not items:  # `--api-key "$UNSET"` must not open the server
+    if groups and not items:  # or `--api-key "$UNSET"` would start a server that needs no key
         raise ValueError("it is empty")
     return items
 
@@ -47,7 +51,7 @@ def _exists(path: str) -> bool:
 
 
 class ModelSettings(BaseSettings):
-    """What to load, and where. The fields are the arguments of `Recognizer.load`."""
+    """Which model to load, and on which device. The fields are the arguments of `Recognizer.load`."""
 
     model_config = SettingsConfigDict(
         env_prefix=PREFIX, env_ignore_empty=True, frozen=True, allow_inf_nan=False
@@ -78,9 +82,14 @@ class ModelSettings(BaseSettings):
         None, description="A file of CAM++ weights for speaker labels; downloaded at first use if unset."
     )
 
+    @field_validator("speaker_model", mode="before")
+    @classmethod
+    def _accept_path(cls, value: object) -> object:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
 
 class PipelineSettings(ModelSettings):
-    """What every command that turns files into batches needs."""
+    """The settings of everything that transcribes recordings: the commands, the server and `Transcriber`."""
 
     extra_model: Annotated[list[str], NoDecode] = Field(
         [], description="Another model to load, as for --model. Repeat it, or separate several with commas."
@@ -88,9 +97,9 @@ class PipelineSettings(ModelSettings):
     ensemble: FilePath | None = Field(
         None, description="A file from `portavox ensemble`, by which the ensemble chooses among the models."
     )
-    max_batch_size: int = Field(CPU.max_batch_size, ge=1, description="Most clips in a batch." + _SIZED)
+    max_batch_size: int = Field(CPU.max_batch_size, ge=1, description="Most clips in a batch." + _MORE_ON_GPU)
     max_batch_seconds: float = Field(
-        CPU.max_batch_seconds, gt=0, description="Most padded audio in a batch, in seconds." + _SIZED
+        CPU.max_batch_seconds, gt=0, description="Most padded audio in a batch, in seconds." + _MORE_ON_GPU
     )
     max_audio_seconds: float = Field(4 * 3600, gt=0, description="Longest recording, in seconds.")
     max_sample_rate: int = Field(768_000, ge=1, description="Highest sample rate, in Hz.")
@@ -100,7 +109,7 @@ class PipelineSettings(ModelSettings):
     @field_validator("extra_model", mode="before")
     @classmethod
     def _split_models(cls, value: str | Path | list[str | Path] | None) -> list[str]:
-        """A path may hold a comma."""
+        """Split the names on commas, except in a path that exists."""
         groups = map(str, [value] if isinstance(value, str | Path) else value or ())
         return [name for group in groups for name in ([group] if _exists(group) else _split_on_commas(group))]
 
@@ -112,45 +121,51 @@ class PipelineSettings(ModelSettings):
 
     @property
     def defaults_to_ensemble(self) -> bool:
+        """Whether `--model ensemble` means the ensemble, rather than a local checkpoint of that name."""
         return self.model == ENSEMBLE and (bool(self.extra_model) or not _exists(ENSEMBLE))
 
     def for_each_model(self) -> list[Self]:
-        """As if it were the only one. The first scores and aligns for a request that names none."""
+        """Return settings for each model, as if it were the only one.
+
+        The first model scores and aligns for a request that names none.
+        """
         names = self.extra_model if self.defaults_to_ensemble else [self.model, *self.extra_model]
         return [
             self.model_copy(update={"model": name, "extra_model": [], "ensemble": None}) for name in names
         ]
 
     def as_ensemble(self) -> Self:
+        """Return these settings with the ensemble of all the models as the default model."""
         names = [each.model or "parakeet" for each in self.for_each_model()]
         return self.model_copy(update={"model": ENSEMBLE, "extra_model": names})
 
     def sized(self, sizing: Sizing) -> Self:
-        """With a device's defaults wherever no flag, variable or keyword was given."""
-        return self.model_copy(update={name: getattr(sizing, name) for name in self._left_to_the_device()})
+        """Return these settings with a device's defaults for the limits that the user did not set."""
+        return self.model_copy(update={name: getattr(sizing, name) for name in self._unset_sizing_fields()})
 
     def as_keywords(self) -> dict[str, Any]:
-        """For a command's `Transcriber`, which would take a default that was passed to it for a choice.
+        """Return the keyword arguments for a command's `Transcriber`.
 
-        A command has no request to name a model, so it uses either one or the ensemble.
+        Limits that the user did not set are left out, so that they get the device's defaults. A command
+        cannot choose a model for each request, so it uses either the first model or the ensemble.
         """
         used = self.as_ensemble() if self.ensemble or self.defaults_to_ensemble else self.for_each_model()[0]
         if self.extra_model and not used.extra_model:
             log.warning("portavox: --extra-model is not used here without --ensemble or --model ensemble")
-        return used.model_dump(include=PipelineSettings.model_fields.keys() - self._left_to_the_device())
+        return used.model_dump(include=PipelineSettings.model_fields.keys() - self._unset_sizing_fields())
 
-    def _left_to_the_device(self) -> set[str]:
+    def _unset_sizing_fields(self) -> set[str]:
         return (asdict(CPU).keys() & type(self).model_fields.keys()) - self.model_fields_set
 
 
 class ScoreSettings(PipelineSettings):
-    """What `portavox score` and the server share."""
+    """The settings that `portavox score` and the server share."""
 
     max_score_seconds: float = Field(
-        _SCORE.seconds, gt=0, description="Longest recording to score, in seconds."
+        _SCORE_LIMITS.seconds, gt=0, description="Longest recording to score, in seconds."
     )
     max_score_characters: int = Field(
-        _SCORE.characters, ge=1, description="Most characters in a text to score."
+        _SCORE_LIMITS.characters, ge=1, description="Most characters in a text to score."
     )
 
 
@@ -193,9 +208,13 @@ class Settings(ScoreSettings):
     max_form_kb: int = Field(1024, ge=1, description="Most text in all form fields together, in KiB.")
     max_keywords: int = Field(1000, ge=0, description="Most keywords in a request.")
     max_keyword_length: int = Field(100, ge=1, description="Longest keyword, in characters.")
-    max_candidates: int = Field(_SCORE.candidates, ge=1, description="Most texts to score in a request.")
+    max_candidates: int = Field(
+        _SCORE_LIMITS.candidates, ge=1, description="Most texts to score in a request."
+    )
     max_score_total_characters: int = Field(
-        _SCORE.total_characters, ge=1, description="Most characters in all of a request's texts to score."
+        _SCORE_LIMITS.total_characters,
+        ge=1,
+        description="Most characters in all of a request's texts to score.",
     )
 
     max_sessions: int = Field(64, ge=0, description="Most live sessions at once.")
@@ -203,13 +222,15 @@ class Settings(ScoreSettings):
     idle_timeout: float = Field(300, gt=0, description="Seconds a live session may send nothing.")
 
     max_requests: int = Field(
-        CPU.max_requests, ge=1, description="Most uploads being received or answered at once." + _SIZED
+        CPU.max_requests, ge=1, description="Most uploads being received or answered at once." + _MORE_ON_GPU
     )
     max_decodes: int = Field(
-        CPU.max_decodes, ge=1, description="Most recordings being decoded at once." + _SIZED
+        CPU.max_decodes, ge=1, description="Most recordings being decoded at once." + _MORE_ON_GPU
     )
     max_queue_seconds: float = Field(
-        CPU.max_queue_seconds, gt=0, description="Most audio waiting for the device, in seconds." + _SIZED
+        CPU.max_queue_seconds,
+        gt=0,
+        description="Most audio waiting for the device, in seconds." + _MORE_ON_GPU,
     )
     queue_timeout: float = Field(60, gt=0, description="Seconds a request may wait for its first batch.")
     stall_timeout: float = Field(30, gt=0, description="Seconds a client may stall in sending or reading.")
@@ -233,7 +254,7 @@ class Settings(ScoreSettings):
     @field_validator("forwarded_allow_ips")
     @classmethod
     def _are_networks(cls, entries: list[str]) -> list[str]:
-        """uvicorn would take a mistake for the name of a socket."""
+        """Refuse an entry that is no address or network, which uvicorn would take for a socket's name."""
         return [entry if entry == "*" else str(ip_network(entry)) for entry in entries]
 
     @field_validator("wyoming_allow")
@@ -244,7 +265,9 @@ class Settings(ScoreSettings):
     @field_validator("port", "wyoming_port", mode="before")
     @classmethod
     def _ignore_service_link(cls, value: object, info: ValidationInfo) -> object:
-        """Kubernetes sets PORTAVOX_PORT=tcp://... in every pod beside a Service named portavox."""
+        """Ignore PORTAVOX_PORT=tcp://..., which Kubernetes sets in every pod beside a Service named
+        portavox.
+        """
         return cls.model_fields[str(info.field_name)].default if str(value).startswith("tcp://") else value
 
     @model_validator(mode="after")
@@ -255,6 +278,7 @@ class Settings(ScoreSettings):
 
 
 def validated(settings_type: type[_Settings], flags: dict[str, Any]) -> _Settings:
+    """Build settings from flags and variables. An error names the flag and its variable, but never a key."""
     try:
         return settings_type(**flags)
     except ValidationError as error:
@@ -276,7 +300,10 @@ def variable_of(flag: str) -> str:
 
 
 def misspelt_variables() -> dict[str, str]:
-    """Each variable that nearly names a setting, and that name. Other unknown ones may be another tool's."""
+    """Map each variable that nearly names a setting to the right name.
+
+    Other unknown PORTAVOX_ variables are left alone, since they may be meant for another tool.
+    """
     given = [name.removeprefix(PREFIX).lower() for name in os.environ if name.startswith(PREFIX)]
     return {
         variable_of(name): variable_of(match)

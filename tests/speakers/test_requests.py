@@ -147,7 +147,7 @@ def test_the_model_is_checked_and_counted(server, create):
 
 
 def test_the_library_takes_a_number(call):
-    with Transcriber(TINY, speaker_model=str(speaker_model())) as transcriber:
+    with Transcriber(TINY, speaker_model=speaker_model()) as transcriber:
         assert {word.speaker for word in transcriber.transcribe(call, speakers=1).words} == {"A"}
         for wrong in (0, True, 2.5, "two", 27):
             with pytest.raises(InputError, match="`speakers` is"):

@@ -21,17 +21,21 @@ from portavox_models.errors import PortavoxError
 
 COMMANDS = ("serve", "transcribe", "align", "evaluate", "score", "ensemble", "doctor", "bench", "loadtest")
 # The load test parses its own flags, since it also runs as a script without typer.
-_CONTEXTS = {"loadtest": {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}}
+_CONTEXT_SETTINGS = {
+    "loadtest": {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
+}
 
 
 def main() -> None:
+    """Run the command in `sys.argv`, and show an expected error as one line on stderr."""
     logging.basicConfig(format="%(message)s")
-    # torch's own Triton kernels could compile during a request, and have no fallback. Read as torch loads.
+    # PyTorch's own Triton kernels could compile during a request, and have no fallback. It reads this
+    # variable when it is imported.
     os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
-    atexit.register(gc.freeze)  # or Python would walk all of torch's objects several times on its way out
+    atexit.register(gc.freeze)  # exit sooner: the garbage collector then skips PyTorch's many objects
     try:
-        _application(sys.argv[1:])(prog_name="portavox")
-    except (PortavoxError, OSError) as error:  # the latter from a full disk behind standard output
+        build_app(sys.argv[1:])(prog_name="portavox")
+    except (PortavoxError, OSError) as error:  # an OSError may mean that stdout's disk is full
         name = f"{error.filename}: " if isinstance(error, OSError) and error.filename else ""
         note(f"portavox: {name}{getattr(error, 'strerror', None) or error}")
         exit_now(1)
@@ -49,12 +53,14 @@ def exit_now(status: int) -> NoReturn:
     os._exit(status)
 
 
-def _application(arguments: list[str]) -> typer.Typer:
+def build_app(arguments: list[str]) -> typer.Typer:
+    """Build the typer app. If `arguments` name a subcommand, only that one is imported, to start sooner."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_portavox)
-    for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
-        command = getattr(import_module(f"{__name__}.{name}"), name)
-        app.command(name, cls=Command, context_settings=_CONTEXTS.get(name))(with_setting_flags(command))
+    names = arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS
+    for name in names:
+        command = with_setting_flags(getattr(import_module(f"{__name__}.{name}"), name))
+        app.command(name, cls=Command, context_settings=_CONTEXT_SETTINGS.get(name))(command)
     return app
 
 

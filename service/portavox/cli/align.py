@@ -1,4 +1,4 @@
-"""`portavox align`."""
+"""`portavox align`, which times the words of a script in a recording."""
 
 import sys
 from pathlib import Path
@@ -38,8 +38,9 @@ def align(
         raise PortavoxError(f"{text_file} is not plain text. Name the recording first, and then a text file.")
     script = checked_script(script.encode(errors="replace").decode())
     if audio != STANDARD_INPUT:
-        audio.stat()  # before any download
-    with Transcriber(**settings.for_each_model()[0].as_keywords()) as transcriber:  # never an ensemble
+        audio.stat()  # report a missing file before any model is downloaded
+    first_model = settings.for_each_model()[0]  # an ensemble cannot align
+    with Transcriber(**first_model.as_keywords()) as transcriber:
         source = sys.stdin.buffer if audio == STANDARD_INPUT else audio
         try:
             aligned = transcriber.align(source, script, language=language, track=track)
@@ -47,13 +48,16 @@ def align(
             raise PortavoxError(f"{audio}: {error}") from error
     if format == "json":
         output = shown_json(aligned.json(transcriber.model).decode())
+    elif format == "srt":
+        output = aligned.srt(max_line_length, max_line_count)
     else:
-        output = (aligned.srt if format == "srt" else aligned.vtt)(max_line_length, max_line_count)
+        output = aligned.vtt(max_line_length, max_line_count)
     sys.stdout.buffer.write(output.encode())
     sys.stdout.buffer.flush()
     for warning in aligned.warnings_for(format):
         note(f"portavox: {audio}: warning: {warning.message}")
-    if unspoken := sum(not word.found and any(map(str.isalnum, word.word)) for word in aligned.words):
-        note(f"portavox: {unspoken} of {len(aligned.words)} words were not found in the recording")
+    unspoken = [word for word in aligned.words if not word.found and any(map(str.isalnum, word.word))]
+    if unspoken:
+        note(f"portavox: {len(unspoken)} of {len(aligned.words)} words were not found in the recording")
     if seconds := sum(stretch.end - stretch.start for stretch in aligned.unscripted):
         note(f"portavox: {seconds:.1f} s of speech are not in the script")

@@ -1,4 +1,4 @@
-"""`portavox bench`: speed and memory by precision and batch size."""
+"""`portavox bench`, which measures speed and memory by precision and batch size."""
 
 import json
 from dataclasses import asdict
@@ -45,18 +45,18 @@ def bench(
     def load(**changes: str) -> "Recognizer":
         return load_recognizer(settings.model_copy(update=changes))
 
-    detection.choose(settings.device)  # a wrong device is one error, not one for each precision
+    detection.choose(settings.device)  # report a wrong device once, not once for each precision
     results: list[dict[str, Any]] = []
     errors = {}
     for each in precision or ["fp32", "bf16"]:
         try:
             for row in measure(load, each, settings.convolution, batch_size or [8], clip_seconds):
                 if not as_json:
-                    _print(row, clip_seconds, first=not results)
+                    _print_row(row, clip_seconds, first=not results)
                 results.append(asdict(row))
         except DeviceLostError:
             raise
-        except DeviceError as error:  # the other precisions are still worth knowing
+        except DeviceError as error:  # go on to measure the other precisions
             errors[each] = str(error)
             note(f"portavox: {each}: {error}")
     if as_json:
@@ -65,7 +65,8 @@ def bench(
         raise typer.Exit(1)
 
 
-def _print(row: "Measurement", clip_seconds: int, first: bool) -> None:
+def _print_row(row: "Measurement", clip_seconds: int, first: bool) -> None:
+    """Print a row of the table, after the title and the header if it is the first."""
     if first:
         print(f"{shown(row.model)} on {row.device} ({row.device_name}), clips of {clip_seconds} s\n")
         print(

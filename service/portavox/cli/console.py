@@ -1,4 +1,4 @@
-"""What the commands show: results on stdout, notes and progress on stderr."""
+"""Helpers for the commands' output. Results go to stdout, and notes and progress to stderr."""
 
 import json
 import sys
@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 INTERRUPTED = 130  # the shell's status for Ctrl-C
-FILE_ERRORS = InputError, OutOfMemoryError, OSError  # that end one recording, and not the run
+FILE_ERRORS = InputError, OutOfMemoryError, OSError  # these fail one recording, and the run goes on
 
 
 def shown(text: object) -> str:
-    """Write control characters as escapes: a terminal would obey them, and a newline would add a line."""
+    """Return text with its control characters escaped, since a terminal would obey them."""
     return CONTROLS.sub(lambda mark: ascii(mark[0])[1:-1], str(text))
 
 
@@ -30,11 +30,12 @@ def shown_json(serialised: str) -> str:
 
 
 def note(line: str) -> None:
-    print(shown(line), file=sys.stderr)  # while a bar shows, rich puts this above it
+    """Print a line to stderr, with its control characters escaped."""
+    print(shown(line), file=sys.stderr)  # rich prints this above the progress bar, if there is one
 
 
 def progress_bar() -> "Progress":
-    """It is disabled where stderr is no terminal."""
+    """Return a progress bar on stderr, which is disabled unless stderr is a terminal."""
     from rich.console import Console
     from rich.progress import Progress
 

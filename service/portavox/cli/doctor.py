@@ -1,4 +1,4 @@
-"""`portavox doctor`: what was detected, chosen and checked, in a form to paste into a bug report."""
+"""`portavox doctor`, which shows what was detected, chosen and checked, in a form for a bug report."""
 
 import json
 import platform
@@ -28,6 +28,7 @@ def doctor(
 
 
 def _examine(settings: ModelSettings) -> Report:
+    """Load the model, run the self-test and transcribe the sample. A failure is a part of the report."""
     from portavox.engine import load_recognizer
     from portavox_models.accelerator import detection
     from portavox_models.accelerator.report import CheckFailedError
@@ -39,25 +40,26 @@ def _examine(settings: ModelSettings) -> Report:
         "system": f"{platform.platform()}, Python {platform.python_version()}",
         **Hardware(**detection.cpu().summary()).model_dump(),
     }
-    plan.clear_cache()  # whoever asks suspects the device, so check it anew
+    plan.clear_cache()  # run the self-test again: a cached pass could hide a new fault
     try:
         report |= Hardware(**detection.choose(settings.device).device.summary()).model_dump()
         recognizer = load_recognizer(settings)
-        heard = recognizer.transcribe([sample.waveform()])[0].text  # which also tries a graph capture
+        text = recognizer.transcribe([sample.waveform()])[0].text  # this also tests graph capture
         if settings.speaker_model:
             recognizer.speaker_embedder.start()
-    except (PortavoxError, RuntimeError) as error:  # the table matters most when a driver misbehaves
+    except (PortavoxError, RuntimeError) as error:  # a faulty driver raises RuntimeError
         failed = error.checks if isinstance(error, CheckFailedError) else ()
         checks = [Check.model_validate(check).model_dump() for check in failed]
         return report | {"checks": checks, "problems": [str(error)], "ok": False}
     backend = recognizer.backend
     problems = [*backend.warnings, *map(str, backend.fallbacks)]
-    findings = {"sample_text": heard, "problems": problems, "ok": not problems}
+    findings = {"sample_text": text, "problems": problems, "ok": not problems}
     return report | Backend.of(recognizer.name, backend).model_dump() | findings
 
 
 def sections(report: Report) -> Iterator[str]:
-    yield _table(("Item", "Value"), list(_facts(report)))
+    """Yield the report as text: its tables, and then its problems."""
+    yield _table(("Item", "Value"), list(_summary_rows(report)))
     if report["checks"]:
         header = ("Check", "Precision", "Signal to noise", "Floor", "Result")
         yield _table(header, [_check_row(check) for check in report["checks"]])
@@ -67,7 +69,7 @@ def sections(report: Report) -> Iterator[str]:
     yield "\n".join(f"Problem: {shown(problem)}" for problem in report["problems"]) or "No problems found."
 
 
-def _facts(report: Report) -> Iterator[tuple[str, str]]:
+def _summary_rows(report: Report) -> Iterator[tuple[str, str]]:
     yield "Portavox", report["portavox"]
     yield "System", report["system"]
     yield "Runtime", report["runtime"]
@@ -83,8 +85,10 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
     yield "Precision", f"{report['precision']} ({report['precision_reason']})"
     yield "TF32", "on" if report["tf32"] else "off"
     yield "Convolution", report["convolution"]
-    failed = any(fallback["operation"] == "graph" for fallback in report["fallbacks"])
-    yield "Graph capture", "failed" if failed else "on" if report["graphs"] else "off"
+    if any(fallback["operation"] == "graph" for fallback in report["fallbacks"]):
+        yield "Graph capture", "failed"
+    else:
+        yield "Graph capture", "on" if report["graphs"] else "off"
     yield "Sample heard as", report["sample_text"]
 
 
@@ -100,7 +104,7 @@ def _kernel_row(choice: Report) -> tuple[str, ...]:
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Markdown, which reads as well in a terminal as in an issue tracker."""
+    """Return a Markdown table, which reads as well in a terminal as in an issue tracker."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     lines = [header, ["-" * width for width in widths], *rows]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

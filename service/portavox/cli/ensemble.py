@@ -1,4 +1,4 @@
-"""`portavox ensemble`."""
+"""`portavox ensemble`, which fits the ensemble's selector to a data set."""
 
 import json
 from pathlib import Path
@@ -11,7 +11,7 @@ from portavox.cli.options import Track
 from portavox.settings import ENSEMBLE, PipelineSettings
 from portavox_models.errors import PortavoxError
 
-FEW_ROWS = 30  # on which the models differ
+MIN_DIFFERING_ROWS = 30  # with fewer rows on which the models' errors differ, the user is warned
 
 
 def ensemble(
@@ -32,7 +32,7 @@ def ensemble(
         raise PortavoxError("An ensemble needs two models or more: name them with --extra-model.")
     _check_output(ensemble)
     run = run_manifest(manifest, settings.as_ensemble(), try_row, track)
-    if run.status == INTERRUPTED:  # a selector that is there is worth more than one from some of the rows
+    if run.status == INTERRUPTED:  # do not overwrite a selector with one fitted on only some rows
         raise typer.Exit(run.status)
     trials = [trial for _, trial in run.answers]
     if not (words := sum(trial.words for trial in trials)):
@@ -40,7 +40,7 @@ def ensemble(
     names = list(trials[0].errors)
     errors = {name: sum(trial.errors[name] for trial in trials) for name in names}
     errors[ENSEMBLE] = held_out_errors(trials, names)
-    telling = sum(len(set(trial.errors.values())) > 1 for trial in trials)
+    differing_rows = sum(len(set(trial.errors.values())) > 1 for trial in trials)
     ensemble.write_text(fit(trials, names).model_dump_json(indent=2) + "\n")
 
     wer = {name: count / words for name, count in errors.items()}
@@ -51,14 +51,14 @@ def ensemble(
             remark = ", on rows that were left out of its fit" if name == ENSEMBLE else ""
             print(f"WER {rate:7.2%}  {shown(name)}{remark}")
         print(f"Fitted on {len(trials)} rows. Use it with --ensemble {shown(ensemble)}")
-    if telling < FEW_ROWS:
-        note(f"portavox: the models' errors differ on {telling} rows, which is little to fit on")
+    if differing_rows < MIN_DIFFERING_ROWS:
+        note(f"portavox: the models' errors differ on {differing_rows} rows, which is little to fit on")
     if run.status:
         raise typer.Exit(run.status)
 
 
 def _check_output(path: Path) -> None:
-    """A wrong path should cost neither a whole run nor another file."""
+    """Fail before the run if the output cannot be written, or holds anything but a selector."""
     from portavox.engine.ensemble import Selector
 
     if not path.exists():

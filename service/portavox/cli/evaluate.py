@@ -1,4 +1,4 @@
-"""`portavox evaluate`."""
+"""`portavox evaluate`, which measures the word error rate and the speed on a data set."""
 
 import json
 from pathlib import Path
@@ -15,7 +15,7 @@ from portavox_models.errors import PortavoxError
 
 Normalizer = Literal["basic", "whisper"]
 
-_ERRORS = ("substitutions", "deletions", "insertions")
+_ERROR_KINDS = ("substitutions", "deletions", "insertions")
 _SUMMARY = """\
 WER   {percent} ({substitutions} substituted, {deletions} deleted, {insertions} inserted; {words} words)
 RTFx  {rtfx:.1f} ({audio_seconds:.1f} s of audio in {seconds:.1f} s; {rows} rows; {model} in {precision})"""
@@ -43,14 +43,15 @@ def evaluate(
     if rows and rows.exists() and manifest.exists() and rows.samefile(manifest):
         raise PortavoxError("--rows names the manifest, which it would overwrite.")
     if rows:
-        _write(rows, [], "a")  # a wrong path should not cost a whole run
+        _write_rows(rows, [], "a")  # append nothing, to find a wrong path before the run
     languages = language or []
     run = run_manifest(manifest, settings, transcribe_row, track, languages=languages, keywords=keyword or [])
     default_language = languages[0] if len(languages) == 1 and languages != ["auto"] else None
     results = [
-        _compare(row, heard, normalize, row.language or default_language) for row, heard in run.answers
+        _compare(row, transcript, normalize, row.language or default_language)
+        for row, transcript in run.answers
     ]
-    counts = {name: sum(result[name] for result in results) for name in ("words", *_ERRORS)}
+    counts = {name: sum(result[name] for result in results) for name in ("words", *_ERROR_KINDS)}
     wer = _wer(counts)
     report = {
         "wer": wer,
@@ -68,27 +69,28 @@ def evaluate(
     summary = _SUMMARY.format_map(report | {"percent": percent, "model": shown(run.model)})
     print(json.dumps(report) if as_json else summary)
     if rows:
-        _write(rows, results, "w")
+        _write_rows(rows, results, "w")
     if run.status:
         raise typer.Exit(run.status)
 
 
-def _compare(row: Row, heard: str, normalize: Normalizer, language: str | None) -> dict[str, Any]:
+def _compare(row: Row, transcript: str, normalize: Normalizer, language: str | None) -> dict[str, Any]:
+    """Normalise a row's reference and its transcript, and return the row's line for --rows."""
     import jiwer
 
     reference, hypothesis = (
         whisper_normalized(text, language) if normalize == "whisper" else comparable(text)
-        for text in (row.text, heard)
+        for text in (row.text, transcript)
     )
     found = jiwer.process_words(reference, hypothesis)
-    counts = {"words": len(found.references[0])} | {name: getattr(found, name) for name in _ERRORS}
+    counts = {"words": len(found.references[0])} | {name: getattr(found, name) for name in _ERROR_KINDS}
     return {
         "line": row.line,
         "audio_filepath": str(row.audio),
         **({"offset": row.offset, "duration": row.duration} if row.offset or row.duration else {}),
         **({"language": row.language} if row.language else {}),
         "text": row.text,
-        "heard": heard,
+        "heard": transcript,
         "normalized_text": reference,
         "normalized_heard": hypothesis,
         "wer": _wer(counts),
@@ -97,10 +99,10 @@ def _compare(row: Row, heard: str, normalize: Normalizer, language: str | None) 
 
 
 def _wer(counts: dict[str, int]) -> float | None:
-    return sum(counts[name] for name in _ERRORS) / counts["words"] if counts["words"] else None
+    return sum(counts[name] for name in _ERROR_KINDS) / counts["words"] if counts["words"] else None
 
 
-def _write(path: Path, results: list[dict[str, Any]], mode: str) -> None:
+def _write_rows(path: Path, results: list[dict[str, Any]], mode: str) -> None:
     try:
         with path.open(mode, encoding="utf-8") as file:
             file.writelines(map(json_line, results))

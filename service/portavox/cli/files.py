@@ -1,4 +1,4 @@
-"""Which files `portavox transcribe` reads."""
+"""Finds the recordings that `portavox transcribe` reads."""
 
 import mimetypes
 import os
@@ -10,20 +10,23 @@ from pathlib import Path
 from portavox.audio import AudioError, Recording
 
 STANDARD_INPUT = Path("-")
-# Systems differ in which of these they know.
+# Audio formats that `mimetypes` does not know on every system.
 _AUDIO_SUFFIXES = (".amr", ".caf", ".flac", ".m4a", ".mkv", ".ogg", ".opus", ".sph", ".webm", ".wma")
+# Playlists and TypeScript, which `mimetypes` takes for audio or video.
 _NOT_RECORDINGS = (".m3u", ".m3u8", ".pls", ".cue", ".ts")
 
 
 @dataclass(frozen=True)
 class Input:
+    """A recording to transcribe, and where its result goes."""
+
     path: Path
-    name: Path  # within the folder that it was found in
+    name: Path  # its path relative to the folder that was searched, or else its file name
     output: Path | None = None  # None for standard output
 
 
 def find_inputs(paths: Sequence[Path]) -> list[Input]:
-    """Each file once, in the order given, with folders searched to any depth."""
+    """Return each file once, in the order given. Folders are searched to any depth."""
     inputs: dict[Path, Input] = {}
     for path in paths:
         if path == STANDARD_INPUT:
@@ -37,18 +40,22 @@ def find_inputs(paths: Sequence[Path]) -> list[Input]:
 
 
 def _search(folder: Path) -> Iterator[Input]:
+    """Yield a folder's recordings in sorted order, without hidden files and folders."""
     unreadable: list[OSError] = []
     for parent, folders, names in os.walk(folder, onerror=unreadable.append):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for path in sorted(Path(parent, name) for name in names if not name.startswith(".")):
             if _is_named_as_audio(path) or _holds_audio(path):
                 yield Input(path, path.relative_to(folder))
-    for error in unreadable:  # opening it fails again, and is reported like any other bad input
+    for error in unreadable:  # as an input, an unreadable folder is reported like any other bad file
         yield Input(Path(error.filename), Path(Path(error.filename).name))
 
 
 def _is_named_as_audio(path: Path) -> bool:
-    """Such a file is reported if it is not audio. Others, like a folder's notes, are passed over."""
+    """Return whether the suffix means audio or video.
+
+    Such a file is an input even if it cannot be decoded, so that the failure is reported.
+    """
     suffix, kind = path.suffix.lower(), mimetypes.guess_type(path.name)[0] or ""
     return suffix in _AUDIO_SUFFIXES or (
         kind.startswith(("audio/", "video/")) and suffix not in _NOT_RECORDINGS
@@ -56,6 +63,7 @@ def _is_named_as_audio(path: Path) -> bool:
 
 
 def _holds_audio(path: Path) -> bool:
+    """Return whether the start of a file decodes as audio, whatever its name."""
     try:
         if not path.is_file():  # reading a pipe would wait for ever
             return False

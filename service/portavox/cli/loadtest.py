@@ -1,4 +1,4 @@
-"""`portavox loadtest`."""
+"""`portavox loadtest`, which passes its arguments on to the load test's own parser."""
 
 import typer
 

@@ -1,4 +1,4 @@
-"""Flags made from settings, and variables made from flags, so that each is declared once."""
+"""Makes flags from settings, and environment variables from flags, so that each is declared once."""
 
 import inspect
 from collections.abc import Callable
@@ -49,11 +49,13 @@ def with_setting_flags(command: Callable[..., None]) -> Callable[..., None]:
         return command
     settings_type: type[BaseSettings] = own.pop("settings").annotation
     fields = {name: field for name, field in settings_type.model_fields.items() if name not in own}
+    # A setting whose name the command uses for its own flag keeps its default, whatever its variable says.
     replaced = {name: field.default for name, field in settings_type.model_fields.items() if name in own}
 
     def run(**arguments: Any) -> None:
-        flags = {name: value for name in fields if (value := arguments.pop(name)) is not None}
-        command(settings=validated(settings_type, replaced | flags), **arguments)
+        flags = {name: arguments.pop(name) for name in fields}
+        given = {name: value for name, value in flags.items() if value is not None}
+        command(settings=validated(settings_type, replaced | given), **arguments)
 
     parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own.values()]
     parameters += [_flag(name, field) for name, field in fields.items()]
@@ -64,12 +66,17 @@ def with_setting_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
-    """Values stay text here. The settings parse them, so a flag and its variable fail in the same words."""
-    flag, origin = flag_of(name), get_origin(field.annotation)
+    """Return the typer parameter for a setting.
+
+    Its value stays a string for the settings to parse, so a flag and its variable give the same errors.
+    """
+    flag = flag_of(name)
+    origin = get_origin(field.annotation)
     kind: Any = list[str] if origin is list else str
     metavar = "|".join(get_args(field.annotation)) if origin is Literal else None
     if field.annotation is bool:
-        flag, kind = f"{flag}/--no-{flag[2:]}", bool
+        flag = f"{flag}/--no-{flag.removeprefix('--')}"
+        kind = bool
     elif field.annotation in (int, float):
         metavar = "NUMBER"
     default = "" if field.default in (None, []) else f" Default: {str(field.default).lower()}."

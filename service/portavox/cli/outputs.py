@@ -1,6 +1,7 @@
-"""The files that `portavox transcribe` writes, and which recording each one is the text of.
+"""Names and writes the output files of `portavox transcribe`.
 
-That record is kept in the cache, so that users' folders hold nothing but their own files.
+It also records which recording each file is the transcript of. Those records are kept in the cache, so that
+users' folders hold nothing but their own files.
 """
 
 import hashlib
@@ -18,12 +19,14 @@ from portavox.cli.files import STANDARD_INPUT, Input
 from portavox_models.cache import cache_folder, write_atomically
 from portavox_models.errors import PortavoxError
 
-SAMPLES, SAMPLE_BYTES = 32, 1 << 16  # to hash all of a video would slow a run that resumes
-WHOLE_RECORD = re.compile(r"\d+ [0-9a-f]{64}|[0-9a-f]{32}")  # as `_identity` writes it
+# A recording is identified by evenly spaced blocks, since hashing whole videos would slow a resumed run.
+HASHED_BLOCKS = 32
+HASHED_BLOCK_BYTES = 1 << 16
+FINGERPRINT_PATTERN = re.compile(r"\d+ [0-9a-f]{64}|[0-9a-f]{32}")  # rejects a record that was cut short
 
 
 def name_outputs(inputs: Sequence[Input], suffix: str, folder: Path | None) -> list[Input]:
-    """talk.wav gives talk.txt, or talk.wav.txt where talk.mp3 would give the same."""
+    """Give each input its output's path: talk.txt for talk.wav, or talk.wav.txt if that name would clash."""
     if folder is None and any(item.path == STANDARD_INPUT for item in inputs):
         raise PortavoxError("Nothing can be written beside standard input: use --output-dir.")
     bases = [folder / item.name if folder else item.path for item in inputs]
@@ -43,58 +46,66 @@ def name_outputs(inputs: Sequence[Input], suffix: str, folder: Path | None) -> l
 
 
 def unwritten(inputs: Sequence[Input]) -> Iterator[Input]:
-    """Those that have no text yet. One whose name was taken by another recording gets its long name."""
+    """Yield the inputs that have no output yet.
+
+    If talk.txt is another recording's transcript, the output of talk.wav becomes talk.wav.txt.
+    """
     taken = {item.output for item in inputs}
     for item in inputs:
         if (output := item.output) is None:
             yield item
             continue
-        if (is_own := _is_text_of(output, item.path)) is False:
+        is_own = _is_text_of(output, item.path)
+        if is_own is False:
             output = output.with_name(item.name.name + output.suffix)
-            if output in taken or (is_own := _is_text_of(output, item.path)) is False:
+            is_own = _is_text_of(output, item.path)
+            if output in taken or is_own is False:
                 raise PortavoxError(
                     f"{output} is the text of another recording than {item.path} (see --overwrite)"
                 )
             note(f"{item.path}: {item.output} is the text of another recording, so its own is {output}")
         if output.is_file():
-            doubt = "" if is_own else ", though it may be another recording's text"
-            note(f"{item.path}: skipped, since {output} exists{doubt} (see --overwrite)")
+            caveat = "" if is_own else ", though it may be another recording's text"
+            note(f"{item.path}: skipped, since {output} exists{caveat} (see --overwrite)")
         else:
             yield replace(item, output=output)
 
 
 def _is_text_of(output: Path, recording: Path) -> bool | None:
-    """None if there is no `output`, or nothing says where it came from."""
+    """Return whether `output` was written for `recording`, or None if it is absent or has no record."""
     if not output.is_file():
         return None
     try:
-        recorded = _record(output).read_text(errors="replace")
-        return recorded == _identity(recording) if WHOLE_RECORD.fullmatch(recorded) else None
+        recorded = _record_path(output).read_text(errors="replace")
+        return recorded == _fingerprint(recording) if FINGERPRINT_PATTERN.fullmatch(recorded) else None
     except OSError:
         return None
 
 
 def write_whole(output: Path, text: str, recording: Path) -> None:
-    """A run that is interrupted leaves no half-written file, which the next run would keep."""
+    """Write an output atomically, and record which recording it is for.
+
+    A half-written file would make the next run skip that recording.
+    """
     with write_atomically(output) as file:
         file.write(text.encode())
-    with suppress(OSError):  # the next run then says that it cannot tell
-        _record(output).parent.mkdir(parents=True, exist_ok=True)
-        _record(output).write_text(_identity(recording))
+    with suppress(OSError):  # without a record, the next run only warns that it cannot tell the source
+        _record_path(output).parent.mkdir(parents=True, exist_ok=True)
+        _record_path(output).write_text(_fingerprint(recording))
 
 
-def _record(output: Path) -> Path:
+def _record_path(output: Path) -> Path:
     return cache_folder() / "outputs-v1" / hashlib.sha256(os.fsencode(output.resolve())).hexdigest()[:32]
 
 
-def _identity(recording: Path) -> str:
-    """By its content, so that it survives a copy. No two pipes are the same."""
+def _fingerprint(recording: Path) -> str:
+    """Identify a recording by its size and content, so that a copy matches. A pipe matches nothing."""
     if recording == STANDARD_INPUT or not recording.is_file():
         return uuid4().hex
     with recording.open("rb") as file:
         size = file.seek(0, os.SEEK_END)
         digest = hashlib.sha256()
-        for start in range(0, size, max(SAMPLE_BYTES, size // SAMPLES)):
+        for start in range(0, size, max(HASHED_BLOCK_BYTES, size // HASHED_BLOCKS)):
             file.seek(start)
-            digest.update(file.read(SAMPLE_BYTES))
+            digest.update(file.read(HASHED_BLOCK_BYTES))
         return f"{size} {digest.hexdigest()}"

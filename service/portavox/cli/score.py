@@ -1,4 +1,4 @@
-"""`portavox score`."""
+"""`portavox score`, which ranks a data set's rows by how badly their text fits their audio."""
 
 import math
 import sys
@@ -17,7 +17,7 @@ from portavox.settings import ScoreSettings
 if TYPE_CHECKING:
     from portavox_models.results import Candidate
 
-WEAKEST_WORDS = 3
+MAX_WEAKEST_WORDS = 3  # the least confident words that are listed for a row
 
 
 def score(
@@ -34,11 +34,12 @@ def score(
     """Rank a data set's rows by how badly their text fits their audio: one JSON line a row, worst first."""
     from portavox.evaluation.dataset import run_manifest, score_row
 
-    settings = settings.for_each_model()[0]  # an ensemble only transcribes
-    longest = settings.max_score_seconds if "max_score_seconds" in settings.model_fields_set else math.inf
+    settings = settings.for_each_model()[0]  # an ensemble cannot score
+    max_seconds = settings.max_score_seconds if "max_score_seconds" in settings.model_fields_set else math.inf
     work = partial(score_row, settings, style)
-    run = run_manifest(manifest, settings, work, track, longest, language or [], keyword or [])
+    run = run_manifest(manifest, settings, work, track, max_seconds, language or [], keyword or [])
     reports = [_report(row, *scored, style) for row, scored in run.answers]
+    # A loss of None means that the text cannot fit the audio at all, so those rows come first.
     reports.sort(key=lambda report: -math.inf if report["loss"] is None else -report["loss"])
     sys.stdout.buffer.write("".join(map(json_line, reports)).encode())  # UTF-8, whatever the locale
     sys.stdout.buffer.flush()
@@ -47,6 +48,7 @@ def score(
 
 
 def _report(row: Row, candidate: "Candidate", transcript: str, seconds: float, style: str) -> dict[str, Any]:
+    """Return a row's line of output."""
     return {
         "line": row.line,
         "audio_filepath": str(row.audio),
@@ -58,7 +60,7 @@ def _report(row: Row, candidate: "Candidate", transcript: str, seconds: float, s
         "heard": " ".join(transcript.split()),
         "weakest_words": [
             {"word": word.word, "start": word.start, "end": word.end, "confidence": word.confidence}
-            for word in sorted(candidate.words, key=lambda word: word.confidence)[:WEAKEST_WORDS]
+            for word in sorted(candidate.words, key=lambda word: word.confidence)[:MAX_WEAKEST_WORDS]
         ],
         **({"unscripted": list(map(asdict, candidate.unscripted))} if style == "ignore" else {}),
     }

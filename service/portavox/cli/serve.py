@@ -1,4 +1,4 @@
-"""`portavox serve`."""
+"""`portavox serve`, which runs the server on one device or on several."""
 
 import shlex
 

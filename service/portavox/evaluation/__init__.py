@@ -1,1 +1,1 @@
-"""Runs over data sets: manifests, their rows, and what is measured on them."""
+"""Evaluation on data sets: reading manifests, transcribing and scoring rows, and fitting an ensemble."""

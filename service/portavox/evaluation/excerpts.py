@@ -1,4 +1,4 @@
-"""The part of a file that a manifest's row selects. A file with several parts is decoded once."""
+"""Reads the part of a file that a manifest's row selects. A file with several such rows is decoded once."""
 
 import math
 import sys
@@ -20,12 +20,15 @@ from portavox.transcript import Span, Transcription, TranscriptWarning
 from portavox_models.errors import InputError
 from portavox_models.results import SAMPLE_RATE
 
-BLOCK = 30 * SAMPLE_RATE
+BLOCK_SAMPLES = 30 * SAMPLE_RATE
 _SAMPLE_BYTES = np.float32().nbytes
 
 
 class Decoded:
-    """A recording's samples in a temporary file, decoded as far as any row has asked. For many threads."""
+    """A recording that several rows share, decoded into a temporary file as far as any row has read.
+
+    It may be read from several threads.
+    """
 
     def __init__(self, path: Path, limits: AudioLimits, track: int | None) -> None:
         with ExitStack() as stack:
@@ -33,7 +36,8 @@ class Decoded:
             self._samples = stack.enter_context(tempfile.TemporaryFile())
             self._blocks = stack.enter_context(closing(self.recording.blocks()))
             self._open = stack.pop_all()
-        self._lock, self._count = threading.Lock(), 0
+        self._lock = threading.Lock()
+        self._decoded_samples = 0
         self._failure: Exception | None = None
 
     def close(self) -> None:
@@ -41,27 +45,29 @@ class Decoded:
             self._open.close()
 
     def blocks(self, start: int, end: int) -> Generator[Samples]:
-        while start < end and (block := self._read(start, min(end, start + BLOCK))).size:
+        """Yield the samples from `start` to `end`, or to the end of the recording."""
+        while start < end and (block := self._read(start, min(end, start + BLOCK_SAMPLES))).size:
             start += block.shape[1]
             yield block
 
     def _read(self, start: int, end: int) -> Samples:
         while True:
-            with self._lock:  # a block at a time, so that a late part does not hold up the early ones
-                if self._count >= end or not self._decode():
-                    self._samples.seek(min(start, self._count) * _SAMPLE_BYTES)
+            # Locked for one block at a time, so that a row late in the file does not hold up earlier ones.
+            with self._lock:
+                if self._decoded_samples >= end or not self._decode_next_block():
+                    self._samples.seek(min(start, self._decoded_samples) * _SAMPLE_BYTES)
                     data = self._samples.read((end - start) * _SAMPLE_BYTES)
                     return np.frombuffer(bytearray(data), np.float32)[None]
 
-    def _decode(self) -> bool:
-        """Whether there was more. A failure is that of every row that reaches it."""
+    def _decode_next_block(self) -> bool:
+        """Decode one block, and return whether there was one. An error is raised again for each later row."""
         if self._failure:
             raise self._failure
         try:
             if (block := next(self._blocks, None)) is not None:
-                self._samples.seek(self._count * _SAMPLE_BYTES)
+                self._samples.seek(self._decoded_samples * _SAMPLE_BYTES)
                 self._samples.write(block[0].tobytes())
-                self._count += block.shape[1]
+                self._decoded_samples += block.shape[1]
         except Exception as error:
             self._failure = error
             raise
@@ -69,7 +75,7 @@ class Decoded:
 
 
 class Excerpt(Recording):
-    """Usually all of the file."""
+    """The part of a file that a row selects by its offset and duration, which is usually all of it."""
 
     def __init__(
         self,
@@ -82,33 +88,37 @@ class Excerpt(Recording):
     ) -> None:
         super().__init__(file, limits, track=track)
         self.seconds = 0.0
-        self._of_transcription: list[TranscriptWarning] = []  # on the file's clock
+        self._transcription_warnings: list[TranscriptWarning] = []  # with times from the file's start
         self._span = Span(row.offset, row.offset + (row.duration or math.inf))
-        self._own_limits, self._decoded = AudioLimits(max_seconds), decoded
+        self._own_limits = AudioLimits(max_seconds)
+        self._decoded = decoded
         self._start = round(row.offset * SAMPLE_RATE)
         self._end = self._start + round(row.duration * SAMPLE_RATE) if row.duration else sys.maxsize
-        self._ahead: list[Samples] = []
-        self._rest: Generator[Samples] | None = None
+        self._buffered: list[Samples] = []
+        self._remaining: Generator[Samples] | None = None
 
     @property
     def warnings(self) -> tuple[TranscriptWarning, ...]:
-        """Decoding starts before the part and runs past it, and what it finds there is not the row's."""
+        """Return the warnings about this part, without those about the audio decoded before or after it."""
         of_file = self._decoded.recording.warnings if self._decoded else super().warnings
-        return (*filter(self._is_affected_by, of_file), *self._of_transcription)
+        return (*filter(self._is_affected_by, of_file), *self._transcription_warnings)
 
     def add_warnings_of(self, transcription: Transcription) -> None:
-        """Take over the warnings from transcribing this part, and move their times to the file's clock."""
-        offset, from_decoding = self._span.start, self.warnings
+        """Add the warnings from transcribing this part, with their times counted from the file's start."""
+        offset = self._span.start
+        from_decoding = self.warnings
         for warning in transcription.warnings:
             if warning in from_decoding:
                 continue
             if warning.start is None or warning.end is None or not offset:
-                self._of_transcription.append(warning)
+                self._transcription_warnings.append(warning)
             elif warning.code == "missed_speech":
-                self._of_transcription += missed_speech([Span(offset + warning.start, offset + warning.end)])
+                self._transcription_warnings += missed_speech(
+                    [Span(offset + warning.start, offset + warning.end)]
+                )
             else:
                 message = f"{warning.message} Times count from the row's offset, {offset:g} s."
-                self._of_transcription.append(
+                self._transcription_warnings.append(
                     TranscriptWarning(warning.code, message, offset + warning.start, offset + warning.end)
                 )
 
@@ -118,25 +128,26 @@ class Excerpt(Recording):
         return self._span.meets(Span(warning.start, warning.end))
 
     def is_longer_than(self, seconds: float) -> bool:
-        """What this decodes is kept for `blocks`."""
-        self._rest = self._checked()
+        """Return whether the part is longer than `seconds`. What this decodes is kept for `blocks`."""
+        self._remaining = self._excerpt_blocks()
         while self.seconds <= seconds + 1e-6:
-            if (block := next(self._rest, None)) is None:
+            if (block := next(self._remaining, None)) is None:
                 return False
-            self._ahead.append(block)
+            self._buffered.append(block)
         return True
 
     def blocks(self) -> Generator[Samples]:
-        rest, self._rest = self._rest or self._checked(), None
+        rest = self._remaining or self._excerpt_blocks()
+        self._remaining = None
         with closing(rest):
-            while self._ahead:
-                yield self._ahead.pop(0)
+            while self._buffered:
+                yield self._buffered.pop(0)
             yield from rest
 
-    def _checked(self) -> Generator[Samples]:
-        with closing(
-            self._decoded.blocks(self._start, self._end) if self._decoded else self._own()
-        ) as blocks:
+    def _excerpt_blocks(self) -> Generator[Samples]:
+        """Yield the part's blocks, count its seconds, and raise if it is too long or starts past the end."""
+        blocks = self._decoded.blocks(self._start, self._end) if self._decoded else self._decode_excerpt()
+        with closing(blocks):
             for block in blocks:
                 self.seconds += block.shape[1] / SAMPLE_RATE
                 self._own_limits.check_length(self.seconds)
@@ -146,11 +157,14 @@ class Excerpt(Recording):
         if self._start and not self.seconds and self._end > self._start:
             raise InputError(f"The offset is past the end of the audio, at {self.duration:.2f} s.")
 
-    def _own(self) -> Generator[Samples]:
+    def _decode_excerpt(self) -> Generator[Samples]:
+        """Decode the file from its start, and yield only the samples within the part."""
         position = 0
         with closing(super().blocks()) as blocks:
             for block in blocks:
-                if (part := block[:, max(0, self._start - position) : self._end - position]).size:
+                part = block[:, max(0, self._start - position) : self._end - position]
+                if part.size:
                     yield part
-                if (position := position + block.shape[1]) >= self._end:
+                position += block.shape[1]
+                if position >= self._end:
                     return

@@ -1,1 +1,4 @@
-"""The load test. It needs only httpx and matplotlib, so that deploy/loadtest.py runs from a bare clone."""
+"""The load test, which measures a running server's throughput, latency and errors.
+
+It needs only httpx, and matplotlib for charts, so that deploy/loadtest.py runs from a bare clone.
+"""

@@ -1,4 +1,4 @@
-"""The audio that a load test sends."""
+"""Finds the audio files that a load test sends."""
 
 from dataclasses import dataclass
 from importlib.resources import files
@@ -16,12 +16,14 @@ AUDIO_SUFFIXES = frozenset(
 
 @dataclass(frozen=True)
 class Clip:
+    """An audio file, with its reference text if a manifest gave one."""
+
     path: Path
     text: str | None = None
 
 
 def find_clips(source: Path | None) -> list[Clip]:
-    """The clips of a manifest, a folder or one file. With no source, the built-in sample."""
+    """Return the clips of a manifest, a folder or one file. With no source, return the built-in sample."""
     source = source or Path(str(files("portavox_models") / "starter" / "sample.wav"))
     if source.is_dir():
         paths = (path for path in sorted(source.rglob("[!.]*")) if path.suffix.lower() in AUDIO_SUFFIXES)

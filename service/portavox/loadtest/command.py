@@ -1,4 +1,4 @@
-"""The command line, shared by `portavox loadtest` and deploy/loadtest.py."""
+"""Runs a load test from the command line, for both `portavox loadtest` and deploy/loadtest.py."""
 
 import argparse
 import asyncio
@@ -19,14 +19,18 @@ from portavox.loadtest.traffic import Run, Target
 from portavox_models.errors import PortavoxError
 
 REPORT_VERSION = 1
+DEFAULT_DURATION_SECONDS = 30
 
 
 def main(arguments: Sequence[str] | None = None, program: str | None = None) -> int:
-    """The exit status: 0 if the thresholds were met, 1 if not, 2 if the test could not run."""
+    """Run the test, and return the exit status.
+
+    It is 0 if the thresholds were met, 1 if not, and 2 if the test could not run.
+    """
     options = parse(arguments, program)
     _allow_many_connections()
     try:
-        return 0 if asyncio.run(_test(options)) else 1
+        return 0 if asyncio.run(_run_test(options)) else 1
     except (PortavoxError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -34,12 +38,13 @@ def main(arguments: Sequence[str] | None = None, program: str | None = None) -> 
         return 130
 
 
-async def _test(options: argparse.Namespace) -> bool:
+async def _run_test(options: argparse.Namespace) -> bool:
+    """Run one level of load or a sweep, write the reports, and return whether the thresholds were met."""
     clips = find_clips(options.audio)
     if options.max_wer is not None and not any(clip.text for clip in clips):
         raise PortavoxError("--max-wer needs reference texts: give --audio a manifest")
     thresholds = Thresholds(**{field.name: getattr(options, field.name) for field in fields(Thresholds)})
-    seconds = options.duration or (math.inf if options.requests else 30)
+    seconds = options.duration or (math.inf if options.requests else DEFAULT_DURATION_SECONDS)
     unit = "requests/s" if options.rate else "clients"
     levels: list[Summary] = []
     run = Run([], 0)
@@ -51,33 +56,34 @@ async def _test(options: argparse.Namespace) -> bool:
         else:
             run = await target.run_clients(int(load), seconds, options.requests)
         levels.append(summarize(load, run, thresholds))
-        _say(options, levels[-1].describe(unit))
-        # Too little throughput is no sign of too much load, so it does not turn a sweep back.
-        return not levels[-1].failures.keys() - {"min_rtfx"}
+        _print_line(options, levels[-1].describe(unit))
+        # Missing --min-rtfx does not mean that the load is too high, so a sweep goes on raising it.
+        return all(name == "min_rtfx" for name in levels[-1].failures)
 
     async with Target(options.url, clips, options.api_key, options.timeout) as target:
         server = await target.describe()
         best = options.rate or options.clients
         if options.sweep:
-            best = await sweep(passes, best, whole=not options.rate)
-            verdict = f"Highest load on target: {best:g} {unit}" if best else "No load met the target"
-            _say(options, verdict)
+            best = await sweep(passes, best, integers=not options.rate)
+            headline = f"Highest load on target: {best:g} {unit}" if best else "No load met the target"
+            _print_line(options, headline)
         else:
             await passes(best)
-            verdict = levels[0].describe(unit)
+            headline = levels[0].describe(unit)
 
     passed = any(level.load == best and not level.failures for level in levels)
     report = {"version": REPORT_VERSION, "server": server, "unit": unit, "thresholds": asdict(thresholds)}
     report |= {"passed": passed, "best_load": best if passed else None, "levels": [*map(asdict, levels)]}
     _write_json(options.json, report)
     if options.chart:
-        from portavox.loadtest.chart import draw  # matplotlib takes a second to import
+        from portavox.loadtest.chart import draw  # matplotlib is optional, and slow to import
 
-        draw(options.chart, f"Portavox load test\n{verdict}", unit, levels, run, thresholds)
+        draw(options.chart, f"Portavox load test\n{headline}", unit, levels, run, thresholds)
     return passed
 
 
-def _say(options: argparse.Namespace, line: str) -> None:
+def _print_line(options: argparse.Namespace, line: str) -> None:
+    """Print to stdout, or to stderr when stdout is taken by the JSON report."""
     print(line, file=sys.stderr if str(options.json) == "-" else sys.stdout, flush=True)
 
 
@@ -90,8 +96,11 @@ def _write_json(path: Path | None, report: dict[str, Any]) -> None:
 
 
 def _allow_many_connections() -> None:
-    """The usual soft limit of 1,024 descriptors would show up as the server's connection errors."""
-    with contextlib.suppress(ImportError, ValueError, OSError):
+    """Raise the limit on open files.
+
+    At the usual 1,024, the test's own failures would count as the server's connection errors.
+    """
+    with contextlib.suppress(ImportError, ValueError, OSError):  # Windows has no `resource` module
         import resource
 
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

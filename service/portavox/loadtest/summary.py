@@ -1,4 +1,4 @@
-"""What a run measured, and which thresholds it missed."""
+"""Summarises one level of load, and finds which thresholds it missed."""
 
 import functools
 import math
@@ -12,6 +12,8 @@ from portavox.text import comparable
 
 @dataclass(frozen=True)
 class Thresholds:
+    """The limits that a level of load must meet. Each is `max_` or `min_` and a field of `Summary`."""
+
     max_p95: float | None = None
     max_p99: float | None = None
     max_error_rate: float | None = None
@@ -21,7 +23,10 @@ class Thresholds:
 
 @dataclass(frozen=True)
 class Summary:
-    """Throughput, latency and WER count answered requests alone: a quick refusal is not a quick answer."""
+    """The measurements of one level of load.
+
+    Throughput, latency and WER count only answered requests, or quick refusals would improve them.
+    """
 
     load: float
     seconds: float
@@ -38,6 +43,7 @@ class Summary:
     failures: dict[str, str]
 
     def describe(self, unit: str) -> str:
+        """Return a line of results, and a further line for each missed threshold."""
         parts = [f"{self.requests} requests in {self.seconds:.1f} s", f"RTFx {self.rtfx:.1f}"]
         if self.p50 is not None:
             parts.append(f"p50 {self.p50:.3f} s, p95 {self.p95:.3f} s, p99 {self.p99:.3f} s")
@@ -69,39 +75,50 @@ def summarize(load: float, run: Run, thresholds: Thresholds) -> Summary:
         wer=word_error_rate(answered),
         failures={},
     )
-    return replace(summary, failures=_failures(summary, thresholds))
+    return replace(summary, failures=_missed_thresholds(summary, thresholds))
 
 
 def percentile(ordered: Sequence[float], rank: int) -> float | None:
-    """By nearest rank, so it is always a value that was seen."""
+    """Return a percentile of sorted values by the nearest-rank method, so it is one of the values."""
     return ordered[math.ceil(rank * len(ordered) / 100) - 1] if ordered else None
 
 
 def word_error_rate(answered: Sequence[Outcome]) -> float | None:
-    """Over every answer whose clip has a reference text."""
+    """Return the WER over the replies whose clips have a reference text, or None if none has."""
     counts = [_word_errors(each.clip.text, each.text) for each in answered if each.clip.text is not None]
     words = sum(words for _, words in counts)
     return sum(errors for errors, _ in counts) / words if words else None
 
 
 @functools.lru_cache(maxsize=4096)
-def _word_errors(reference: str, heard: str) -> tuple[int, int]:
-    """The edit distance in words, and the reference's length. A WER library would be a third dependency."""
-    expected, found = comparable(reference).split(), comparable(heard).split()
+def _word_errors(reference: str, hypothesis: str) -> tuple[int, int]:
+    """Return the edit distance in words, and the length of the reference.
+
+    This does without jiwer, so that the load test needs only httpx.
+    """
+    expected, found = comparable(reference).split(), comparable(hypothesis).split()
     row = list(range(len(found) + 1))
     for index, word in enumerate(expected, 1):
         above, row = row, [index]
         for column, other in enumerate(found):
-            row.append(min(above[column] + (word != other), above[column + 1] + 1, row[column] + 1))
+            substitution = above[column] if word == other else above[column] + 1
+            row.append(min(substitution, above[column + 1] + 1, row[column] + 1))
     return row[-1], len(expected)
 
 
-def _failures(summary: Summary, thresholds: Thresholds) -> dict[str, str]:
-    failures = {} if summary.p50 is not None else {"answered": "no request was answered"}
+def _missed_thresholds(summary: Summary, thresholds: Thresholds) -> dict[str, str]:
+    """Return a message for each missed threshold, by name. A value that is unknown misses its threshold."""
+    failures = {}
+    if summary.p50 is None:
+        failures["answered"] = "no request was answered"
     for name, limit in vars(thresholds).items():
+        if limit is None:
+            continue
         bound, measure = name.split("_", 1)
         value = getattr(summary, measure)
-        if limit is not None and (value is None or (value > limit if bound == "max" else value < limit)):
-            seen = "unknown" if value is None else f"{value:.4g}"
-            failures[name] = f"--{name.replace('_', '-')} {limit:g} (it was {seen})"
+        flag = f"--{name.replace('_', '-')} {limit:g}"
+        if value is None:
+            failures[name] = f"{flag} (it was unknown)"
+        elif (bound == "max" and value > limit) or (bound == "min" and value < limit):
+            failures[name] = f"{flag} (it was {value:.4g})"
     return failures

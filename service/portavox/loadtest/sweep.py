@@ -1,22 +1,37 @@
-"""The search for the highest load that passes."""
+"""Searches for the highest load that meets the thresholds."""
 
 from collections.abc import Awaitable, Callable
 
-RESOLUTION = 0.1  # stop once the loads that pass and fail are this close, as a share of the first
+RESOLUTION = 0.1  # the search ends once a load fails that is at most this share above one that passed
+MIN_SHARE_OF_START = 1 / 16  # a rate is not halved below this share of the first one
 MAX_LEVELS = 14
 
 
-async def sweep(passes: Callable[[float], Awaitable[bool]], start: float, *, whole: bool) -> float | None:
-    """Double the load until it fails, then bisect. `whole` keeps it an integer. None if nothing passed."""
-    good, bad, load = 0.0, None, start
+async def sweep(passes: Callable[[float], Awaitable[bool]], start: float, *, integers: bool) -> float | None:
+    """Return the highest load that passes, or None. The load doubles until it fails, and is then bisected.
+
+    With `integers`, only whole loads are tried, as for a number of clients.
+    """
+    highest_passed = 0.0
+    lowest_failed = None
+    load = start
     for _ in range(MAX_LEVELS):
         if await passes(load):
-            good = load
+            highest_passed = load
         else:
-            bad = load
-        load = 2 * good if bad is None else (good + bad) / 2
-        load = int(load) if whole else load
-        hopeless = not good and not whole and load < start / 16
-        if load == good or hopeless or (bad is not None and bad <= good * (1 + RESOLUTION)):
+            lowest_failed = load
+
+        if lowest_failed is None:
+            load = 2 * highest_passed
+        elif lowest_failed <= highest_passed * (1 + RESOLUTION):
             break
-    return good or None
+        else:
+            load = (highest_passed + lowest_failed) / 2
+
+        if integers:
+            load = int(load)
+        elif not highest_passed and load < start * MIN_SHARE_OF_START:
+            break
+        if load == highest_passed:  # no whole number lies between the loads that passed and failed
+            break
+    return highest_passed or None

@@ -1,4 +1,4 @@
-"""Sending requests: from a fixed number of clients, or at a fixed rate."""
+"""Sends requests from a fixed number of clients (closed loop) or at a fixed rate (open loop)."""
 
 import asyncio
 import contextlib
@@ -16,17 +16,17 @@ import httpx
 from portavox.loadtest.clips import Clip
 from portavox_models.errors import PortavoxError
 
-FAILURE_PAUSE_SECONDS = 0.1  # or a client would spin on a server that is down
+FAILURE_PAUSE_SECONDS = 0.1  # after a failed request, so that clients do not spin on a server that is down
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """One request. `status` is the HTTP status, or "timeout", "connection" or "malformed"."""
+    """The result of one request. `status` is the HTTP status, or "timeout", "connection" or "malformed"."""
 
     clip: Clip
     status: str
-    due: float
-    latency: float
+    due: float  # when it should have been sent, by time.monotonic
+    latency: float  # seconds from `due` to the reply
     text: str = ""
     audio_seconds: float = 0.0
     retry_after: float = 0.0
@@ -45,7 +45,7 @@ class Run:
 
 
 class Target:
-    """A server under test, and the clips that are sent to it in turn."""
+    """A server under test, and the clips that are sent to it in rotation."""
 
     def __init__(self, url: str, clips: Sequence[Clip], api_key: str | None = None, timeout: float = 120):
         # People paste the base URL that they give to an OpenAI client, or the whole route.
@@ -66,7 +66,7 @@ class Target:
             await self._idle.pop().aclose()
 
     async def describe(self) -> Any:
-        """The server's account of its device, which also proves the address and the key."""
+        """Return the server's /v1/backends reply. Fetching it also checks the address and the key."""
         try:
             with self._connection() as client:
                 reply = await client.get(f"{self.url}/v1/backends", timeout=self._timeout)
@@ -79,14 +79,17 @@ class Target:
             raise PortavoxError(f"no Portavox at {self.url}: {str(error) or type(error).__name__}") from None
 
     async def run_clients(self, clients: int, seconds: float = math.inf, requests: int | None = None) -> Run:
-        """Each client sends its next request when its last is answered, and obeys Retry-After."""
+        """Run clients that each send their next request once their last is answered.
+
+        They obey Retry-After.
+        """
         start = time.monotonic()
         outcomes: list[Outcome] = []
-        tickets = itertools.islice(itertools.count(), requests)
+        request_numbers = itertools.islice(itertools.count(), requests)
 
         async def client() -> None:
             pause = 0.0
-            while time.monotonic() + pause < start + seconds and next(tickets, None) is not None:
+            while time.monotonic() + pause < start + seconds and next(request_numbers, None) is not None:
                 await asyncio.sleep(pause)
                 outcome = await self._send(time.monotonic())
                 outcomes.append(outcome)
@@ -96,7 +99,7 @@ class Target:
         return Run(outcomes, time.monotonic() - start)
 
     async def run_rate(self, rate: float, seconds: float = math.inf, requests: int | None = None) -> Run:
-        """Requests leave on a schedule whatever the server does, and are timed from when they were due."""
+        """Send requests on a schedule, whatever the server does, and time each from when it was due."""
         start = time.monotonic()
         tasks = []
         for index in itertools.islice(itertools.count(), requests):
@@ -122,12 +125,13 @@ class Target:
             retry_after = int(wait) if wait.isdecimal() else 0
             return outcome(str(reply.status_code), latency=latency, retry_after=retry_after)
         try:
-            text = self._read_answer(clip, reply)
+            text = self._text_of(clip, reply)
         except (ValueError, KeyError, TypeError):
             return outcome("malformed", latency=latency)
         return outcome("200", latency=latency, text=text, audio_seconds=self._durations[clip.path])
 
-    def _read_answer(self, clip: Clip, reply: httpx.Response) -> str:
+    def _text_of(self, clip: Clip, reply: httpx.Response) -> str:
+        """Return a reply's text, and remember the clip's duration if this is its first reply."""
         body = reply.json()
         if not isinstance(text := body["text"], str):
             raise TypeError("the text is not a string")
@@ -136,7 +140,7 @@ class Target:
         return text
 
     async def _post(self, clip: Clip) -> httpx.Response:
-        # With no decoder here, a clip's first reply supplies its duration. Later ones take the usual format.
+        # The load test cannot decode audio, so it learns each clip's duration from one verbose_json reply.
         reply_format = "json" if clip.path in self._durations else "verbose_json"
         with self._connection() as client:
             return await client.post(
@@ -147,9 +151,12 @@ class Target:
 
     @contextlib.contextmanager
     def _connection(self) -> Iterator[httpx.AsyncClient]:
-        """A client with one connection: httpx scans its whole pool for each request, which is slow."""
+        """Lend a client that has one connection.
+
+        httpx scans its whole pool on each request, which is slow.
+        """
         if not self._idle:
-            # Connections expire before a server would close them, or that race would count as an error.
+            # Drop idle connections before the server does: reusing one as it closes would count as an error.
             limits = httpx.Limits(keepalive_expiry=2)
             self._idle.append(
                 httpx.AsyncClient(headers=self._headers, verify=self._tls, timeout=None, limits=limits)

@@ -10,7 +10,7 @@ import soundfile
 from typer.testing import CliRunner
 
 from portavox import Transcriber
-from portavox.cli import _application
+from portavox.cli import build_app
 from portavox.engine.ensemble import Rating, Selector
 from portavox.evaluation.ensemble_fitting import Trial, fit, held_out_errors
 from portavox_models import InputError, PortavoxError, Recognizer
@@ -29,7 +29,7 @@ def rated(entropy, letters=40):
 def portavox(command, path, *flags):
     models = ["--model", TDT, "--extra-model", JASPER, "--device", "cpu", "--precision", "fp32"]
     arguments = list(map(str, [command, path, *models, *flags]))
-    return CliRunner().invoke(_application(arguments), arguments, catch_exceptions=False).stdout
+    return CliRunner().invoke(build_app(arguments), arguments, catch_exceptions=False).stdout
 
 
 def test_the_default_measures_each_model_against_itself_and_prefers_words_to_none():

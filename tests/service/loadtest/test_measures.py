@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -81,12 +82,12 @@ def test_percentiles_match_numpy(size):
 def test_word_error_rate_matches_jiwer():
     pick = random.Random(0)
     texts = [" ".join(pick.choices("abcd", k=pick.randint(1, 9))) for _ in range(100)]
-    references, heard = texts[:50], [*texts[50:-1], ""]
+    references, hypotheses = texts[:50], [*texts[50:-1], ""]
     outcomes = [
         Outcome(Clip(CLIP, reference.upper() + "."), "200", 0, 0, text)
-        for reference, text in zip(references, heard, strict=True)
+        for reference, text in zip(references, hypotheses, strict=True)
     ]
-    assert word_error_rate(outcomes) == pytest.approx(jiwer.wer(references, heard))
+    assert word_error_rate(outcomes) == pytest.approx(jiwer.wer(references, hypotheses))
 
 
 @pytest.mark.parametrize(
@@ -108,14 +109,14 @@ def test_each_threshold_counts_answers_alone(name, met, missed):
 
 
 @pytest.mark.parametrize(
-    ("start", "limit", "whole", "lowest"),
+    ("start", "limit", "integers", "lowest"),
     [(1, 5, True, 5), (8, 1, True, 1), (8, 300, True, 273), (1.0, 37, False, 33.7), (10.0, 1, False, 0.91)],
 )
-def test_sweep_ends_within_a_tenth_of_the_limit(start, limit, whole, lowest):
+def test_sweep_ends_within_a_tenth_of_the_limit(start, limit, integers, lowest):
     async def passes(load):
         return load <= limit
 
-    assert lowest <= asyncio.run(sweep(passes, start, whole=whole)) <= limit
+    assert lowest <= asyncio.run(sweep(passes, start, integers=integers)) <= limit
 
 
 def test_clients_are_all_in_flight_together(scripted):
@@ -201,6 +202,16 @@ def test_the_chart_shows_a_steady_server_as_steady(batches, monkeypatch):
     draw(Path("chart.png"), "", "clients", [summarize(32, run, Thresholds())], run, Thresholds())
     heights = [bar.get_height() for bar in drawn[0].axes[0].patches]
     assert heights and heights == pytest.approx([64] * len(heights), rel=0.15)
+
+
+def test_a_chart_without_matplotlib_names_the_extra_before_any_request(scripted, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    requests = []
+    scripted.answer = lambda: requests.append(None) or ANSWER
+    with pytest.raises(SystemExit) as stop:
+        main([scripted.url, "--requests", "1", "--chart", "chart.png"])
+    assert (stop.value.code, requests) == (2, [])
+    assert "portavox[chart]" in capsys.readouterr().err
 
 
 def test_a_folder_gives_its_audio_files(tmp_path):

@@ -1,4 +1,4 @@
-"""Lists of recordings and their texts: NeMo's JSON Lines, or a CSV or TSV table as people save it.
+"""Reads manifests, which list recordings and their texts: NeMo's JSON Lines, or CSV or TSV.
 
 The load test imports this package where only the standard library is installed.
 """
@@ -18,16 +18,20 @@ _UNDECODABLE = re.compile("[\ud800-\udfff]")
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """A usable row: a recording, or a part of one, and its reference text."""
+
     line: int
     audio: Path
     text: str
     offset: float = 0.0  # seconds
-    duration: float | None = None  # set only beside an offset, where it selects a part of the file
+    duration: float | None = None  # seconds; None, meaning to the end, unless the row also has an offset
     language: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Problem:
+    """Why a line of a manifest cannot be used."""
+
     line: int
     reason: str
 
@@ -42,7 +46,7 @@ class Manifest:
 
 
 def read_manifest(path: Path, *, need_text: bool = True) -> Manifest:
-    """The rows that can be used, and a problem for each of the rest."""
+    """Return a manifest's usable rows, and a problem for each of the others."""
     manifest = Manifest([], [])
     for line, record in read_records(path, need_text):
         try:
@@ -57,6 +61,7 @@ def read_manifest(path: Path, *, need_text: bool = True) -> Manifest:
 
 
 def _row(line: int, record: Record, folder: Path, need_text: bool) -> Row:
+    """Check a record's fields and return its row. Raise ValueError with the reason if it is unusable."""
     audio, text = record.get("audio"), record.get("text", None if need_text else "")
     if not isinstance(audio, str) or not audio.strip():
         raise ValueError("no audio path (audio_filepath)")
@@ -72,6 +77,7 @@ def _row(line: int, record: Record, folder: Path, need_text: bool) -> Row:
 
 
 def _seconds(record: Record, field: str) -> float | None:
+    """Return a field as seconds, or None if it is empty. A decimal comma is accepted."""
     value = record.get(field)
     if value is None or not str(value).strip():
         return None
@@ -85,7 +91,7 @@ def _seconds(record: Record, field: str) -> float | None:
 
 
 def _locate(name: str, folder: Path) -> Path:
-    """Look beside the manifest, then in Common Voice's `clips` folder, then in the working directory."""
+    """Find an audio file beside the manifest, in Common Voice's `clips`, or in the working directory."""
     spellings = [os.path.expanduser(spelling) for spelling in (name, name.replace("\\", "/"))]  # noqa: PTH111
     for base in (folder, folder / "clips", Path()):
         for spelling in spellings:

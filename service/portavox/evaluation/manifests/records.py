@@ -1,4 +1,4 @@
-"""From a manifest's bytes to each line's fields. The content decides the format."""
+"""Parses a manifest's bytes into each line's fields. The content decides the format, not the file's name."""
 
 import csv
 import json
@@ -10,7 +10,7 @@ from portavox.text import decoded
 from portavox_models.errors import InputError
 
 # Each field's column names, the preferred one first. Case, spaces and punctuation do not count.
-_NAMES = {
+_COLUMN_NAMES = {
     "audio": ("audio_filepath", "audio_path", "audio_file", "audio", "wav_filename", "wav", "file_path",
               "path", "file_name", "file"),
     "text": ("text", "transcript", "transcription", "sentence"),
@@ -19,7 +19,7 @@ _NAMES = {
     "duration": ("duration",),
 }  # fmt: skip
 _DELIMITERS = "\t,;|"
-_TITLE_LINES = 20  # that may stand above a table's header
+_MAX_TITLE_LINES = 20  # a table's header is looked for within this many lines
 
 Record = Mapping[str, object]
 
@@ -29,7 +29,7 @@ class ManifestError(InputError):
 
 
 def read_records(path: Path, need_text: bool) -> Iterator[tuple[int, Record | str]]:
-    """Each line's number, with its fields or with what is wrong."""
+    """Yield each line's number, with its fields or with a message that says what is wrong with it."""
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -38,13 +38,15 @@ def read_records(path: Path, need_text: bool) -> Iterator[tuple[int, Record | st
     if "\0" in text:
         raise ManifestError(f"{path} is not a text file. Save it as JSON Lines, CSV or TSV in UTF-8.")
     lines = re.split(r"\r*\n|\r", text)
-    is_json = any(re.match(r'\s*\{\s*"', line) for line in lines[:_TITLE_LINES] + lines[-_TITLE_LINES:])
+    is_json = any(
+        re.match(r'\s*\{\s*"', line) for line in lines[:_MAX_TITLE_LINES] + lines[-_MAX_TITLE_LINES:]
+    )
     return _json_records(lines) if is_json else _table_records(path, lines, need_text)
 
 
 def _json_records(lines: list[str]) -> Iterator[tuple[int, Record | str]]:
     for number, line in enumerate(lines, 1):
-        if not (line := line.strip().lstrip("\ufeff")):  # joined files keep their byte order marks
+        if not (line := line.strip().lstrip("\ufeff")):  # concatenated files have a byte order mark each
             continue
         try:
             record = json.loads(line)
@@ -74,24 +76,24 @@ def _table_records(path: Path, lines: list[str], need_text: bool) -> Iterator[tu
         if cells == header or not "".join(cells).strip():
             continue
         if "".join(cells[len(header) :]).strip() or len(cells) <= last_needed:
-            cure = f"; put quotes around a text that holds {delimiter!r}" if len(cells) > width else ""
-            yield number, f"has {len(cells)} columns where the header has {width}{cure}"
+            hint = f"; put quotes around a text that holds {delimiter!r}" if len(cells) > width else ""
+            yield number, f"has {len(cells)} columns where the header has {width}{hint}"
         else:
             yield number, {field: cells[index] for field, index in columns.items() if index < len(cells)}
 
 
 def _find_header(path: Path, lines: list[str], need_text: bool) -> tuple[int, str, list[str]]:
-    """The header's line number, the delimiter that makes it one, and its names."""
+    """Return the header's line number, the table's delimiter, and the names of its columns."""
     needed = ["audio", "text"] if need_text else ["audio"]
     filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
     if not filled:
         raise ManifestError(f"{path} has no rows.")
-    for number, line in filled[:_TITLE_LINES]:
+    for number, line in filled[:_MAX_TITLE_LINES]:
         splits = {mark: next(_reader([line[: csv.field_size_limit()]], mark)) for mark in _DELIMITERS}
         delimiter = max(splits, key=lambda mark: (len(_columns(splits[mark])), len(splits[mark])))
         if set(needed) <= set(_columns(splits[delimiter])):
             return number, delimiter, splits[delimiter]
-    wanted = " and ".join(f"the {field} ({', '.join(_NAMES[field])})" for field in needed)
+    wanted = " and ".join(f"the {field} ({', '.join(_COLUMN_NAMES[field])})" for field in needed)
     raise ManifestError(f"{path} is neither JSON Lines nor a table whose header names {wanted}.")
 
 
@@ -100,7 +102,11 @@ def _reader(lines: Iterator[str] | list[str], delimiter: str, strict: bool = Fal
 
 
 def _next_cells(lines: list[str], start: int, delimiter: str, width: int) -> tuple[list[str], int]:
-    """One row's cells, and how many lines it took. A stray quote never swallows the rows below it."""
+    """Return the cells of the row at `start`, and how many lines it spans.
+
+    A quoted cell may span lines, but it stops at a line that names an audio file, so that a stray quotation
+    mark cannot swallow the rows below it.
+    """
     taken: list[str] = []
 
     def feed() -> Iterator[str]:
@@ -115,25 +121,28 @@ def _next_cells(lines: list[str], start: int, delimiter: str, width: int) -> tup
     except csv.Error:
         # Tables such as Common Voice's quote nothing, so a quotation mark there is a part of the text.
         bare = lines[start].split(delimiter)
-        return bare if len(bare) == width else next(_reader(lines[start : start + 1], delimiter)), 1
+        if len(bare) == width:
+            return bare, 1
+        return next(_reader([lines[start]], delimiter)), 1
     return cells, len(taken)
 
 
 def _starts_row(line: str, delimiter: str) -> bool:
-    """Whether a line has a cell that looks like the name of an audio file."""
+    """Return whether a line has a cell that looks like the name of an audio file."""
     audio = r'\.(wav|flac|mp3|ogg|opus|m4a|mp4|webm|sph|aiff?|aac)"?\s*$'
     before_closing_quote = line.partition('"' + delimiter)[0] if line.count('"') % 2 else line
     return any(re.search(audio, cell, re.IGNORECASE) for cell in before_closing_quote.split(delimiter))
 
 
 def _columns(names: list[str]) -> dict[str, int]:
-    """Where each field that we know stands among these names."""
-    keys = [_key(name) for name in names]
+    """Return the column index of each known field among these column names."""
+    keys = [_normalized_name(name) for name in names]
     found = {
-        field: [keys.index(key) for key in map(_key, known) if key in keys] for field, known in _NAMES.items()
+        field: [keys.index(key) for key in map(_normalized_name, known) if key in keys]
+        for field, known in _COLUMN_NAMES.items()
     }
     return {field: indices[0] for field, indices in found.items() if indices}
 
 
-def _key(name: str) -> str:
+def _normalized_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
