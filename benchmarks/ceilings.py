@@ -23,9 +23,7 @@ from common import RATE, read_clips
 from portavox.pipeline.suspect_spans import find_doubts
 from portavox_models.cache import cache_folder
 from portavox_models.results import Word
-from portavox_models.tasks import (
-    Transcribe,
-)
+from portavox_models.tasks import Transcribe
 from support.server import serve
 from support.traffic import FORM, TRANSCRIPTIONS, multipart, wav
 

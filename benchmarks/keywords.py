@@ -18,9 +18,7 @@ from rapidfuzz import fuzz, process
 
 from portavox import Transcriber
 from portavox_models import Recognizer
-from portavox_models.tasks import (
-    Transcribe,
-)
+from portavox_models.tasks import Transcribe
 
 MANY = 1000  # keywords
 REQUESTS, PHRASE_LENGTH = 12, 100

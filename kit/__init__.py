@@ -1,1 +1,1 @@
-"""Proves Portavox on a borrowed card, offline, within minutes. docs/guides/device-kit.md is its manual."""
+"""Checks and times Portavox on a borrowed GPU, offline. docs/guides/device-kit.md is its manual."""

@@ -27,20 +27,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
         )
         for stage in (plan.DEVICE, *plan.STAGES):
             deadline += stage.seconds * options.minutes / plan.MINUTES
-            for outcome, text in _run(stage, context, deadline):
+            for outcome, text in _run_stage(stage, context, deadline):
                 outcomes.append(outcome)
                 logs.write(f"== {outcome.name}\n{text}\n")
                 print(report.table(outcome), flush=True)
-            if stage is plan.DEVICE and (found := outcomes[0].findings[0].details):
-                size = options.size or ("small" if found["backend"] == "cpu" else "full")
-                context = replace(context, device=found["device"], size_name=size, half=found["half"])
-            # After each stage, since the machine may be taken away.
+            if stage is plan.DEVICE and (device := outcomes[0].findings[0].details):
+                size = options.size or ("small" if device["backend"] == "cpu" else "full")
+                context = replace(context, device=device["device"], size_name=size, half=device["half"])
+            # Write the report after each stage, since a borrowed machine may be taken away at any time.
             report.write(context, outcomes, time.monotonic() - start, complete=stage is plan.STAGES[-1])
-    print(report.verdict(context, outcomes, time.monotonic() - start))
+    print(report.conclusion(context, outcomes, time.monotonic() - start))
     return 0 if report.passed(outcomes) else 1
 
 
-def _run(stage: Stage, context: Context, deadline: float) -> Iterator[tuple[step.Outcome, str]]:
+def _run_stage(stage: Stage, context: Context, deadline: float) -> Iterator[tuple[step.Outcome, str]]:
+    """Run a stage's steps in parallel, and yield each one's outcome and log."""
+
     def run(each: Step) -> tuple[step.Outcome, str]:
         return step.run(each, context, _environment(stage, each, context), deadline)
 
@@ -48,15 +50,16 @@ def _run(stage: Stage, context: Context, deadline: float) -> Iterator[tuple[step
         try:
             yield from pool.map(run, stage.steps)
         finally:
-            step.kill_all()  # after Ctrl-C, which does not reach their process groups
+            step.kill_all()  # Ctrl-C does not reach the steps, since each has its own process group
 
 
 def _environment(stage: Stage, each: Step, context: Context) -> dict[str, str]:
-    """The defaults are what is tested, so the user's own settings stay out."""
+    """Return a step's environment. The user's PORTAVOX_ variables are dropped, to test the defaults."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PORTAVOX_")}
     cache = context.work / "cache"
     if len(stage.steps) > 1:
-        cache /= each.name  # kernels that were timed on a shared card must not be chosen for later steps
+        # Parallel steps disturb each other's kernel timings, so later steps must not reuse their caches.
+        cache /= each.name
         environment.setdefault("OMP_NUM_THREADS", str(max(1, len(os.sched_getaffinity(0)) // 4)))
     return environment | {"PORTAVOX_CACHE_DIR": str(cache), "HF_HUB_OFFLINE": "1", "no_proxy": "127.0.0.1"}
 

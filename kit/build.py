@@ -11,26 +11,14 @@ import tomllib
 import zipfile
 from pathlib import Path
 
-from kit import attention
+from kit import attention, stubs
 from portavox.pipeline.vad import NETWORK_FILE
 
 ROOT = Path(__file__).resolve().parents[1]
-MOST_BYTES = 40 << 20
+MAX_ARCHIVE_BYTES = 40 << 20
+# The packages that the borrowed machine must have. Those in `stubs.LEFT_OUT` are not carried either.
 PROVIDED = {"torch", "numpy", "safetensors", "sentencepiece", "tokenizers", "onnxruntime", "httpx"}
-# For compressed audio, downloads, speakers, error rates, steering a language, Wyoming and tracing.
-LEFT_OUT = {
-    "av",
-    "huggingface-hub",
-    "scipy",
-    "jiwer",
-    "num2words",
-    "opentelemetry-exporter-otlp-proto-http",
-    "opentelemetry-sdk",
-    "whisper-normalizer",
-    "wordfreq",
-    "wyoming",
-}
-GLIBC = range(17, 29)  # 2.17 to 2.28, which is PyTorch's own floor
+GLIBC_MINOR_VERSIONS = range(17, 29)  # wheels may need up to glibc 2.28, as PyTorch itself does
 
 
 def main() -> None:
@@ -48,14 +36,15 @@ def main() -> None:
         _gather_wheels(folder / "wheels", options.python, options.machine)
         gather_data(folder / "data", "parakeet")
         with tarfile.open(target, "w:gz", compresslevel=6) as archive:
-            archive.add(folder, folder.name, filter=_for_anyone)
-    if (size := target.stat().st_size) >= MOST_BYTES:
+            archive.add(folder, folder.name, filter=_without_owner)
+    if (size := target.stat().st_size) >= MAX_ARCHIVE_BYTES:
         target.unlink()
-        sys.exit(f"The kit came to {size / 2**20:.1f} MiB, and must stay under {MOST_BYTES >> 20}.")
+        sys.exit(f"The kit came to {size / 2**20:.1f} MiB, and must stay under {MAX_ARCHIVE_BYTES >> 20}.")
     print(f"{target.relative_to(ROOT)}: {size / 2**20:.1f} MiB")
 
 
 def gather_data(folder: Path, attention_model: str | Path) -> None:
+    """Copy the tests' tiny models and clips into `folder`, and record the inputs of attention there."""
     for pattern in ("nemo/*.nemo", "nemo/losses.*", "nemo/clips/*.flac", "transformers/*/*"):
         for path in (fixtures := ROOT / "tests/fixtures").glob(pattern):
             (copy := folder / path.relative_to(fixtures)).parent.mkdir(parents=True, exist_ok=True)
@@ -64,29 +53,33 @@ def gather_data(folder: Path, attention_model: str | Path) -> None:
 
 
 def wheel_names() -> list[str]:
-    """What the project needs and the machine lacks: the images' versions of them are what is carried."""
+    """Return the project's dependencies that the kit carries as wheels."""
     needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     names = [re.split("[<=>~!;]", each)[0] for each in needed]
-    return [name for name in names if name not in PROVIDED | LEFT_OUT]
+    return [name for name in names if name not in PROVIDED and name not in stubs.LEFT_OUT]
 
 
 def _gather_wheels(folder: Path, python: str, machine: str) -> None:
+    """Download the dependencies at the Docker images' versions, and build Portavox's own wheel."""
     pip = [sys.executable, "-m", "pip", "--quiet"]
-    platforms = [f"manylinux2014_{machine}", *(f"manylinux_2_{minor}_{machine}" for minor in GLIBC)]
+    platforms = [
+        f"manylinux2014_{machine}",
+        *(f"manylinux_2_{minor}_{machine}" for minor in GLIBC_MINOR_VERSIONS),
+    ]
     download = [*pip, "download", "--only-binary=:all:", f"--python-version={python}", f"--dest={folder}"]
     download += [f"--constraint={ROOT / 'docker/requirements.txt'}", *(f"--platform={p}" for p in platforms)]
-    # Of Silero only a model file is read, and its requirements would bring a second PyTorch.
+    # Portavox reads only a model file from silero-vad, whose dependencies would bring a second PyTorch.
     subprocess.run([*download, *(name for name in wheel_names() if name != "silero-vad")], check=True)
     subprocess.run([*download, "--no-deps", "silero-vad"], check=True)
     subprocess.run([*pip, "wheel", "--no-deps", f"--wheel-dir={folder}", ROOT], check=True)
     _drop_other_networks(*folder.glob("silero_vad-*.whl"))
-    for name in PROVIDED:  # that another package asked for
+    for name in PROVIDED:  # pip also downloaded those that another package depends on
         for wheel in folder.glob(f"{name}-*.whl"):
             wheel.unlink()
 
 
 def _drop_other_networks(wheel: Path) -> None:
-    """Silero ships its network in five formats."""
+    """Rewrite Silero's wheel with only the one of its five model files that Portavox reads."""
     with zipfile.ZipFile(wheel) as whole:
         names = [name for name in whole.namelist() if name == NETWORK_FILE or ".dist-info/" in name]
         kept = {name: whole.read(name) for name in names}
@@ -95,7 +88,8 @@ def _drop_other_networks(wheel: Path) -> None:
             slim.writestr(name, content)
 
 
-def _for_anyone(member: tarfile.TarInfo) -> tarfile.TarInfo:
+def _without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    """Make a file of the archive readable by anyone, and drop the name of who built it."""
     member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
     member.mode |= 0o444
     return member

@@ -1,4 +1,4 @@
-"""The steps, in order of worth, and the time that each stage may take."""
+"""Lists the steps, the most important first, and the time that each stage may take."""
 
 from typing import NamedTuple
 
@@ -10,13 +10,13 @@ class Step(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """Its steps run side by side. Time that it leaves goes to the next stage."""
+    """Steps that run in parallel. Time that a stage does not use goes to the next one."""
 
     seconds: int
     steps: tuple[Step, ...]
 
 
-MINUTES = 8  # for all budgets, with room to unpack and to write the report
+MINUTES = 8  # the stages' times add up to a little less, which leaves time to unpack and to report
 DEVICE = Stage(30, (Step("device", "kit.checks:device"),))
 STAGES = (
     Stage(
@@ -34,11 +34,11 @@ STAGES = (
             Step("memory", "kit.checks:out_of_memory"),
         ),
     ),
-    # Whatever is timed has the machine to itself.
-    Stage(70, (Step("parakeet 16-bit", "kit.speed:ours", ("parakeet", "16-bit")),)),
-    Stage(55, (Step("jasper 16-bit", "kit.speed:ours", ("jasper", "16-bit")),)),
+    # Each timed step is a stage of its own, so that it has the machine to itself.
+    Stage(70, (Step("parakeet 16-bit", "kit.speed:time_portavox", ("parakeet", "16-bit")),)),
+    Stage(55, (Step("jasper 16-bit", "kit.speed:time_portavox", ("jasper", "16-bit")),)),
     Stage(80, (Step("http", "kit.serving:load_test"),)),
-    Stage(45, (Step("parakeet fp32", "kit.speed:ours", ("parakeet", "fp32")),)),
-    Stage(40, (Step("jasper fp32", "kit.speed:ours", ("jasper", "fp32")),)),
-    Stage(45, (Step("transformers", "kit.speed:peer"),)),
+    Stage(45, (Step("parakeet fp32", "kit.speed:time_portavox", ("parakeet", "fp32")),)),
+    Stage(40, (Step("jasper fp32", "kit.speed:time_portavox", ("jasper", "fp32")),)),
+    Stage(45, (Step("transformers", "kit.speed:time_transformers"),)),
 )

@@ -1,4 +1,4 @@
-"""The report, as JSON and as a table."""
+"""Writes the report, as JSON and as a table."""
 
 import json
 import math
@@ -16,6 +16,7 @@ def passed(outcomes: Sequence[Outcome]) -> bool:
 
 
 def write(context: Context, outcomes: Sequence[Outcome], seconds: float, complete: bool) -> None:
+    """Write report.json and report.txt for the steps so far."""
     report = {
         "version": VERSION,
         "passed": complete and passed(outcomes),
@@ -26,7 +27,7 @@ def write(context: Context, outcomes: Sequence[Outcome], seconds: float, complet
     }
     strict = json.loads(json.dumps(report), parse_constant=lambda _: None)  # JSON has no NaN
     (context.out / "report.json").write_text(json.dumps(strict, indent=1) + "\n")
-    lines = [*map(table, outcomes), verdict(context, outcomes, seconds) if complete else "Unfinished."]
+    lines = [*map(table, outcomes), conclusion(context, outcomes, seconds) if complete else "Unfinished."]
     (context.out / "report.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
@@ -40,7 +41,8 @@ def table(outcome: Outcome) -> str:
     return "\n".join(lines)
 
 
-def verdict(context: Context, outcomes: Sequence[Outcome], seconds: float) -> str:
+def conclusion(context: Context, outcomes: Sequence[Outcome], seconds: float) -> str:
+    """Return the report's last line."""
     failed = ", ".join(outcome.name for outcome in outcomes if outcome.status == "failed")
     result = f"FAILED: {failed}." if failed else "PASSED, with no fallback."
     return f"{result} Device {context.device}, {context.size_name} size, random weights, {seconds:.0f} s."

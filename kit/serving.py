@@ -1,4 +1,4 @@
-"""`portavox serve` under `portavox loadtest`."""
+"""Times `portavox serve` under load from `portavox loadtest`."""
 
 import json
 import math
@@ -12,27 +12,28 @@ from contextlib import suppress
 import httpx
 import soundfile
 
-from kit.context import Context, Finding, judged
+from kit.context import Context, Finding, finding_from
 from portavox_models.results import SAMPLE_RATE
 
-PORTAVOX = (sys.executable, "-m", "portavox")
+PORTAVOX = (sys.executable, "-m", "kit.command")
 HOST = "127.0.0.1"
 
 
 def load_test(context: Context) -> Iterator[Finding]:
+    """Start a server on the random Parakeet, put it under load, and check that it used no fallback."""
     with socket.create_server((HOST, 0)) as spare:
         port = spare.getsockname()[1]
     url, start = f"http://{HOST}:{port}", time.monotonic()
     flags = f"--port {port} --device {context.device} --precision {context.half} --log-level warning"
-    # A small device's defaults would turn some of these clients away.
+    # The default limits for a small device would refuse some of the load test's requests.
     flags += " --max-requests 1024 --max-queue-seconds 12288"
     server = subprocess.Popen([*PORTAVOX, "serve", "--model", context.work / "parakeet", *flags.split()])
     try:
         _wait_until_ready(server, url)
-        yield judged("start-up", [], seconds=time.monotonic() - start)
+        yield finding_from("start-up", [], seconds=time.monotonic() - start)
         yield _load(context, url)
         [backend] = httpx.get(f"{url}/v1/backends").json()["data"]
-        yield judged("fallbacks", [each["reason"] for each in backend["fallbacks"]], backend)
+        yield finding_from("fallbacks", [each["reason"] for each in backend["fallbacks"]], backend)
     finally:
         server.kill()
         server.wait()
@@ -49,6 +50,7 @@ def _wait_until_ready(server: subprocess.Popen[bytes], url: str) -> None:
 
 
 def _load(context: Context, url: str) -> Finding:
+    """Run several load test processes at once, and combine their results."""
     size, audio = context.size, context.work / "clip.wav"
     soundfile.write(audio, context.clip(), SAMPLE_RATE, "PCM_16")
     flags = f"--clients {size.load_clients} --duration {size.load_seconds} --json".split()
@@ -56,7 +58,7 @@ def _load(context: Context, url: str) -> Finding:
     clients = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(size.load_processes)]
     levels = [json.loads(client.communicate()[0])["levels"][0] for client in clients]
     problems = [f"{failure}." for level in levels for failure in level["failures"].values()]
-    return judged(
+    return finding_from(
         f"{context.half}, {size.load_processes * size.load_clients} clients",
         problems,
         {"processes": levels},

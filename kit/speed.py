@@ -1,4 +1,4 @@
-"""Seconds of audio per second (RTFx) in process, from samples on the host to words."""
+"""Measures seconds of audio per second (RTFx) in process, from samples on the host to words."""
 
 import importlib
 import importlib.util
@@ -10,61 +10,66 @@ from typing import Any
 import numpy as np
 import torch
 
-from kit import weights
+from kit import stubs, weights
 from kit.checks import fallbacks
-from kit.context import Context, Finding, attempt, judged
+from kit.context import Context, Finding, attempt, finding_from
 from portavox_models import Recognizer
 from portavox_models.accelerator import runtime
 from portavox_models.accelerator.placement import Placement
 from portavox_models.nn.features import MelConfig, MelFeatures
 from portavox_models.nn.weights import Weights
 from portavox_models.runtime import bench
-from portavox_models.tasks import (
-    Transcribe,
-)
+from portavox_models.tasks import Transcribe
 
-RATE_TOLERANCE = 1.5  # the factor by which tokens a second may miss a real model's
+MAX_TOKEN_RATE_FACTOR = 1.5  # how far, up or down, the tokens a second may be from a real model's
 PROFILE_ROWS = 40
 
 
-def ours(context: Context, model: str, precision: str) -> Iterator[Finding]:
+def time_portavox(context: Context, model: str, precision: str) -> Iterator[Finding]:
+    """Time a model with random weights at each batch size, and profile Parakeet in 16 bits."""
     recognizer = Recognizer.load(context.work / model, device=context.device, precision=precision)
-    size, job = context.size, Transcribe(context.clip())
-    heard = recognizer.run([job])[0].transcript
-    rate = len(heard.tokens) / size.clip_seconds
-    problems = fallbacks(recognizer) + _unrealistic(model, rate)
-    rates = {"tokens_per_second": rate, "words_per_second": len(heard.words) / size.clip_seconds}
-    yield judged("start-up", problems, asdict(recognizer.report), **rates)
+    size = context.size
+    task = Transcribe(context.clip())
+    transcript = recognizer.run([task])[0].transcript
+    rate = len(transcript.tokens) / size.clip_seconds
+    problems = fallbacks(recognizer) + _token_rate_problems(model, rate)
+    rates = {"tokens_per_second": rate, "words_per_second": len(transcript.words) / size.clip_seconds}
+    yield finding_from("start-up", problems, asdict(recognizer.report), **rates)
 
     for row in bench.measure_loaded(recognizer, size.batch_sizes, size.clip_seconds):
         problems = list(row.fallbacks)
         if recognizer.max_batch_seconds < row.batch_size * size.clip_seconds:
             problems.append("The batch did not fit in memory, and ran in parts.")
         figures = {"rtfx": row.rtfx, "gigabytes": row.memory_bytes / 1e9, "share_of_peak": row.share_of_peak}
-        yield judged(f"{precision} batch {row.batch_size}", problems, asdict(row), **figures)
+        yield finding_from(f"{precision} batch {row.batch_size}", problems, asdict(row), **figures)
     if model == "parakeet" and precision != "fp32":
-        yield attempt(_profile, "profile", context, recognizer, [job] * size.profiled_batch)
+        yield attempt(_profile, "profile", context, recognizer, [task] * size.profiled_batch)
 
 
-def _unrealistic(model: str, rate: float) -> list[str]:
+def _token_rate_problems(model: str, rate: float) -> list[str]:
+    """Report a problem if the model emits too few or too many tokens for its timing to be realistic."""
     wanted = weights.TOKENS_PER_SECOND[model]
-    is_near = wanted / RATE_TOLERANCE <= rate <= wanted * RATE_TOLERANCE
-    return [] if is_near else [f"The search gave {rate:.1f} tokens a second, where {wanted:g} were meant."]
+    is_near = wanted / MAX_TOKEN_RATE_FACTOR <= rate <= wanted * MAX_TOKEN_RATE_FACTOR
+    return [] if is_near else [f"Decoding gave {rate:.1f} tokens a second, where {wanted:g} were meant."]
 
 
-def _profile(name: str, context: Context, recognizer: Recognizer, jobs: list[Transcribe]) -> Finding:
-    recognizer.run(jobs)
+def _profile(name: str, context: Context, recognizer: Recognizer, tasks: list[Transcribe]) -> Finding:
+    recognizer.run(tasks)
     with torch.profiler.profile() as profile:
-        recognizer.run(jobs)
+        recognizer.run(tasks)
     order = "self_cpu_time_total" if context.device == "cpu" else "self_device_time_total"
     table = profile.key_averages().table(sort_by=order, row_limit=PROFILE_ROWS, max_name_column_width=90)
     (context.out / "profile.txt").write_text(table, encoding="utf-8")
     profile.export_chrome_trace(str(context.out / "trace.json.gz"))
-    return Finding(name, note=f"One batch of {len(jobs)}, in profile.txt and trace.json.gz.")
+    return Finding(name, note=f"One batch of {len(tasks)}, in profile.txt and trace.json.gz.")
 
 
-def peer(context: Context) -> Iterator[Finding]:
-    """transformers on the same weights and clips. It gets our features, since its own need librosa."""
+def time_transformers(context: Context) -> Iterator[Finding]:
+    """Time transformers on the same weights and clips.
+
+    It gets Portavox's mel features, since its own need librosa.
+    """
+    stubs.uninstall()
     library = importlib.util.find_spec("transformers") and importlib.import_module("transformers")
     if not (architecture := getattr(library, "ParakeetForTDT", None)):
         yield Finding("parakeet", "skipped", "No transformers with ParakeetForTDT is installed.")
@@ -75,10 +80,14 @@ def peer(context: Context) -> Iterator[Finding]:
     for precision in ("fp32", context.half):
         model.to(Placement(precision=precision).dtype)  # type: ignore[arg-type]
         for size in context.size.batch_sizes:
-            yield attempt(_time_peer, f"{precision} batch {size}", context, model, features, size)
+            yield attempt(
+                _time_transformers_batch, f"{precision} batch {size}", context, model, features, size
+            )
 
 
-def _time_peer(name: str, context: Context, model: Any, features: MelFeatures, size: int) -> Finding:
+def _time_transformers_batch(
+    name: str, context: Context, model: Any, features: MelFeatures, size: int
+) -> Finding:
     clips, seconds = [context.clip()] * size, context.size.clip_seconds
 
     @torch.inference_mode()
@@ -91,4 +100,4 @@ def _time_peer(name: str, context: Context, model: Any, features: MelFeatures, s
 
     rate = sum(token != model.config.blank_token_id for token in run()[0]) / seconds
     rtfx = size * seconds / statistics.median(bench.times(run))
-    return judged(name, _unrealistic("parakeet", rate), rtfx=rtfx, tokens_per_second=rate)
+    return finding_from(name, _token_rate_problems("parakeet", rate), rtfx=rtfx, tokens_per_second=rate)

@@ -1,6 +1,7 @@
-"""Parakeet TDT 0.6B and Jasper 10x5dr with random weights, in their published layouts.
+"""Writes checkpoints of Parakeet TDT 0.6B and Jasper 10x5dr with random weights, in their published layouts.
 
-The text is nonsense. The heads are fitted to the timed clip so that the search does a real model's work.
+Their text is nonsense. Their heads are fitted to the timed clip, so that decoding does as much work as it
+does for a real model.
 """
 
 import itertools
@@ -15,20 +16,21 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from kit.context import Context, Finding, judged
+from kit.context import Context, Finding, finding_from
 from portavox_models import checkpoints
 from portavox_models.nn.features import mel_filters
 
 TOKENS_PER_SECOND = {"parakeet": 5.0, "jasper": 14.0}  # of read English: subwords, and characters
-SHARPNESS = 60.0  # of the logits. Unsure words would make the server listen to them again
-BRANCH = 0.3  # the gain of a residual branch. At 1 a deep random model gives every frame the same output
-DURATION_BIASES = (-100.0, 0.5, 0.5, 0.0, -0.5)  # a random model would never leave a frame after a 0
-SPACE_SHARE = 0.18  # of characters
+LOGIT_SCALE = 60.0  # makes every word confident, since the server would retry low-confidence words
+RESIDUAL_GAIN = 0.3  # at 1, a deep random model gives every frame the same output
+# Added to the logits of TDT's durations 0 to 4. 0 is ruled out: a random model would repeat it for ever.
+DURATION_BIASES = (-100.0, 0.5, 0.5, 0.0, -0.5)
+SPACE_SHARE = 0.18  # the share of Jasper's characters that are spaces
 
 # Layers, width, subsampling channels, the prediction network's width, and tokens.
-PARAKEET = {"full": (24, 1024, 256, 640, 8192), "small": (2, 128, 32, 64, 512)}
+PARAKEET_SIZES = {"full": (24, 1024, 256, 640, 8192), "small": (2, 128, 32, 64, 512)}
 # Filters and kernel of each residual block, layers in each, and the filters of the last two.
-JASPER = {
+JASPER_SIZES = {
     "full": (
         [size for size in [(256, 11), (384, 13), (512, 17), (640, 21), (768, 25)] for _ in "ab"],
         5,
@@ -40,6 +42,8 @@ JASPER = {
 
 
 class _State(dict[str, Tensor]):
+    """A state dict, with methods that add random layers to it."""
+
     def weight(self, name: str, *shape: int, gain: float = 1.0, bias: bool = False) -> None:
         bound = gain * math.sqrt(3 / math.prod(shape[1:]))
         self[f"{name}.weight"] = torch.empty(shape).uniform_(-bound, bound)
@@ -62,8 +66,8 @@ class _State(dict[str, Tensor]):
         return (outputs - mean) / scale
 
     def sharpen(self, name: str) -> None:
-        self[f"{name}.weight"] *= SHARPNESS
-        self[f"{name}.bias"] *= SHARPNESS
+        self[f"{name}.weight"] *= LOGIT_SCALE
+        self[f"{name}.bias"] *= LOGIT_SCALE
 
 
 def write_all(context: Context) -> Iterator[Finding]:
@@ -71,10 +75,11 @@ def write_all(context: Context) -> Iterator[Finding]:
     for name, write in (("parakeet", _parakeet), ("jasper", _jasper)):
         (folder := context.work / name).mkdir()
         state = write(folder, context)
-        yield judged(name, [], million_weights=sum(map(Tensor.numel, state.values())) / 1e6)
+        yield finding_from(name, [], million_weights=sum(map(Tensor.numel, state.values())) / 1e6)
 
 
 def _encoded(folder: Path, context: Context) -> Tensor:
+    """Return the encoder's frames for the timed clip, from the checkpoint in `folder`."""
     audio = torch.from_numpy(context.clip())
     with torch.no_grad():
         encoded: Tensor = checkpoints.find(folder).build().encoder(audio[None], [len(audio)])
@@ -82,7 +87,8 @@ def _encoded(folder: Path, context: Context) -> Tensor:
 
 
 def _parakeet(folder: Path, context: Context) -> _State:
-    layers, dim, channels, hidden, tokens = PARAKEET[context.size_name]
+    """Write a Parakeet in transformers' layout, with the blank's bias set for a realistic token rate."""
+    layers, dim, channels, hidden, tokens = PARAKEET_SIZES[context.size_name]
     state = _conformer(layers, dim, channels)
     state.weight("encoder_projector", hidden, dim, bias=True)
     state.weight("decoder.embedding", tokens + 1, hidden)
@@ -95,15 +101,18 @@ def _parakeet(folder: Path, context: Context) -> _State:
         (folder / f"{name}.json").write_text(json.dumps(content))
     save_file(state, folder / "model.safetensors")
 
-    # The predictions are faint beside the frames, so the frames alone tell where the search will go.
+    # The prediction network's output is small beside the encoder's, so the encoder's alone shows which
+    # frames greedy decoding will visit.
     frames = state.standardise("encoder_projector", _encoded(folder, context))
     logits = state.standardise("joint.head", frames.relu())
-    skips, visited = (logits[:, tokens + 1 :] + torch.tensor(DURATION_BIASES)).argmax(1).tolist(), [0]
+    skips = (logits[:, tokens + 1 :] + torch.tensor(DURATION_BIASES)).argmax(1).tolist()
+    visited = [0]
     while (frame := visited[-1] + skips[visited[-1]]) < len(frames):
         visited.append(frame)
-    leads = logits[visited, :tokens].amax(1) - logits[visited, tokens]
+    # Raise the blank's bias until a token beats it on only the wanted share of those frames.
+    margins = logits[visited, :tokens].amax(1) - logits[visited, tokens]
     share = TOKENS_PER_SECOND["parakeet"] * context.size.clip_seconds / len(visited)
-    state["joint.head.bias"][tokens:] += torch.tensor([leads.quantile(max(0, 1 - share)), *DURATION_BIASES])
+    state["joint.head.bias"][tokens:] += torch.tensor([margins.quantile(max(0, 1 - share)), *DURATION_BIASES])
     state.sharpen("joint.head")
     save_file(state, folder / "model.safetensors")
     return state
@@ -125,20 +134,20 @@ def _conformer(layers: int, dim: int, channels: int) -> _State:
             state.norm(f"{layer}.norm_{name}", dim)
         for name in ("feed_forward1", "feed_forward2"):
             state.weight(f"{layer}.{name}.linear1", 4 * dim, dim)
-            state.weight(f"{layer}.{name}.linear2", dim, 4 * dim, gain=BRANCH)
+            state.weight(f"{layer}.{name}.linear2", dim, 4 * dim, gain=RESIDUAL_GAIN)
         for name in ("q", "k", "v", "relative_k", "o"):
-            state.weight(f"{layer}.self_attn.{name}_proj", dim, dim, gain=BRANCH if name == "o" else 1)
+            state.weight(f"{layer}.self_attn.{name}_proj", dim, dim, gain=RESIDUAL_GAIN if name == "o" else 1)
         for name in "uv":
             state[f"{layer}.self_attn.bias_{name}"] = torch.randn(8, dim // 8) / 10
         state.weight(f"{layer}.conv.pointwise_conv1", 2 * dim, dim, 1)
         state.weight(f"{layer}.conv.depthwise_conv", dim, 1, 9)
         state.norm(f"{layer}.conv.norm", dim, batch=True)
-        state.weight(f"{layer}.conv.pointwise_conv2", dim, dim, 1, gain=BRANCH)
+        state.weight(f"{layer}.conv.pointwise_conv2", dim, dim, 1, gain=RESIDUAL_GAIN)
     return state
 
 
 def _parakeet_files(layers: int, dim: int, channels: int, hidden: int, tokens: int) -> dict[str, Any]:
-    """What is left out has Parakeet's value by default."""
+    """Return the content of each JSON file by name. Keys that are left out default to Parakeet's values."""
     encoder = {"num_hidden_layers": layers, "hidden_size": dim, "intermediate_size": 4 * dim}
     encoder |= {"subsampling_conv_channels": channels, "num_mel_bins": 128}
     encoder |= dict.fromkeys(("attention_bias", "convolution_bias", "scale_input"), False)
@@ -166,7 +175,8 @@ def _parakeet_files(layers: int, dim: int, channels: int, hidden: int, tokens: i
 
 
 def _jasper(folder: Path, context: Context) -> _State:
-    body, repeat, wide, last = JASPER[context.size_name]
+    """Write a Jasper in NeMo's layout, with the biases of space and blank set for realistic text."""
+    body, repeat, wide, last = JASPER_SIZES[context.size_name]
     plain = {"repeat": 1, "stride": 1, "dilation": 1, "residual": False}
     dense = plain | {"repeat": repeat, "residual": True, "residual_dense": True}
     blocks = [
@@ -190,12 +200,14 @@ def _jasper(folder: Path, context: Context) -> _State:
     space = (logits[:, 1:-1].amax(1) - logits[:, 0]).quantile(SPACE_SHARE)
     logits[:, 0] += space
     best, labels = logits[:, :-1].max(1)
-    leads, wanted = best - logits[:, -1], TOKENS_PER_SECOND["jasper"] * context.size.clip_seconds
+    margins = best - logits[:, -1]
+    wanted = TOKENS_PER_SECOND["jasper"] * context.size.clip_seconds
 
-    def miss(blank: Tensor) -> float:
-        return abs(int((labels.where(leads > blank, -1).unique_consecutive() >= 0).sum()) - wanted)
+    def count_error(blank: Tensor) -> float:
+        """Return how far the number of characters is from the wanted one, with this bias on the blank."""
+        return abs(int((labels.where(margins > blank, -1).unique_consecutive() >= 0).sum()) - wanted)
 
-    state[f"{head}.bias"][[0, -1]] += torch.stack([space, min(leads, key=miss)])
+    state[f"{head}.bias"][[0, -1]] += torch.stack([space, min(margins, key=count_error)])
     state.sharpen(head)
     torch.save(dict(state), folder / "model_weights.ckpt")
     return state

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -16,9 +17,12 @@ from support import ROOT
 
 def misbehave(context, how):
     yield Finding("first", figures={"rtfx": 1234.5, "p95": float("nan")})
-    {"raises": lambda: 1 / 0, "crashes": lambda: os._exit(9), "hangs": lambda: time.sleep(600), "works": int}[
-        how
-    ]()
+    if how == "raises":
+        raise ZeroDivisionError("division by zero")
+    if how == "crashes":
+        os._exit(9)
+    if how == "hangs":
+        time.sleep(600)
 
 
 def stage(seconds, *names):
@@ -28,9 +32,8 @@ def stage(seconds, *names):
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     def run(*stages):
-        monkeypatch.setenv(
-            "PYTHONPATH", os.pathsep.join(map(str, [ROOT, ROOT / "tests", Path(__file__).parent]))
-        )
+        folders = [ROOT, ROOT / "tests", Path(__file__).parent]
+        monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [*folders, *sys.path])))
         monkeypatch.setattr(plan, "DEVICE", stages[0])
         monkeypatch.setattr(plan, "STAGES", stages[1:])
         return main([str(tmp_path), "--data", "."]), json.loads((tmp_path / "report.json").read_text())

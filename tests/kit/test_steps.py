@@ -1,7 +1,14 @@
-"""Each of the kit's steps at the smallest size, in this process. Its checks must also be able to fail."""
+"""Each of the kit's steps at the smallest size. Its checks must also be able to fail."""
 
+import os
 import shutil
+import subprocess
+import sys
+import sysconfig
+import time
+import venv
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -11,11 +18,15 @@ from portavox_models.kernels.attention import RelativeAttention
 from portavox_models.kernels.registry import optimise
 from portavox_models.runtime import bench
 from portavox_models.runtime.runner import Runner
-from support import NEMO
+from support import NEMO, ROOT
+from support.packages import link_files, link_packages
+from support.server import PATIENCE, environment
 
 STEPS = {each.name: each for stage in (plan.DEVICE, *plan.STAGES) for each in stage.steps}
 # These repeat the fixture, or another step in another precision.
 REPEATS = ("weights", "parity 16-bit", "parakeet fp32", "jasper 16-bit")
+# Between them, these import the server, the load test and the keyword code.
+WITH_STUBS = ("http", "graphs")
 
 
 @pytest.fixture(scope="module")
@@ -49,11 +60,61 @@ def failures(name, context):
     return [finding.note for finding in found if finding.status == "failed"]
 
 
-@pytest.mark.parametrize("name", [name for name in STEPS if not name.startswith(REPEATS)])
+@pytest.mark.parametrize("name", [name for name in STEPS if not name.startswith(REPEATS + WITH_STUBS)])
 def test_step(context, name):
     assert failures(name, context) == []
     if name == "parakeet 16-bit":
         assert "aten::" in (context.out / "profile.txt").read_text()
+
+
+@pytest.fixture(scope="module")
+def kit_python(tmp_path_factory):
+    """A Python that has only the packages that the kit carries, and those that it expects of the machine."""
+    folder = tmp_path_factory.mktemp("python")
+    venv.create(folder, symlinks=True)
+    site = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
+    without_dependencies = {"portavox", "silero-vad", "tokenizers"}  # which would bring left-out packages
+    link_packages({*build.PROVIDED, *build.wheel_names()} - without_dependencies, site)
+    for name in without_dependencies:
+        link_files(name, site)
+    return str(folder / "bin/python")
+
+
+def kit_environment():
+    return environment(PYTHONPATH=os.pathsep.join(map(str, [ROOT, ROOT / "models", ROOT / "service"])))
+
+
+@pytest.mark.parametrize("name", WITH_STUBS)
+def test_step_without_the_packages_that_the_kit_leaves_out(context, kit_python, name, monkeypatch):
+    monkeypatch.setattr(sys, "executable", kit_python)
+    outcome, log = step.run(STEPS[name], context, kit_environment(), time.monotonic() + PATIENCE)
+    assert outcome.status != "failed", (outcome.findings, log)
+
+
+STUB_SCRIPT = """
+import importlib.metadata, importlib.util
+from kit import stubs
+
+def found():
+    return sum(importlib.util.find_spec(name) is not None for name in stubs.LEFT_OUT.values())
+
+print(found())
+stubs.install()
+print(found() == len(stubs.LEFT_OUT), importlib.metadata.version("wordfreq"))
+from scipy.optimize import minimize
+try:
+    minimize()
+except ModuleNotFoundError as error:
+    print(error)
+stubs.uninstall()
+print(found())
+"""
+
+
+def test_a_stub_names_what_is_missing_when_it_is_called(kit_python):
+    output = subprocess.check_output([kit_python, "-c", STUB_SCRIPT], env=kit_environment(), text=True)
+    message = "The device kit does not include scipy.optimize.minimize."
+    assert output.splitlines() == ["0", "True 0", message, "0"]
 
 
 def test_wrong_attention_fails(context, monkeypatch):
@@ -72,7 +133,7 @@ def test_a_fallback_fails(one_model, monkeypatch):
 
 def test_clips_that_are_mixed_up_after_running_out_of_memory_fail(context, monkeypatch):
     run = Runner.run
-    monkeypatch.setattr(Runner, "run", lambda own, jobs: run(own, jobs)[::-1])
+    monkeypatch.setattr(Runner, "run", lambda own, tasks: run(own, tasks)[::-1])
     assert " for " in next(checks.out_of_memory(context)).note
 
 

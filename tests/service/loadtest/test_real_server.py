@@ -4,14 +4,13 @@ import json
 import socket
 import subprocess
 import sys
-from importlib import metadata
 
 import pytest
 import soundfile
-from packaging.requirements import Requirement
 
 from portavox.loadtest.command import main
 from support import ROOT, clips
+from support.packages import link_packages
 from support.server import environment, serve
 
 KEY = "load-test-key"
@@ -31,17 +30,6 @@ def write_manifest(folder, texts):
     return str(folder / "manifest.jsonl")
 
 
-def link_package(name, folder):
-    """Put a package and what it requires, and nothing else, in a folder."""
-    package = metadata.distribution(name)
-    for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
-        if not (folder / top).exists():
-            (folder / top).symlink_to(package.locate_file(top))
-    for requirement in map(Requirement, package.requires or ()):
-        if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
-            link_package(requirement.name, folder)
-
-
 def test_the_command_reports_the_audio_and_texts_of_a_manifest(server, tmp_path):
     manifest = write_manifest(tmp_path, [clip["text"] for clip in clips()])
     options = ["--audio", manifest, "--clients", "4", "--requests", "12", "--max-wer", "0", "--json"]
@@ -55,8 +43,7 @@ def test_the_command_reports_the_audio_and_texts_of_a_manifest(server, tmp_path)
 
 
 def test_the_script_needs_only_httpx_and_matplotlib(server, tmp_path):
-    for name in ("httpx", "matplotlib"):
-        link_package(name, tmp_path)
+    link_packages(["httpx", "matplotlib"], tmp_path)
     options = [
         "--api-key",
         KEY,
