@@ -1,7 +1,8 @@
-"""Alignment of long recordings: its cost, its times, and how long other requests wait meanwhile."""
+"""Measures alignment of long recordings: its cost, its word times, and how long other requests wait."""
 
 import io
 import multiprocessing
+import os
 import random
 import statistics
 import tempfile
@@ -14,31 +15,39 @@ from pathlib import Path
 import httpx
 import numpy as np
 import soundfile
-from common import RATE, commands, describe, read_clips, serve
+from common import RATE, commands, describe, read_clips, reset_peak_memory, serve
 
 from portavox import Transcriber
 
-PAUSE = 0.5  # seconds between clips
-UNSCRIPTED, PARAGRAPH, WRONG = 60, 80, 0.03  # seconds; words; the share of words
-CLOSE = 0.2  # seconds
+PAUSE_SECONDS = 0.5  # between clips
+UNSCRIPTED_SECONDS = 60  # of speech that the script leaves out
+UNSPOKEN_WORDS = 80  # in a paragraph of the script that nobody says
+WRONG_WORD_SHARE = 0.03
+MAX_START_ERROR_SECONDS = 0.2
 
 
 def join(clips, seconds, file):
-    """Write clips in turn, again and again if need be. Returns each with its start."""
+    """Write a recording of about `seconds`, repeating the clips as needed.
+
+    Return each clip with its start.
+    """
     placed = []
     with soundfile.SoundFile(file, "w", RATE, 1, format="WAV") as sound:
         for clip in cycle(clips):
-            if sound.frames / RATE + clip.seconds + PAUSE > seconds:
+            if sound.frames / RATE + clip.seconds + PAUSE_SECONDS > seconds:
                 break
             placed.append((clip, sound.frames / RATE))
-            sound.write(np.pad(clip.audio, (0, round(PAUSE * RATE))))
+            sound.write(np.pad(clip.audio, (0, round(PAUSE_SECONDS * RATE))))
     return placed
 
 
-def measured(model, precision, path, script):
-    """In a process of its own: the result, the seconds of CPU and on the clock, and the peak memory in MB."""
+def measure(model, precision, path, script):
+    """Align a script, or transcribe if there is none.
+
+    Return the result, CPU seconds, wall seconds and peak MB.
+    """
     with Transcriber(model, precision=precision) as transcriber:
-        Path("/proc/self/clear_refs").write_text("5")  # forget the peak of loading
+        reset_peak_memory(os.getpid())  # loading the model is not counted
         cpu, clock = time.process_time(), time.perf_counter()
         result = transcriber.transcribe(path) if script is None else transcriber.align(path, script)
         cpu, clock = time.process_time() - cpu, time.perf_counter() - clock
@@ -46,32 +55,38 @@ def measured(model, precision, path, script):
     return result, cpu, clock, peak
 
 
-def apart(*arguments):
+def measure_in_new_process(*arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measured, *arguments).result()
+        return pool.submit(measure, *arguments).result()
 
 
-def flawed(placed, starts, draw):
-    """The script's words, each with its start or None, and the span of the speech that it leaves out."""
+def flawed_script(placed, starts, rng):
+    """Return a script with mistakes, and the span of speech that it leaves out.
+
+    Each word of the script comes with its true start, or with None if it is never spoken.
+    """
     first = placed[len(placed) // 3][1]
-    last = next(start for _, start in placed if start >= first + UNSCRIPTED)
+    last = next(start for _, start in placed if start >= first + UNSCRIPTED_SECONDS)
     corpus, script = [word for clip, _ in placed for word in clip.text.split()], []
     for number, (clip, start) in enumerate(placed):
         if number == 2 * len(placed) // 3:
-            script += [(word, None) for word in draw.sample(corpus, PARAGRAPH)]
+            script += [(word, None) for word in rng.sample(corpus, UNSPOKEN_WORDS)]
         if not first <= start < last:
             for word, own in zip(clip.text.split(), starts[clip.path], strict=True):
-                script.append((draw.choice(corpus) if draw.random() < WRONG else word, start + own))
+                script.append((rng.choice(corpus) if rng.random() < WRONG_WORD_SHARE else word, start + own))
     return script, (first, last)
 
 
 def report(script, span, aligned):
     pairs = list(zip(aligned.words, script, strict=True))
     close = [
-        word.found and abs(word.start - start) <= CLOSE for word, (_, start) in pairs if start is not None
+        word.found and abs(word.start - start) <= MAX_START_ERROR_SECONDS
+        for word, (_, start) in pairs
+        if start is not None
     ]
     print(
-        f"{np.mean(close):.2%} of {len(close)} words are found within {CLOSE} s of their start clip by clip"
+        f"{np.mean(close):.2%} of {len(close)} words start within {MAX_START_ERROR_SECONDS} s "
+        "of where aligning their clip alone puts them"
     )
     unspoken = [not word.found for word, (_, start) in pairs if start is None]
     print(f"{sum(unspoken)} of the {len(unspoken)} words that are never spoken are not found")
@@ -83,7 +98,10 @@ def report(script, span, aligned):
 
 
 def long(manifest: Path, model: str = "parakeet", precision: str = "auto", minutes: float = 60):
-    """Joined clips, with a script that skips a minute, adds a paragraph and has 3% wrong words. Linux."""
+    """Align joined clips to a script that skips a minute, adds a paragraph and has 3% wrong words.
+
+    Linux only.
+    """
     with tempfile.NamedTemporaryFile(suffix=".wav") as file:
         placed = join(read_clips(manifest), 60 * minutes, file.name)
         with Transcriber(model, precision=precision) as transcriber:
@@ -91,16 +109,18 @@ def long(manifest: Path, model: str = "parakeet", precision: str = "auto", minut
             starts = {
                 clip.path: [w.start for w in transcriber.align(clip.path, clip.text).words] for clip in clips
             }
-        script, span = flawed(placed, starts, random.Random(0))
-        _, *plain = apart(model, precision, file.name, None)
-        aligned, *cost = apart(model, precision, file.name, " ".join(word for word, _ in script))
+        script, span = flawed_script(placed, starts, random.Random(0))
+        _, *plain = measure_in_new_process(model, precision, file.name, None)
+        aligned, *cost = measure_in_new_process(
+            model, precision, file.name, " ".join(word for word, _ in script)
+        )
     for name, (cpu, clock, peak) in {"transcription": plain, "alignment": cost}.items():
         print(f"{name}: {cpu:.0f} s of CPU, {clock:.0f} s on the clock, {peak:.0f} MB")
     report(script, span, aligned)
 
 
 def waits(manifest: Path, model: str = "parakeet", precision: str = "auto", seconds: float = 25):
-    """Short requests during a long scoring and an alignment, whose clients leave after --seconds."""
+    """Time short requests during a long scoring and an alignment, whose clients leave after --seconds."""
     clips = read_clips(manifest)
     short = min(clips, key=lambda clip: abs(clip.seconds - 3)).path
     with serve(model, precision) as server, ThreadPoolExecutor(1) as pool:

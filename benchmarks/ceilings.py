@@ -1,7 +1,7 @@
-"""The ceilings that the host sets, with the device's work stubbed out. They are no GPU's speeds.
+"""Measures the throughput that the host allows, with the device's work stubbed out. This is no GPU's speed.
 
 A real server takes 10-second WAV uploads from `wrk`. Its device is stubbed_device.py, which answers each clip
-at once with the tokens that Parakeet gave it. The first run records those, which takes minutes. Linux.
+at once with the tokens that Parakeet gave it. The first run records those, which takes minutes. Linux only.
 """
 
 import hashlib
@@ -27,12 +27,14 @@ from portavox_models.tasks import Transcribe
 from support.server import serve
 from support.traffic import FORM, TRANSCRIPTIONS, multipart, wav
 
-SHORTEST, LONGEST = 9.5, 10.5  # seconds; clips are whole, since a cut one would end in doubt
-CORES = 2
+# Clips are chosen by length, not cut: a word that is cut off would be retried as a suspect span.
+MIN_CLIP_SECONDS = 9.5
+MAX_CLIP_SECONDS = 10.5
+SERVER_CORES = 2
 CONNECTIONS = 512
-SETTLING = 3  # seconds of load before the measurement
+WARM_UP_SECONDS = 3  # of load before the measurement
 
-SCRIPT = """
+WRK_SCRIPT = """
 local requests, sent = {}, 0
 function init(paths)
   for _, path in ipairs(paths) do
@@ -46,8 +48,8 @@ end
 """
 
 
-def recording_of(waveforms):
-    """The file of what Parakeet finds in each waveform."""
+def record_tokens(waveforms):
+    """Return the path of a cached file that holds Parakeet's tokens and words for each waveform."""
     digest = hashlib.sha256(b"".join(waveforms)).hexdigest()[:16]
     if not (path := cache_folder() / "ceilings-v1" / f"{digest}.json").exists():
         from portavox_models import Recognizer
@@ -65,12 +67,12 @@ def recording_of(waveforms):
 
 
 def mark(waveform):
-    """Tells the clips apart, at next to no cost."""
+    """Return a key that tells the clips apart, and costs next to nothing to compute."""
     return f"{len(waveform)} {waveform[RATE : RATE + 8].tobytes().hex()}"
 
 
 def counters(server):
-    """The server's metrics, the time, and each kind of thread's seconds of CPU."""
+    """Return the server's metrics, the time, and the CPU seconds of each kind of thread."""
     found = Counter()
     for sample in server.samples():
         found[sample.name] += sample.value
@@ -83,16 +85,16 @@ def counters(server):
 
 
 def under_load(server, waveforms, seconds):
-    """By how much the counters rise."""
+    """Put the server under load from wrk, and return how much each counter rose in `seconds`."""
     with tempfile.TemporaryDirectory() as folder:
-        (script := Path(folder, "uploads.lua")).write_text(SCRIPT)
+        (script := Path(folder, "uploads.lua")).write_text(WRK_SCRIPT)
         bodies = [Path(folder, str(number)) for number in range(len(waveforms))]
         for body, waveform in zip(bodies, waveforms, strict=True):
             body.write_bytes(multipart(wav(waveform)))
-        command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{SETTLING + seconds + 1}", "--timeout", "60"]
+        command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{WARM_UP_SECONDS + seconds + 1}", "--timeout", "60"]
         command += ["-H", f"Content-Type: {FORM['Content-Type']}", "-s", script, server.url + TRANSCRIPTIONS]
         with subprocess.Popen([*command, "--", *bodies], stdout=subprocess.PIPE, text=True) as wrk:
-            time.sleep(SETTLING)
+            time.sleep(WARM_UP_SECONDS)
             before = counters(server)
             time.sleep(seconds)
             rise = counters(server)
@@ -120,31 +122,38 @@ def main(manifest: Path, clips: int = 40, seconds: int = 10):
     if not shutil.which("wrk"):
         sys.exit("This needs wrk, the load generator: apt-get install wrk")
     rows = zip(read_clips(manifest), map(json.loads, manifest.read_text().splitlines()), strict=True)
-    chosen = [clip for clip, row in rows if SHORTEST <= (row.get("duration") or clip.seconds) <= LONGEST]
-    chosen = chosen[:: max(1, len(chosen) // clips)][:clips]  # from all of its speakers
+    chosen = [
+        clip
+        for clip, row in rows
+        if MIN_CLIP_SECONDS <= (row.get("duration") or clip.seconds) <= MAX_CLIP_SECONDS
+    ]
+    chosen = chosen[:: max(1, len(chosen) // clips)][:clips]  # evenly spaced, to cover all speakers
     pcm = [np.clip(np.round(clip.audio * 2**15), -(2**15), 2**15 - 1).astype(np.int16) for clip in chosen]
     waveforms = [samples.astype(np.float32) / 2**15 for samples in pcm]  # exactly what the server decodes
-    recording = recording_of(waveforms)
+    recording = record_tokens(waveforms)
     words = [[Word(*word) for word in clip["words"]] for clip in json.loads(recording.read_text())]
-    sure = [number for number, waveform in enumerate(waveforms) if not find_doubts(waveform, words[number])]
-    print(f"{len(pcm) - len(sure)} of {len(pcm)} clips reach the voice detector")
+    confident = [
+        number for number, waveform in enumerate(waveforms) if not find_doubts(waveform, words[number])
+    ]
+    print(f"{len(pcm) - len(confident)} of {len(pcm)} clips reach the VAD")
 
     cores = sorted(os.sched_getaffinity(0))
-    os.sched_setaffinity(0, cores[:CORES])
+    server_cores, other_cores = cores[:SERVER_CORES], cores[SERVER_CORES:]
+    os.sched_setaffinity(0, server_cores)  # the server inherits this
     program = [Path(__file__).with_name("stubbed_device.py"), recording]
     with serve("--queue-timeout", 3600, model="parakeet", program=program) as server:  # for a slow host
-        os.sched_setaffinity(0, cores[CORES:] or cores)
-        print(
-            f"The server has {len(cores[:CORES])} cores, and wrk {'others' if cores[CORES:] else 'the same'}"
-        )
+        os.sched_setaffinity(0, other_cores or cores)
+        print(f"The server has {len(server_cores)} cores, and wrk {'others' if other_cores else 'the same'}")
         # One connection throughout: a new one would wait to be accepted behind all of wrk's.
         limits = httpx.Limits(keepalive_expiry=None)
         server.client = httpx.Client(base_url=server.url, timeout=None, limits=limits, trust_env=False)
-        for number in sure:
+        for number in confident:
             text = server.transcribe(wav(pcm[number])).json()["text"]
             assert text == " ".join(word.word for word in words[number]), text
         report("All clips", under_load(server, pcm, seconds))
-        report("Those that raise no doubt", under_load(server, [pcm[number] for number in sure], seconds))
+        report(
+            "Clips with no suspect span", under_load(server, [pcm[number] for number in confident], seconds)
+        )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the benchmarks share. They use Portavox as its users do; docs/performance.md has their figures."""
+"""Helpers that the benchmarks share. docs/performance.md has the benchmarks' results."""
 
 import asyncio
 import json
@@ -21,12 +21,13 @@ sys.path.insert(0, str(ROOT / "tests"))
 from support import live, server  # noqa: E402
 
 RATE = 16_000
-WIRE_RATE, CHUNK_SECONDS = 24_000, 0.04
-GAP_SECONDS = 1.0  # of silence after each clip that is spoken
+WIRE_RATE = 24_000  # the sample rate of the Realtime protocol
+CHUNK_SECONDS = 0.04  # of audio in each message of a live session
+GAP_SECONDS = 1.0  # of silence after each clip in a live session
 
 
 def commands(*functions):
-    """Each function is a subcommand, and its parameters are the flags."""
+    """Run a command line in which each function is a subcommand, and its parameters are the flags."""
     app = typer.Typer(help=sys.modules["__main__"].__doc__, add_completion=False, no_args_is_help=True)
     for function in functions:
         app.command()(function)
@@ -55,23 +56,38 @@ def read_clips(manifest):
 
 
 def plain(text):
-    """Without case or punctuation."""
+    """Return the text in lower case and without punctuation."""
     return " ".join(re.findall(r"\w+(?:'\w+)*", text.lower()))
 
 
 def serve(model, precision, *flags):
-    """A server with the device and the threads that a user gets."""
+    """Start a server with the device and the threads that a user would get, not those of the tests."""
     inherited = {name: os.getenv(name) for name in ("OMP_NUM_THREADS", "PORTAVOX_DEVICE")}
     return server.serve("--precision", precision, *flags, model=model, env=inherited)
 
 
 def describe(server):
+    """Print the server's model, precision, device and number of threads."""
     [backend] = server.client.get("/v1/backends").json()["data"]
     print("{model} in {precision} on {name}, {threads} threads".format(**backend))
 
 
+def megabytes(server, field="VmRSS"):
+    """Return the server's resident memory in MB, or with "VmHWM" its peak. Linux only."""
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return round(int(re.search(rf"{field}:\s+(\d+)", status)[1]) * 1024 / 1e6)
+
+
+def reset_peak_memory(pid):
+    """Make Linux forget a process's peak memory (VmHWM) so far."""
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
+
+
 async def speak(server, clips, paced, detection=None):
-    """A session's events. Each has `at`, its arrival in seconds from the start of the audio."""
+    """Stream clips through a live session, in real time if `paced`, and return the server's events.
+
+    Each event gets the key `at`: when it arrived, in seconds from the start of the audio.
+    """
     audio = np.concatenate([part for clip in clips for part in (clip.audio, live.silence(GAP_SECONDS))])
     chunks = live.chunks(live.pcm(audio, WIRE_RATE), round(2 * WIRE_RATE * CHUNK_SECONDS))
     async with connect(live.address(server), ping_interval=None, open_timeout=None, proxy=None) as socket:
@@ -81,23 +97,34 @@ async def speak(server, clips, paced, detection=None):
         began = time.monotonic()
 
         async def send():
-            for count, chunk in enumerate(chunks, 1):  # a chunk leaves once all of it has been spoken
+            for count, chunk in enumerate(
+                chunks, 1
+            ):  # like a microphone, send a chunk only once it has ended
                 await asyncio.sleep(began + count * CHUNK_SECONDS - time.monotonic() if paced else 0)
                 await socket.send(json.dumps({"type": "input_audio_buffer.append", "audio": chunk}))
+            # The reply to this empty update shows that the server has read all the audio.
             await socket.send(json.dumps({"type": "session.update", "session": {}}))
 
-        sending, events, open_turns, all_heard = asyncio.create_task(send()), [], 0, False
-        while open_turns or not all_heard:
-            events.append(event := json.loads(await socket.recv()) | {"at": time.monotonic() - began})
+        sending = asyncio.create_task(send())
+        events = []
+        open_turns = 0
+        is_all_read = False
+        while open_turns or not is_all_read:
+            event = json.loads(await socket.recv()) | {"at": time.monotonic() - began}
             assert "error" not in event, event
-            open_turns += (event["type"] == live.STARTED) - (event["type"] == live.COMPLETED)
-            all_heard |= event["type"] == "session.updated"
+            events.append(event)
+            if event["type"] == live.STARTED:
+                open_turns += 1
+            elif event["type"] == live.COMPLETED:
+                open_turns -= 1
+            elif event["type"] == "session.updated":
+                is_all_read = True
         await sending
     return events
 
 
 def speak_together(server, shares, paced, detection=None):
-    """The events of one session for each list of clips."""
+    """Run a session for each list of clips, all at once, and return each session's events."""
 
     async def sessions():
         return await asyncio.gather(*(speak(server, share, paced, detection) for share in shares))

@@ -18,13 +18,17 @@ RATE = 16000
 
 
 def in_precision(run, precision):
+    """Wrap `run` in inference mode, and in autocast for BF16."""
     import torch
 
     return torch.inference_mode()(torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16")(run))
 
 
 def nemo(path, precision):
-    """Called below `transcribe`, which spends time on a data loader."""
+    """Return a function that transcribes with NeMo.
+
+    It bypasses NeMo's `transcribe`, which spends time on a data loader.
+    """
     import torch
     from nemo.collections.asr.models import ASRModel
 
@@ -53,7 +57,7 @@ def onnx_asr(checkpoint, precision):
     options.add_session_config_entry("session.force_spinning_stop", "1")
     model = onnx_asr.load_model(
         "nemo-conformer-tdt",
-        exported(checkpoint),
+        export_folder(checkpoint),
         quantization=precision,
         sess_options=options,
         providers=["CPUExecutionProvider"],
@@ -62,7 +66,10 @@ def onnx_asr(checkpoint, precision):
 
 
 def transformers(name, precision):
-    """One clip at a time: padding changes this model's text, and only slows a CPU down."""
+    """Return a function that transcribes with transformers, one clip at a time.
+
+    Padding would change this model's text, and only slows a CPU down.
+    """
     from transformers import AutoModelForCTC, AutoProcessor
 
     name = "facebook/wav2vec2-base-960h" if name == "starter" else name
@@ -77,7 +84,7 @@ def transformers(name, precision):
     return in_precision(run, precision)
 
 
-def exported(checkpoint):
+def export_folder(checkpoint):
     return Path(f"{Path(checkpoint).with_suffix('')}-onnx")
 
 
@@ -92,14 +99,14 @@ def write_onnx(checkpoint, scratch, folder):
 
 
 def export(checkpoint):
-    """NeMo's export, with dynamic INT8 for the products and the LSTM. Convolutions are left in FP32."""
+    """Export to ONNX with NeMo, and quantise the matrix products and the LSTM to dynamic INT8."""
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
-    if ((folder := exported(checkpoint)) / "config.json").exists():
+    if ((folder := export_folder(checkpoint)) / "config.json").exists():
         return
     folder.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        with ProcessPoolExecutor(1) as process:  # which gives its memory back before the next step
+        with ProcessPoolExecutor(1) as process:  # a process, so that its memory is freed before quantising
             config = process.submit(write_onnx, checkpoint, Path(scratch), folder).result()
         for part in ("encoder", "decoder_joint"):
             paths = Path(scratch, f"{part}-model.onnx"), folder / f"{part}-model.int8.onnx"
@@ -116,7 +123,7 @@ def seconds_for(run, batch):
     return elapsed
 
 
-def race(name, model, precision):
+def time_rounds(name, model, precision):
     run = {"nemo": nemo, "onnx-asr": onnx_asr, "transformers": transformers}[name](model, precision)
     for size, paths in map(json.loads, sys.stdin):
         clips = sorted((soundfile.read(path, dtype="float32")[0] for path in paths), key=len)
@@ -125,4 +132,9 @@ def race(name, model, precision):
 
 
 if __name__ == "__main__":
-    export(sys.argv[2]) if sys.argv[1] == "export" else race(*sys.argv[1:])
+    if sys.argv[1:] in ([], ["--help"]):
+        print(__doc__)
+    elif sys.argv[1] == "export":
+        export(sys.argv[2])
+    else:
+        time_rounds(*sys.argv[1:])

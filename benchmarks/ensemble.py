@@ -1,4 +1,4 @@
-"""The ensemble beside each of its models, on rows that its selector was not fitted on."""
+"""Compares the ensemble's WER with each of its models', on rows that its selector was not fitted on."""
 
 from pathlib import Path
 from typing import Annotated
@@ -20,7 +20,10 @@ def halves(
     model: Annotated[list[str], typer.Option()] = MODELS,
     precision: str = "auto",
 ):
-    """One selector is fitted on all sets' even rows, and judged on the odd. PATH:3 takes every third row."""
+    """Fit one selector on the even rows of all manifests, and test it on the odd rows.
+
+    PATH:3 takes every third row.
+    """
 
     async def work(row, ticket):
         async with opened(row.audio) as file:
@@ -37,12 +40,12 @@ def halves(
 
 
 def report(sets, default):
-    seen = [trial for trials in sets.values() for trial in trials[::2]]
-    names = list(seen[0].errors)
+    training_trials = [trial for trials in sets.values() for trial in trials[::2]]
+    names = list(training_trials[0].errors)
     choosers = {name: lambda _, name=name: name for name in names}
-    choosers |= {"fitted": fit(seen, names).choose, "default": default}
-    unseen = {name: trials[1::2] for name, trials in sets.items()}
-    for title, trials in (unseen | {"all": [trial for own in unseen.values() for trial in own]}).items():
+    choosers |= {"fitted": fit(training_trials, names).choose, "default": default}
+    held_out = {name: trials[1::2] for name, trials in sets.items()}
+    for title, trials in (held_out | {"all": [trial for own in held_out.values() for trial in own]}).items():
         words = sum(trial.words for trial in trials)
         errors = {name: sum(t.errors[choose(t.ratings)] for t in trials) for name, choose in choosers.items()}
         errors["the best for each row"] = sum(min(trial.errors.values()) for trial in trials)

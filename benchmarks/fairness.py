@@ -1,4 +1,4 @@
-"""What one client's load does to the others, on a real server with default settings. Linux."""
+"""Measures what one client's load does to the others, on a real server with default settings. Linux only."""
 
 import asyncio
 import json
@@ -15,8 +15,7 @@ from threading import Event
 from types import SimpleNamespace
 
 import numpy as np
-from common import RATE, commands, describe, read_clips, serve, speak
-from memory import megabytes
+from common import RATE, commands, describe, megabytes, read_clips, reset_peak_memory, serve, speak
 from websockets.exceptions import ConnectionClosed
 
 from support import fuzzing, live
@@ -26,12 +25,15 @@ from support.server import wait_until
 from support.speaker_model import speaker_model
 from support.traffic import TRANSCRIPTIONS, connect, multipart, start_upload, wav
 
-GREEDY = {"X-Forwarded-For": "192.0.2.1"}  # a server believes that from loopback
-TURN_SECONDS, SHORT_SECONDS, SHORT_EVERY = 2, 5, 10
-BURST = 0.3  # seconds within which the events of one batch arrive
+GREEDY_CLIENT = {"X-Forwarded-For": "192.0.2.1"}  # on loopback, this header makes a request another client's
+TURN_SECONDS = 2
+SHORT_UPLOAD_SECONDS = 5
+SHORT_UPLOAD_INTERVAL_SECONDS = 10
+BURST_SECONDS = 0.3  # within which the events of one batch arrive
 
 
 def speech_of(manifest, seconds):
+    """Return `seconds` of speech, made by joining a manifest's clips and repeating them if need be."""
     parts, clips = [], iter(read_clips(manifest))
     while sum(map(len, parts)) < seconds * RATE and (clip := next(clips, None)):
         parts.append(clip.audio)
@@ -41,9 +43,11 @@ def speech_of(manifest, seconds):
 def beside(
     manifest: Path, model: str = "parakeet", precision: str = "auto", alone: int = 40, together: int = 60
 ):
-    """A 30-minute upload, first alone, then beside a session that speaks every 3 s and short uploads."""
-    audio, marks, done = speech_of(manifest, 1800), [], Event()
-    body, short = wav(audio), wav(audio[: SHORT_SECONDS * RATE])
+    """Time a 30-minute upload alone, and then beside short uploads and a session that speaks every 3 s."""
+    audio = speech_of(manifest, 1800)
+    progress = []  # for each event of the long upload, its arrival and the end of its last word
+    done = Event()
+    body, short = wav(audio), wav(audio[: SHORT_UPLOAD_SECONDS * RATE])
     turns = np.split(audio[: together // 3 * TURN_SECONDS * RATE], together // 3)
 
     def upload():
@@ -51,22 +55,24 @@ def beside(
         with server.client.stream("POST", TRANSCRIPTIONS, files={"file": body}, data=fields) as reply:
             for line in reply.iter_lines():
                 if line.startswith("data:") and (words := json.loads(line[5:]).get("words")):
-                    marks.append((time.monotonic(), words[-1]["end"]))
+                    progress.append((time.monotonic(), words[-1]["end"]))
                 if done.is_set():
                     return
 
     def short_uploads():
-        took = []
-        while not done.wait(SHORT_EVERY - (took[-1] if took else 0)):
+        latencies = []
+        while not done.wait(SHORT_UPLOAD_INTERVAL_SECONDS - (latencies[-1] if latencies else 0)):
             start = time.monotonic()
             server.transcribe(short).raise_for_status()
-            took.append(time.monotonic() - start)
-        return took
+            latencies.append(time.monotonic() - start)
+        return latencies
 
     def speed(start, end):
-        """From the end of one batch to the end of another."""
-        within = [mark for mark in marks if start < mark[0] < end - BURST]
-        ends = [mark for mark in within if not any(0 < at - mark[0] < BURST for at, _ in marks)]
+        """Return the long upload's RTFx, from the first end of a batch after `start` to the last
+        before `end`.
+        """
+        within = [point for point in progress if start < point[0] < end - BURST_SECONDS]
+        ends = [point for point in within if not any(0 < at - point[0] < BURST_SECONDS for at, _ in progress)]
         return (ends[-1][1] - ends[0][1]) / (ends[-1][0] - ends[0][0])
 
     with serve(model, precision) as server, ThreadPoolExecutor(2) as threads:
@@ -78,7 +84,7 @@ def beside(
         ended = time.monotonic()
         assert not uploading.done(), "the upload ended too soon: shorten --alone and --together"
         done.set()
-        took = shorts.result()
+        latencies = shorts.result()
 
     stopped = {event["item_id"]: event for event in events if event["type"] == live.STOPPED}
     finals = [(event["at"], stopped[event["item_id"]]) for event in events if event["type"] == live.COMPLETED]
@@ -86,17 +92,20 @@ def beside(
         "the turn's end": [at - stop["at"] for at, stop in finals],
         "its last audio": [at - stop["audio_end_ms"] / 1000 for at, stop in finals],
     }.items():
-        median, ninth = np.percentile(waits, [50, 90])
+        median, p90 = np.percentile(waits, [50, 90])
         print(
-            f"{len(waits)} finals after {name}: median {median:.2f} s, p90 {ninth:.2f}, most {max(waits):.2f}"
+            f"{len(waits)} finals after {name}: median {median:.2f} s, p90 {p90:.2f}, most {max(waits):.2f}"
         )
-    print(f"{len(took)} short uploads: median {np.median(took):.2f} s, most {max(took):.2f}")
+    print(f"{len(latencies)} short uploads: median {np.median(latencies):.2f} s, most {max(latencies):.2f}")
     before, during = speed(began, joined), speed(joined, ended)
-    print(f"The long upload: RTFx {before:.1f} alone, {during:.1f} in company ({during / before:.0%})")
+    print(f"The long upload: RTFx {before:.1f} alone, {during:.1f} beside the others ({during / before:.0%})")
 
 
 def probe(url, stop):
-    """The slowest /healthz. It has a process of its own, or the load's client would hold it up."""
+    """Return the slowest /healthz until `stop` is set.
+
+    It runs in its own process, so that the load's client does not delay it.
+    """
     slowest = 0
     with closing(connect(url)) as connection:
         while not stop.wait(0.02):
@@ -108,15 +117,17 @@ def probe(url, stop):
 
 
 def trickle(server, audio):
+    """Hold 256 uploads open without finishing them, and see whether another client is served."""
     body = multipart(wav(audio[: 30 * RATE]))
     with ExitStack() as stack:
         for _ in range(256):
-            stack.enter_context(closing(start_upload(server.url, body, 2000, GREEDY)))
+            stack.enter_context(closing(start_upload(server.url, body, 2000, GREEDY_CLIENT)))
         wait_until(lambda: server.metric("portavox_requests_in_flight") == 256)
         return f"another client gets {server.transcribe(wav(audio[: 2 * RATE])).status_code}"
 
 
 def numbers_as_keywords(server, _):
+    """Send session updates of up to 20 MB whose keywords are JSON numbers."""
     with live.session(server) as client:
         for size in (1, 2, 8, 20):
             keywords = "1," * (size * 500_000)
@@ -128,15 +139,19 @@ def numbers_as_keywords(server, _):
 
 
 def keywords_of_numbers(server, _):
-    chance, start = random.Random(1), time.monotonic()
-    keywords = [" ".join(str(chance.randrange(1000, 10_000)) for _ in range(20)) for _ in range(1000)]
+    """Send 1,000 keywords of 20 numbers each, which must be spelled out in four languages."""
+    rng, start = random.Random(1), time.monotonic()
+    keywords = [" ".join(str(rng.randrange(1000, 10_000)) for _ in range(20)) for _ in range(1000)]
     with live.session(server) as client:
         client.update(transcription={"keywords": keywords, "languages": ["en", "de", "fr", "ru"]})
     return f"compiled in {time.monotonic() - start:.1f} s"
 
 
 def long_appends(server, audio, seconds=12):
-    """Hearing it all would take an hour, so the sessions leave once the server has settled."""
+    """Send the largest possible audio messages on 16 sessions, and disconnect after `seconds`.
+
+    Transcribing it all would take an hour.
+    """
     logging.getLogger("websockets").setLevel(logging.CRITICAL)  # it complains of sockets that are cut
     [chunk] = live.chunks(live.pcm(audio), 2**24)
     message = json.dumps({"type": "input_audio_buffer.append", "audio": chunk}).encode()
@@ -158,11 +173,12 @@ def long_appends(server, audio, seconds=12):
 
 
 def long_silences(server, audio):
-    """The device holds none of it back."""
+    """Do as `long_appends` with silence, which never reaches the device and so meets no backpressure."""
     return long_appends(server, np.zeros_like(audio), seconds=8)
 
 
 def leaving(server, audio):
+    """Abandon uploads of compressed audio at different moments, and count the errors in the log."""
     body = multipart(with_ffmpeg(audio[: 30 * RATE], "ogg", "libopus", 48_000) * 20)
     for number in range(12):
         with closing(start_upload(server.url, body)):
@@ -175,7 +191,8 @@ def leaving(server, audio):
 
 @contextmanager
 def watched(server, prober, stop, found):
-    Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # forget the peak so far
+    """Append to `found` the memory that the block adds to the server, and the slowest /healthz during it."""
+    reset_peak_memory(server.process.pid)
     before, probing = megabytes(server), prober.submit(probe, server.url, stop)
     try:
         yield
@@ -185,7 +202,7 @@ def watched(server, prober, stop, found):
 
 
 def loads(manifest: Path, model: str = "parakeet", precision: str = "auto", only: str = ""):
-    """The memory that each hostile load adds, and how long it keeps /healthz waiting."""
+    """Measure the memory that each hostile load adds, and how long it keeps /healthz waiting."""
     audio, spawn = speech_of(manifest, 490), get_context("spawn")
     with (
         serve(model, precision) as server,
@@ -194,7 +211,7 @@ def loads(manifest: Path, model: str = "parakeet", precision: str = "auto", only
     ):
         describe(server)
         prober.submit(int).result()
-        with live.session(server, detect=True) as client:  # what is loaded at first use is no load's cost
+        with live.session(server, detect=True) as client:  # warm up, so that lazy imports are not counted
             client.update(transcription={"keywords": ["a 1"], "languages": ["en", "de", "fr", "ru"]})
         server.transcribe(wav(audio[: 5 * RATE])).raise_for_status()
         for load in (trickle, numbers_as_keywords, keywords_of_numbers, leaving, long_appends, long_silences):
@@ -206,7 +223,7 @@ def loads(manifest: Path, model: str = "parakeet", precision: str = "auto", only
 
 
 def fuzz(seeds: int = 20, count: int = 200):
-    """More of what the tests do with one seed, on a tiny model."""
+    """Run the tests' fuzzer with more seeds, on a tiny model."""
     codes, statuses = Counter(), Counter()
     with serve_tiny("--speaker-model", speaker_model()) as server, fuzzing.capped(server):
         for seed in range(seeds):

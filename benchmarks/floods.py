@@ -1,6 +1,6 @@
-"""What floods of tiny frames, events and escapes cost the other clients of a real server. Linux.
+"""Measures what floods of tiny frames, events and escapes cost a real server's other clients. Linux only.
 
-It starts its own server, with a tiny model, on loopback. `--device cpu,cpu` puts a front before two workers.
+It starts its own server, with a tiny model, on loopback. `--device cpu,cpu` puts a router before two workers.
 """
 
 import base64
@@ -15,7 +15,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import psutil
-from common import commands
+from common import commands, reset_peak_memory
 from websockets.frames import Frame, Opcode
 from wyoming.event import Event, write_event
 
@@ -23,7 +23,7 @@ from support.server import serve
 from support.traffic import BOUNDARY, FORM, TRANSCRIPTIONS, connect, multipart, noise, open_socket, wav
 from support.wyoming_client import uri
 
-COUNT = 700_000
+REPEATS = 700_000
 REFERENCE_BYTES = 16_000_000
 PROBE_INTERVAL_SECONDS = 0.02
 CLIP = wav(noise(16_000))
@@ -33,7 +33,7 @@ HANDSHAKE = (
 )
 
 
-def pour(connection, data, seconds):
+def send_and_discard_replies(connection, data, seconds):
     """Send `data` and discard the replies, for `seconds` at most. Return whether the server closed."""
 
     def send():
@@ -61,14 +61,16 @@ def frames(repeated, server, seconds, first=None):
     connection.sendall(HANDSHAKE)
     assert b" 101 " in connection.recv(4096)
     start = first.serialize(mask=True) if first else b""
-    return pour(connection, start + repeated.serialize(mask=True) * COUNT, seconds)
+    return send_and_discard_replies(connection, start + repeated.serialize(mask=True) * REPEATS, seconds)
 
 
 def wyoming_events(repeated, server, seconds):
     file = io.BytesIO()
     for event in repeated:
         write_event(event, file)
-    return pour(open_socket(uri(server)), file.getvalue() * (COUNT // len(repeated)), seconds)
+    return send_and_discard_replies(
+        open_socket(uri(server)), file.getvalue() * (REPEATS // len(repeated)), seconds
+    )
 
 
 def http_chunks(path, server, seconds):
@@ -76,12 +78,14 @@ def http_chunks(path, server, seconds):
         f"POST {path} HTTP/1.1\r\nContent-Type: {FORM['Content-Type']}\r\nTransfer-Encoding: chunked\r\n\r\n"
     )
     part = multipart(b"").partition(b"\r\n\r\n")[0] + b"\r\n\r\n"
-    body = b"%x\r\n%b\r\n" % (len(part), part) + b"1\r\na\r\n" * 10 * COUNT
-    return pour(open_socket(server.url), head.encode() + body, seconds)
+    body = b"%x\r\n%b\r\n" % (len(part), part) + b"1\r\na\r\n" * 10 * REPEATS
+    return send_and_discard_replies(open_socket(server.url), head.encode() + body, seconds)
 
 
 def pipelined_requests(server, seconds):
-    return pour(open_socket(server.url), b"GET /healthz HTTP/1.1\r\n\r\n" * COUNT, seconds)
+    return send_and_discard_replies(
+        open_socket(server.url), b"GET /healthz HTTP/1.1\r\n\r\n" * REPEATS, seconds
+    )
 
 
 def upload(server, body, path=TRANSCRIPTIONS):
@@ -98,7 +102,7 @@ def reference(unit, server, seconds, start="data:audio/wav;base64,"):
 
 
 def near_boundaries(server, seconds):
-    return upload(server, multipart(f"\r\n--{BOUNDARY}-x".encode() * COUNT))
+    return upload(server, multipart(f"\r\n--{BOUNDARY}-x".encode() * REPEATS))
 
 
 def part_headers(header, server, seconds):
@@ -160,13 +164,13 @@ def longest_wait(url, stop):
     return longest
 
 
-def megabytes(processes, field):
+def total_megabytes(processes, field):
     lines = [line for each in processes for line in Path(f"/proc/{each.pid}/status").read_text().splitlines()]
     return sum(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
 
 
 def measure(only: str = "", seconds: float = 3, device: str = "cpu"):
-    """The peak memory that each flood adds, and the longest wait of /healthz."""
+    """Measure the peak memory that each flood adds, and the longest wait of /healthz."""
     spawn = get_context("spawn")
     with (
         serve("--wyoming-port", 0, "--device", device) as server,
@@ -176,21 +180,21 @@ def measure(only: str = "", seconds: float = 3, device: str = "cpu"):
         prober.submit(int).result()
         parent = psutil.Process(server.process.pid)
         processes = [parent, *parent.children(recursive=True)]
-        for _ in processes:  # what is loaded at first use is no flood's cost
+        for _ in processes:  # warm up each worker, so that lazy imports are not counted
             server.transcribe(CLIP).raise_for_status()
         for name, flood in FLOODS.items():
             if only not in name:
                 continue
             for each in processes:
-                Path(f"/proc/{each.pid}/clear_refs").write_text("5")  # forget the peak so far
-            before, stop = megabytes(processes, "VmRSS"), manager.Event()
+                reset_peak_memory(each.pid)
+            before, stop = total_megabytes(processes, "VmRSS"), manager.Event()
             probing = prober.submit(longest_wait, server.url, stop)
             try:
                 outcome = flood(server, seconds)
                 time.sleep(0.3)  # the server may still be working on what it has read
             finally:
                 stop.set()
-            wait, added = probing.result(), megabytes(processes, "VmHWM") - before
+            wait, added = probing.result(), total_megabytes(processes, "VmHWM") - before
             print(f"{name:32} {added:5.0f} MB more, /healthz at most {wait:.2f} s, {outcome}", flush=True)
 
 

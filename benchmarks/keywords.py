@@ -1,4 +1,4 @@
-"""What keywords mend, what irrelevant ones harm, and what they cost."""
+"""Measures the errors that keywords fix, those that irrelevant keywords cause, and their time and memory."""
 
 import random
 import string
@@ -12,21 +12,23 @@ import jiwer
 import numpy as np
 import torch
 from accuracy import decode, read_rows, wer
-from common import commands, describe, plain, serve
-from memory import megabytes
+from common import commands, describe, megabytes, plain, reset_peak_memory, serve
 from rapidfuzz import fuzz, process
 
 from portavox import Transcriber
 from portavox_models import Recognizer
 from portavox_models.tasks import Transcribe
 
-MANY = 1000  # keywords
-REQUESTS, PHRASE_LENGTH = 12, 100
+KEYWORDS_PER_LIST = 1000
+REQUESTS = 12
+PHRASE_CHARACTERS = 100
 BATCH_SIZE = 8
-LOOKALIKES_PER_WORD, LOOKALIKES_PER_ROW = 3, 12
+LOOKALIKES_PER_WORD = 3
+LOOKALIKES_PER_ROW = 12
 
 
-def heard(transcriber, rows, lists):
+def transcribe_rows(transcriber, rows, lists):
+    """Return each row's transcript, given that row's list of keywords."""
     with ThreadPoolExecutor(2 * BATCH_SIZE) as pool:
         return list(
             pool.map(lambda row, own: transcriber.transcribe(row["path"], keywords=own).text, rows, lists)
@@ -34,7 +36,10 @@ def heard(transcriber, rows, lists):
 
 
 def errors(rows, texts):
-    """Those on each row's `rare_words`, and the others. An inserted word is rare if it was listed."""
+    """Count the word errors on each row's `rare_words`, and the other errors.
+
+    An inserted word counts as rare if it was a keyword.
+    """
     result = jiwer.process_words([plain(row["text"]) for row in rows], list(map(plain, texts)))
     rare = 0
     for row, said, found, chunks in zip(
@@ -52,15 +57,15 @@ def errors(rows, texts):
     return rare, result.substitutions + result.deletions + result.insertions - rare
 
 
-def unsaid(source, rows, seed):
-    """Words that no row says: of the source's `biasing_list`s, or if it has none, of its texts."""
+def unspoken_words(source, rows, seed):
+    """Draw words that no row says, from the source's `biasing_list`s, or from its texts if it has none."""
     pool = set(
         chain.from_iterable(
             row.get("biasing_list") or plain(row["text"]).split() for row in read_rows(source)
         )
     )
     said = {word for row in rows for word in plain(row["text"]).split()}
-    return random.Random(seed).sample(sorted(pool - said), MANY)
+    return random.Random(seed).sample(sorted(pool - said), KEYWORDS_PER_LIST)
 
 
 def rare(
@@ -71,12 +76,15 @@ def rare(
     precision: str = "auto",
     decoder: str = "auto",
 ):
-    """Each row gets its `biasing_list`. The constants were chosen on the even rows of other.jsonl."""
-    rows, draw = read_rows(manifest)[::every], random.Random(0)
+    """Count errors with each row's `biasing_list` as keywords, and without.
+
+    The constants of keyword boosting were tuned on the even rows of other.jsonl.
+    """
+    rows, rng = read_rows(manifest)[::every], random.Random(0)
     cases = [str.lower, str.capitalize, str.upper] if mixed_case else [str]
-    lists = [[draw.choice(cases)(word) for word in row["biasing_list"]] for row in rows]
+    lists = [[rng.choice(cases)(word) for word in row["biasing_list"]] for row in rows]
     with Transcriber(model, precision=precision, decoder=decoder) as transcriber:
-        without, given = (heard(transcriber, rows, each) for each in ([()] * len(rows), lists))
+        without, given = (transcribe_rows(transcriber, rows, each) for each in ([()] * len(rows), lists))
     for name, part in {"all": np.s_[:], "even": np.s_[::2], "odd": np.s_[1::2]}.items():
         before, after = (errors(rows[part], texts[part]) for texts in (without, given))
         print(f"{name} rows: rare-word errors {before[0]} -> {after[0]}, others {before[1]} -> {after[1]}")
@@ -91,12 +99,14 @@ def irrelevant(
     precision: str = "auto",
     decoder: str = "auto",
 ):
-    """Each set's WER with 1,000 words of SOURCE that it does not say."""
+    """Measure each set's WER with 1,000 keywords from SOURCE that it does not say."""
     with Transcriber(model, precision=precision, decoder=decoder) as transcriber:
         for manifest in manifests:
             rows = read_rows(manifest)[::every]
-            lists = (), unsaid(source, rows, seed)
-            without, given = (heard(transcriber, rows, [keywords] * len(rows)) for keywords in lists)
+            lists = (), unspoken_words(source, rows, seed)
+            without, given = (
+                transcribe_rows(transcriber, rows, [keywords] * len(rows)) for keywords in lists
+            )
             changed = sum(one != other for one, other in zip(without, given, strict=True))
             print(
                 f"{manifest.stem}: {wer(rows, without):.2%} -> {wer(rows, given):.2%}, "
@@ -125,7 +135,7 @@ def confusable(source: Path, manifest: Path, model: str = "parakeet", precision:
     rows = read_rows(manifest)
     lists = [lookalikes(row, pool) for row in rows]
     with Transcriber(model, precision=precision) as transcriber:
-        without, given = (heard(transcriber, rows, each) for each in ([()] * len(rows), lists))
+        without, given = (transcribe_rows(transcriber, rows, each) for each in ([()] * len(rows), lists))
     for name, texts in {"without": without, "with": given}.items():
         written = sum(
             not {word, word.removesuffix("s"), word.removesuffix("'s")}.isdisjoint(own)
@@ -138,30 +148,31 @@ def confusable(source: Path, manifest: Path, model: str = "parakeet", precision:
 def speed(
     manifest: Path, rounds: int = 5, model: str = "parakeet", precision: str = "auto", decoder: str = "auto"
 ):
-    """One batch of clips of about 5 s, and the best times of its search with 1,000 keywords and without.
+    """Time the decoding of one batch of 5 s clips, with 1,000 keywords and without.
 
-    On a CPU those reuse the encoder's frames, whose time would swamp the difference.
+    Those runs reuse the encoder's frames, since on a CPU the encoder's time would swamp the difference.
     """
     rows = sorted(read_rows(manifest), key=lambda row: abs(row["duration"] - 5))[:BATCH_SIZE]
     recognizer = Recognizer.load(model, precision=precision, decoder=decoder)
-    clock = time.process_time if torch.get_num_threads() == 1 else time.perf_counter  # deaf to other programs
+    # With one thread, CPU time is the same measure, and other programs do not disturb it.
+    clock = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
 
     def seconds(function, *args):
         began = clock()
         function(*args)
         return clock() - began
 
-    recognizer.compile_keywords(["kettle"])  # which loads the list of words
-    building = seconds(recognizer.compile_keywords, words := unsaid(manifest, rows, 0))
-    jobs = [Transcribe(decode(row), keep_frames=True) for row in rows]
-    kept = [
-        Transcribe(job.waveform, frames=each.frames)
-        for job, each in zip(jobs, recognizer.run(jobs), strict=True)
+    recognizer.compile_keywords(["kettle"])  # warm up: the first call loads the word frequencies
+    building = seconds(recognizer.compile_keywords, words := unspoken_words(manifest, rows, 0))
+    tasks = [Transcribe(decode(row), keep_frames=True) for row in rows]
+    with_frames = [
+        Transcribe(task.waveform, frames=each.frames)
+        for task, each in zip(tasks, recognizer.run(tasks), strict=True)
     ]
-    steered = [replace(job, keywords=recognizer.compile_keywords(words)) for job in kept]
-    whole = seconds(recognizer.run, jobs)
+    with_keywords = [replace(task, keywords=recognizer.compile_keywords(words)) for task in with_frames]
+    whole = seconds(recognizer.run, tasks)
     without, given = np.min(
-        [[seconds(recognizer.run, each) for each in (kept, steered)] for _ in range(rounds)], 0
+        [[seconds(recognizer.run, each) for each in (with_frames, with_keywords)] for _ in range(rounds)], 0
     )
     added = given - without
     print(
@@ -171,14 +182,20 @@ def speed(
 
 
 def memory(recording: Path, model: str = "parakeet", precision: str = "auto"):
-    """A server's peak for twelve requests at once, each with 1,000 phrases of random letters. Linux."""
-    draw, letters = random.Random(0), string.ascii_lowercase + " " * 4
-    lists = [["".join(draw.choices(letters, k=PHRASE_LENGTH)) for _ in range(MANY)] for _ in range(REQUESTS)]
+    """Measure a server's peak memory for twelve requests at once, each with 1,000 random phrases.
+
+    Linux only.
+    """
+    rng, letters = random.Random(0), string.ascii_lowercase + " " * 4
+    lists = [
+        ["".join(rng.choices(letters, k=PHRASE_CHARACTERS)) for _ in range(KEYWORDS_PER_LIST)]
+        for _ in range(REQUESTS)
+    ]
     with serve(model, precision) as server, ThreadPoolExecutor(REQUESTS) as pool:
         describe(server)
 
         def peak(lists):
-            Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # forget the peak so far
+            reset_peak_memory(server.process.pid)
             for reply in pool.map(lambda own: server.transcribe(recording, **{"keywords[]": own}), lists):
                 reply.raise_for_status()
             return megabytes(server, "VmHWM")

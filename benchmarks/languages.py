@@ -1,4 +1,4 @@
-"""How often the language is detected, what sending it changes, and how much English a recording takes on."""
+"""Measures how often the language is detected, what sending it changes, and how much drifts into English."""
 
 import re
 import unicodedata
@@ -11,12 +11,13 @@ from wordfreq import word_frequency
 
 from portavox import Transcriber
 
-COMMON = 1e-5  # of English text
-MORE_ENGLISH = 5  # times as frequent there as in the recording's language
+# A word counts as English if it is this frequent there, and this many times more than in the spoken language.
+MIN_ENGLISH_FREQUENCY = 1e-5
+MIN_FREQUENCY_RATIO = 5
 
 
 def sets(manifests: list[Path], model: str = "parakeet", precision: str = "auto"):
-    """Each clip without its row's `language`, and with it."""
+    """Transcribe each clip without its row's `language` and with it, and compare the results."""
     with Transcriber(model, precision=precision) as transcriber:
         for manifest in manifests:
             rows = sorted(read_rows(manifest), key=lambda row: row["language"])
@@ -34,7 +35,7 @@ def sets(manifests: list[Path], model: str = "parakeet", precision: str = "auto"
 
 
 def unreliable(manifests: list[Path], model: str = "parakeet", precision: str = "auto"):
-    """The share of clips that get the warning low_confidence."""
+    """Count the clips that get the warning low_confidence."""
     with Transcriber(model, precision=precision) as transcriber:
         for manifest in manifests:
             results = list(transcriber.transcribe_many(row["path"] for row in read_rows(manifest)))
@@ -43,7 +44,9 @@ def unreliable(manifests: list[Path], model: str = "parakeet", precision: str = 
 
 
 def english(recording: Path, language: str, model: str = "parakeet", precision: str = "auto"):
-    """The common English words that are far rarer in `language`, which is spoken throughout."""
+    """List the common English words in the transcript of a recording that is spoken in LANGUAGE
+    throughout.
+    """
     with Transcriber(model, precision=precision) as transcriber:
         for name, sent in {"without": None, "with": language}.items():
             words = [word.word for word in transcriber.transcribe(recording, language=sent).words]
@@ -53,11 +56,13 @@ def english(recording: Path, language: str, model: str = "parakeet", precision: 
 
 def is_english(word, language):
     word = re.sub(r"^\W+|\W+$", "", word)
-    return word_frequency(word, "en") >= max(COMMON, MORE_ENGLISH * word_frequency(word, language))
+    return word_frequency(word, "en") >= max(
+        MIN_ENGLISH_FREQUENCY, MIN_FREQUENCY_RATIO * word_frequency(word, language)
+    )
 
 
 def is_in_other_script(text, reference):
-    """Whether most of its letters are in one, or any is in one that is not Latin."""
+    """Return whether most letters are not in the reference's script, or any is in neither that nor Latin."""
     own, found = (Counter(map(script, filter(str.isalpha, each))) for each in (reference, text))
     main = own.most_common(1)[0][0]
     return 2 * found[main] < found.total() or bool(found.keys() - {main, "LATIN"})

@@ -1,7 +1,7 @@
-"""The WER of a live session beside that of uploads, on a device too slow or too busy to keep pace.
+"""Compares the WER of a live session with that of uploads, on a device that cannot keep up with real time.
 
-The audio waits for each hearing, so the words are those of a device that takes no time. `quality.py live
---paced` uses a real server and the clock.
+The audio waits for each transcription, so the words are those of a device that takes no time. `quality.py
+live --paced` uses a real server and the clock.
 """
 
 import asyncio
@@ -35,14 +35,14 @@ async def uploaded(engine, row):
 
 
 async def spoken(engine, rows, detection):
-    """The events of one session, in which each clip is followed by a second of silence."""
+    """Return the events of one session, in which each clip is followed by a second of silence."""
     audio = np.concatenate([part for row in rows for part in (decode(row), silence(GAP_SECONDS))])
     events, size = asyncio.Queue(), round(CHUNK_SECONDS * RATE)
     with engine.admit() as ticket:
         session = Session(ticket, math.inf, events.put)
         session.buffer.set_endpointing(detection)
         running = asyncio.create_task(session.run())
-        idle = len(asyncio.all_tasks())  # each hearing is one more
+        idle = len(asyncio.all_tasks())  # each transcription in progress adds a task
         with patch.object(buffer, "time", SimpleNamespace(monotonic=lambda: session.buffer.position / RATE)):
             for start in range(0, len(audio), size):
                 await session.append(audio[start : start + size])
@@ -55,6 +55,7 @@ async def spoken(engine, rows, detection):
 
 
 def early_share(events):
+    """Return the share of words that became stable before their turn was committed."""
     early, committed = [], set()
     for event in events:
         if isinstance(event, Committed):
@@ -81,7 +82,7 @@ def main(
                 uploads = [await uploaded(engine, row) for row in rows]
                 events = await spoken(engine, rows, EndpointingOptions(silence_duration_ms=window_ms))
                 turns = [" ".join(word.word for word in e.words) for e in events if isinstance(e, Final)]
-                # Whole, since turns are not clips.
+                # The texts are compared as a whole, since turns do not begin and end with the clips.
                 said = whisper_normalized(" ".join(row["text"] for row in rows), "en")
                 print(f"{manifest.stem}: {len(rows)} clips, {len(said.split())} words, {len(turns)} turns")
                 for name, texts in {"uploads": uploads, "live": turns}.items():

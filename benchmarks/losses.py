@@ -1,4 +1,4 @@
-"""The RNN-T loss on the CPU.
+"""Measures the speed and the precision of the RNN-T loss on the CPU.
 
 python benchmarks/losses.py precision
 PYTHONPATH=models .peers/torchaudio/bin/python benchmarks/losses.py speed
@@ -18,14 +18,14 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 
 def batch(size, frames, labels, outputs):
-    """Logits, targets and both lengths."""
+    """Return random logits, targets, frame lengths and label lengths."""
     lengths = (torch.full((size,), length).int() for length in (frames, labels))
     targets = torch.randint(outputs - 1, (size, labels)).int()
     return torch.randn(size, frames, labels + 1, outputs), targets, *lengths
 
 
 def speed(shape=(8, 200, 50, 1025)):
-    """Forward plus backward, the median of three, beside torchaudio's."""
+    """Time the forward and backward pass beside torchaudio's, by the median of three runs."""
     import torchaudio
 
     logits, *rest = batch(*shape)
@@ -33,7 +33,8 @@ def speed(shape=(8, 200, 50, 1025)):
     seconds, results = {rnnt_loss: [], torchaudio.functional.rnnt_loss: []}, {}
     for loss in [*seconds] * 3:
         start = time.perf_counter()
-        results[loss] = (cost := loss(logits, *rest)), *torch.autograd.grad(cost, logits)
+        cost = loss(logits, *rest)
+        results[loss] = cost, *torch.autograd.grad(cost, logits)
         seconds[loss].append(time.perf_counter() - start)
     torch.testing.assert_close(*results.values(), rtol=1e-4, atol=1e-3)
     ours, theirs = map(statistics.median, seconds.values())
@@ -41,7 +42,7 @@ def speed(shape=(8, 200, 50, 1025)):
 
 
 def precision(frames=1000, labels=300, outputs=32):
-    """Half-precision logits, against FP64 on the same rounded logits."""
+    """Measure the error on half-precision logits, against FP64 on the same rounded logits."""
     from support.lattices import rnnt_cost_in_fp64
 
     for dtype in (torch.float16, torch.bfloat16):

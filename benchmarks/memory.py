@@ -1,14 +1,13 @@
-"""A real server's resident memory, on a tiny model unless one is named. Linux."""
+"""Measures a real server's resident memory, on a tiny model unless one is named. Linux only."""
 
 import random
-import re
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import soundfile
-from common import RATE, commands, describe, serve
+from common import RATE, commands, describe, megabytes, reset_peak_memory, serve
 
 import support
 from support import live
@@ -19,17 +18,13 @@ from support.traffic import wav
 SPEECH = np.concatenate([np.r_[clip["audio"], live.silence(1)] for clip in support.clips()])
 MINUTE = np.resize(SPEECH, 60 * RATE)
 ROUNDS = 8
-# The allocator's high-water mark moves with the luck of the batches, and each client may start a thread.
-SLACK = {"memory_mb": 40, "threads": mixed.CLIENTS, "descriptors": 0}
-
-
-def megabytes(server, field="VmRSS"):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return round(int(re.search(rf"{field}:\s+(\d+)", status)[1]) * 1024 / 1e6)
+# How much each reading may grow in a soak. Memory varies with the batches that happen to form, and each
+# client may start a thread.
+MAX_GROWTH = {"memory_mb": 40, "threads": mixed.CLIENTS, "descriptors": 0}
 
 
 def peak_during(server, route, file, fields):
-    Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # forget the peak so far
+    reset_peak_memory(server.process.pid)
     server.client.post(
         f"/v1/audio/{route}", files={"file": file}, data=fields, timeout=None
     ).raise_for_status()
@@ -37,7 +32,7 @@ def peak_during(server, route, file, fields):
 
 
 def upload(minutes: int = 180):
-    """The peak for a long WAV with word times, and for one a tenth as long. Each gets a new server."""
+    """Measure the peak for a long WAV with word times, and for one a tenth as long, each on a new server."""
     fields = {"response_format": "verbose_json", "timestamp_granularities[]": ["word", "segment"]}
     for length in (max(1, minutes // 10), minutes):
         with tempfile.TemporaryFile() as file, serve_tiny() as server:
@@ -48,7 +43,7 @@ def upload(minutes: int = 180):
 
 
 def session(minutes: int = 60):
-    """The start and the end of one long session, sent as fast as the server takes it."""
+    """Compare memory at the start and the end of one long session, sent as fast as the server takes it."""
     with serve_tiny() as server, live.session(server, detect=True) as client:
         resident = []
         for _ in range(minutes):
@@ -63,7 +58,7 @@ def session(minutes: int = 60):
 
 
 def score(model: str = "parakeet", precision: str = "auto", seconds: int = 60):
-    """How far scoring a recording's text takes the peak above transcribing it."""
+    """Measure how much more memory scoring a recording's text takes than transcribing it."""
     clips = support.clips()
     audio = np.concatenate([clip["audio"] for clip in clips])
     text = " ".join([clip["text"] for clip in clips] * round(seconds * RATE / len(audio)))
@@ -76,25 +71,29 @@ def score(model: str = "parakeet", precision: str = "auto", seconds: int = 60):
 
 
 def soak(requests: int = 50_000):
-    """Mixed traffic. Exits with 1 if the last quarter holds more than the first, or the server complains."""
-    draw, readings = random.Random(0), []
+    """Send mixed traffic.
+
+    Exit with 1 if memory, threads or descriptors grow, or the server logs a problem.
+    """
+    rng, readings = random.Random(0), []
     with (
         tempfile.TemporaryDirectory() as spool,
         serve_tiny("--spool-dir", spool, model=mixed.MODEL) as server,
     ):
         mixed.warm_up(server)
         for index in range(ROUNDS):
-            kinds = draw.choices(list(mixed.MIX), list(mixed.MIX.values()), k=requests // ROUNDS)
+            kinds = rng.choices(list(mixed.MIX), list(mixed.MIX.values()), k=requests // ROUNDS)
             mixed.send(server, kinds, seed=index)
             process = mixed.at_rest(server)
             if files := mixed.temporary_files(server, Path(spool).resolve()):
                 sys.exit(f"Left behind: {files}")
-            readings.append(held := (megabytes(server), process.num_threads(), process.num_fds()))
-            print(dict(zip(SLACK, held, strict=True)), flush=True)
+            held = megabytes(server), process.num_threads(), process.num_fds()
+            readings.append(held)
+            print(dict(zip(MAX_GROWTH, held, strict=True)), flush=True)
         complaints = mixed.complaints(server)
-    # One reading swings with what the allocator happens to keep. A leak raises all the late ones.
+    # Single readings vary, but a leak raises all late ones: compare the lowest late with the highest early.
     growth = np.min(readings[-ROUNDS // 4 :], axis=0) - np.max(readings[: ROUNDS // 4], axis=0)
-    grown = [name for name, more in zip(SLACK, growth, strict=True) if more > SLACK[name]]
+    grown = [name for name, more in zip(MAX_GROWTH, growth, strict=True) if more > MAX_GROWTH[name]]
     if grown or complaints:
         sys.exit(f"Grown: {grown}. The server's complaints: {complaints[:10]}")
 

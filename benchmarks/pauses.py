@@ -1,4 +1,4 @@
-"""How much silence `semantic_vad` waits for after whole sentences, and after their first halves."""
+"""Measures how much silence `semantic_vad` waits for after whole sentences, and after their first halves."""
 
 import json
 from collections import Counter
@@ -10,11 +10,11 @@ from common import RATE, describe, read_clips, serve
 
 from support.live import COMMITTED, STARTED, session, silence
 
-WORDS = {"response_format": "verbose_json", "timestamp_granularities[]": "word"}
+WORD_TIME_FIELDS = {"response_format": "verbose_json", "timestamp_granularities[]": "word"}
 
 
 def silence_that_ends(server, audio):
-    """The first of a few lengths, in seconds, after which the last turn has been committed."""
+    """Return the shortest of three silences, in seconds, after which the last turn is committed."""
     with session(server) as client:
         client.update(turn_detection={"type": "semantic_vad"})
         client.append(audio, size=2 * RATE)
@@ -39,7 +39,7 @@ def main(
     with serve(model, precision) as server:
         describe(server)
         for clip in chosen[:clips]:
-            words = server.transcribe(clip.path, **WORDS).json()["words"]
+            words = server.transcribe(clip.path, **WORD_TIME_FIELDS).json()["words"]
             for counts, last in ((whole, words[-1]), (halves, words[(len(words) - 1) // 2])):
                 counts[silence_that_ends(server, clip.audio[: round(last["end"] * RATE)])] += 1
     for name, counts in {"whole": whole, "halves": halves}.items():

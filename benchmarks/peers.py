@@ -1,4 +1,7 @@
-"""Portavox beside NeMo, onnx-asr, whisper.cpp and transformers on the CPU. Run scripts/peers.sh first."""
+"""Times Portavox beside NeMo, onnx-asr, whisper.cpp and transformers on the CPU.
+
+Run scripts/peers.sh first.
+"""
 
 import json
 import os
@@ -20,7 +23,8 @@ PEER_PYTHON = ROOT / os.environ.get("PORTAVOX_NEMO_ENV", ".peers/nemo") / "bin/p
 PARAKEET = str(ROOT / os.environ.get("PORTAVOX_FULL_SIZE", ".peers/full") / "parakeet-tdt-0.6b.nemo")
 PORTAVOX = (sys.executable, "-m", "portavox")
 CLIP = ROOT / "tests/fixtures/nemo/clips/clip6.flac"
-LOADS = (16, 8, 16), (1, 1, 4)  # our clients, a peer's batch size, and the clips in a round
+# Each load is the number of Portavox's clients, a peer's batch size, and the number of clips in a round.
+LOADS = (16, 8, 16), (1, 1, 4)
 NEMO_START = """
 import sys
 from nemo.collections.asr.models import ASRModel
@@ -30,7 +34,10 @@ print("TEXT", model.transcribe([sys.argv[2]], verbose=False)[0].text, flush=True
 
 
 def run(*command, mark=""):
-    """The first line of output that starts with `mark`, the seconds until it came, and the peak in GB."""
+    """Run a command.
+
+    Return its first line that starts with `mark`, the seconds until then, and its peak GB.
+    """
     began = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         line = next((line.removeprefix(mark) for line in process.stdout if line.startswith(mark)), None)
@@ -43,7 +50,7 @@ def run(*command, mark=""):
 
 
 @contextmanager
-def ours(model, precision):
+def portavox_server(model, precision):
     with serve(model, precision, "--device", "cpu", "--queue-timeout", 3600) as server:
         describe(server)
 
@@ -81,7 +88,7 @@ def peer(name, model, precision):
 
 @contextmanager
 def whisper_cpp(model, precision):
-    """It has no batches. Its own clock times it, less the loading."""
+    """Time whisper.cpp by its own clock, without loading the model. It has no batches."""
     weights = f"{Path(model).with_suffix('')}-{precision}.bin"
 
     def seconds_for(clips, *_):
@@ -95,7 +102,10 @@ def whisper_cpp(model, precision):
 
 
 def race(contestants, clips, rounds):
-    """Each contestant is a function that times some clips. They take turns, and each one's best counts."""
+    """Print each contestant's best RTFx.
+
+    A contestant is a function that times some clips, and they run alternately.
+    """
     for seconds_for in contestants.values():
         seconds_for(clips[-2:], 2, 2)
     fresh = iter(clips)
@@ -111,7 +121,7 @@ def race(contestants, clips, rounds):
 
 
 def speed(manifest: Path, contestants: list[str], model: str = PARAKEET, rounds: int = 3, threads: int = 2):
-    """Portavox over HTTP beside peers in process, as in portavox:auto nemo:bf16 onnx-asr:int8.
+    """Time Portavox over HTTP and peers in process. Name them as in portavox:auto nemo:bf16 onnx-asr:int8.
 
     Every round has new clips of 5 to 10 s, of lengths that no contestant has seen.
     whisper.cpp:q8_0 needs its parakeet-cli on the PATH, and MODEL-q8_0.bin, from its own converter and
@@ -125,13 +135,13 @@ def speed(manifest: Path, contestants: list[str], model: str = PARAKEET, rounds:
         started = {}
         for contestant in contestants:
             name, precision = contestant.split(":")
-            start = {"portavox": ours, "whisper.cpp": whisper_cpp}.get(name, partial(peer, name))
+            start = {"portavox": portavox_server, "whisper.cpp": whisper_cpp}.get(name, partial(peer, name))
             started[contestant] = stack.enter_context(start(model, precision))
         race(started, clips, rounds)
 
 
 def start(model: str = PARAKEET, precision: str = "auto", runs: int = 3, nemo: bool = True):
-    """From process start to a short clip's text. An unmeasured start fills every cache."""
+    """Time from process start to a short clip's text, after one untimed start that fills every cache."""
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # compiled modules are one of the caches
     flags = ("--model", model, "--device", "cpu", "--precision", precision)
     contestants = {"Portavox": lambda: run(*PORTAVOX, "transcribe", CLIP, *flags)}

@@ -1,4 +1,4 @@
-"""How well scores and live sessions work. accuracy.py has the word error rate of each data set."""
+"""Measures how well scores and live sessions work. accuracy.py has the word error rate of each data set."""
 
 import math
 import random
@@ -18,28 +18,36 @@ DAMAGES = ("changed", "dropped", "added")
 DRAWS = 1000
 
 
-def damaged(text, damage, corpus, draw):
-    """New words are drawn from the running text, so short common ones, the hardest to hear, are likeliest."""
+def damaged(text, damage, corpus, rng):
+    """Return the text with one word changed, dropped or added.
+
+    New words are drawn from running text, so most are short common ones, which are the hardest to detect.
+    """
     words = text.split()
-    at = draw.randrange(len(words) + (damage == "added"))
-    replaced = [] if damage == "added" else words[at : at + 1]
-    new = [] if damage == "dropped" else [draw.choice([word for word in corpus if word not in replaced])]
-    return " ".join(words[:at] + new + words[at + len(replaced) :])
+    if damage == "added":
+        index = rng.randrange(len(words) + 1)
+        words.insert(index, rng.choice(corpus))
+    elif damage == "dropped":
+        del words[rng.randrange(len(words))]
+    else:
+        index = rng.randrange(len(words))
+        words[index] = rng.choice([word for word in corpus if word != words[index]])
+    return " ".join(words)
 
 
-def ranking_auc(losses, draw):
-    """Damage a tenth of the rows: how often does one of them rank above an intact row?"""
-    bad, good = np.split(draw.permutation(len(losses)), [max(1, len(losses) // 10)])
-    return (losses[bad, draw.integers(1, losses.shape[1], len(bad))][:, None] > losses[good, 0]).mean()
+def ranking_auc(losses, rng):
+    """Damage a tenth of the rows, and return how often a damaged row has a higher loss than an intact one."""
+    bad, good = np.split(rng.permutation(len(losses)), [max(1, len(losses) // 10)])
+    return (losses[bad, rng.integers(1, losses.shape[1], len(bad))][:, None] > losses[good, 0]).mean()
 
 
 def scores(manifest: Path, model: str = "parakeet", precision: str = "auto", decoder: str = "auto"):
-    """Does the loss find a text with one word changed, dropped or added?"""
-    clips, draw, rows = read_clips(manifest), random.Random(0), []
+    """Measure how well the loss finds a text with one word changed, dropped or added."""
+    clips, rng, rows = read_clips(manifest), random.Random(0), []
     corpus = [word for clip in clips for word in clip.text.split()]
     recognizer = Recognizer.load(model, precision=precision, decoder=decoder)
     for clip in clips:
-        texts = [clip.text, *(damaged(clip.text, damage, corpus, draw) for damage in DAMAGES)]
+        texts = [clip.text, *(damaged(clip.text, damage, corpus, rng) for damage in DAMAGES)]
         rows.append(
             [math.inf if one.loss is None else one.loss for one in recognizer.score(clip.audio, texts)]
         )
@@ -50,10 +58,10 @@ def scores(manifest: Path, model: str = "parakeet", precision: str = "auto", dec
     print(f"AUC over {DRAWS} draws: mean {np.mean(aucs):.3f}, 5th percentile {np.percentile(aucs, 5):.3f}")
 
 
-def restyled(text, draw):
-    """The same words in one of the styles that labels come in."""
+def restyled(text, rng):
+    """Return the same words with the case and punctuation of one of four styles of label."""
     words = text.split()
-    match draw.randrange(4):
+    match rng.randrange(4):
         case 0:
             return text
         case 1:
@@ -61,18 +69,18 @@ def restyled(text, draw):
         case 2:
             return text.capitalize() + "."
         case _:
-            marked = [word + draw.choice(["", "", "", "", ",", ".", ";", "!", " —"]) for word in words]
-            return "“" + " ".join(draw.choice([word, word, word.title()]) for word in marked) + "”"
+            marked = [word + rng.choice(["", "", "", "", ",", ".", ";", "!", " —"]) for word in words]
+            return "“" + " ".join(rng.choice([word, word, word.title()]) for word in marked) + "”"
 
 
 def styles(manifest: Path, model: str = "parakeet", precision: str = "auto", style: str = "ignore"):
-    """As `scores`, with labels in mixed styles. And how far does another style move a right text's loss?"""
-    clips, draw, rows = read_clips(manifest), random.Random(0), []
+    """Do as `scores` with labels in mixed styles, and measure how far a style moves a right text's loss."""
+    clips, rng, rows = read_clips(manifest), random.Random(0), []
     corpus = [word for clip in clips for word in clip.text.split()]
     recognizer = Recognizer.load(model, precision=precision)
     for clip in clips:
-        texts = [clip.text, *(damaged(clip.text, damage, corpus, draw) for damage in DAMAGES), clip.text]
-        scored = recognizer.score(clip.audio, [restyled(text, draw) for text in texts], style)
+        texts = [clip.text, *(damaged(clip.text, damage, corpus, rng) for damage in DAMAGES), clip.text]
+        scored = recognizer.score(clip.audio, [restyled(text, rng) for text in texts], style)
         rows.append([math.inf if one.loss is None else one.loss for one in scored])
     losses = np.array(rows)
     moved = np.abs(losses[:, 0] - losses[:, -1])
@@ -83,12 +91,15 @@ def styles(manifest: Path, model: str = "parakeet", precision: str = "auto", sty
 
 
 def as_spoken(clip):
-    """With the silence that follows it in a session, in which the model completes a word that is cut off."""
+    """Return a clip as WAV with the silence that follows it in a session.
+
+    That silence lets the model complete a word that is cut off.
+    """
     return wav(np.concatenate([clip.audio, silence(GAP_SECONDS)]))
 
 
-def whole(texts):
-    """A session is compared as one text, since its turns are not its clips."""
+def joined_text(texts):
+    """Join and normalise a session's texts, since its turns do not begin and end with its clips."""
     return whisper_normalized(" ".join(texts), "en")
 
 
@@ -101,7 +112,10 @@ def live(
     paced: bool = False,
     show: bool = False,
 ):
-    """WER of sessions beside that of uploads. Words come before their turn ends only if it is --paced."""
+    """Compare the WER of live sessions with that of uploads.
+
+    Words come before their turn ends only with --paced.
+    """
     clips = read_clips(manifest)[::every]
     shares = [clips[first::sessions] for first in range(sessions)]
     with serve(model, precision) as server:
@@ -110,14 +124,19 @@ def live(
             [[server.transcribe(file(clip)).json()["text"] for clip in share] for share in shares]
             for file in (lambda clip: clip.path, as_spoken)
         )
-        heard = speak_together(server, shares, paced)
-    turns = [[event["transcript"] for event in events if event["type"] == COMPLETED] for events in heard]
+        session_events = speak_together(server, shares, paced)
+    turns = [
+        [event["transcript"] for event in events if event["type"] == COMPLETED] for events in session_events
+    ]
     labels = [row["text"] for row in read_rows(manifest)[::every]]
-    said = [whole(labels[first::sessions]) for first in range(sessions)]
+    said = [joined_text(labels[first::sessions]) for first in range(sessions)]
     for name, texts in {"uploads": uploads, "uploads with the silence": padded, "live": turns}.items():
-        print(f"{name}: WER {jiwer.wer(said, list(map(whole, texts))):.2%}", *texts * show, sep="\n  ")
+        print(f"{name}: WER {jiwer.wer(said, list(map(joined_text, texts))):.2%}")
+        if show:
+            for text in texts:
+                print(f"  {text}")
     early, committed = [], set()
-    for event in (event for events in heard for event in events):
+    for event in (event for events in session_events for event in events):
         if event["type"] == COMMITTED:
             committed.add(event["item_id"])
         elif event["type"] == DELTA:

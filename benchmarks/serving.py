@@ -1,4 +1,4 @@
-"""Throughput and latency of a real server on loopback."""
+"""Measures the throughput and latency of a real server on loopback."""
 
 import json
 import random
@@ -20,10 +20,11 @@ from support.server import serve as serve_tiny
 from support.traffic import connect, multipart, post, wav
 
 CLIENTS = 16
-OVERLOAD = 5  # times the server's capacity
+OVERLOAD_FACTOR = 5  # times the server's capacity
 
 
 def loadtest(server, clips, *flags):
+    """Run `portavox loadtest` on the clips, and return its results."""
     with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as manifest:
         for clip in clips:
             print(
@@ -41,7 +42,7 @@ def peak_rtfx(server, clips):
 
 
 def throughput(manifest: Path, model: str = "parakeet", precision: str = "auto", clips: int = 48):
-    """Many clients, beside the same model in process on decoded audio. The better of two turns counts."""
+    """Compare RTFx over HTTP with the same model's in process on decoded audio, by the better of two runs."""
     chosen = read_clips(manifest)[:clips]
     waveforms = [clip.audio for clip in chosen]
 
@@ -60,12 +61,12 @@ def throughput(manifest: Path, model: str = "parakeet", precision: str = "auto",
 def overload(
     manifest: Path, model: str = "parakeet", precision: str = "auto", clips: int = 32, seconds: int = 120
 ):
-    """Requests on a fixed schedule far beyond the peak, which is measured before and after."""
+    """Send five times the server's peak load at a fixed rate, and measure how much of the peak it keeps."""
     chosen, probes = read_clips(manifest)[:clips], []
     with serve(model, precision) as server, ThreadPoolExecutor(1) as pool:
         describe(server)
         peak = max(peak_rtfx(server, chosen) for _ in range(2))
-        rate = OVERLOAD * peak / np.mean([clip.seconds for clip in chosen])
+        rate = OVERLOAD_FACTOR * peak / np.mean([clip.seconds for clip in chosen])
         flood = pool.submit(loadtest, server, chosen, "--rate", rate, "--duration", seconds)
         while not flood.done():
             probes.append(server.client.get("/healthz").raise_for_status().elapsed.total_seconds())
@@ -78,11 +79,13 @@ def overload(
 
 
 def overhead(requests: int = 320):
-    """The CPU that a 10 s WAV costs in every thread but the one that runs a tiny model. Linux."""
+    """Measure the CPU that a 10 s WAV costs in every thread but the one that runs the model. Linux only."""
     body = multipart(wav(np.concatenate([clip["audio"] for clip in support.clips()])[: 10 * RATE]))
 
     def send(count):
-        with closing(connect(server.url)) as connection:  # bare, since the client shares the CPU
+        with closing(
+            connect(server.url)
+        ) as connection:  # http.client is cheap, and the client shares the CPU
             for _ in range(count):
                 assert post(connection, body)[0] == 200
 
@@ -97,19 +100,22 @@ def overhead(requests: int = 320):
             with ThreadPoolExecutor(clients) as pool:
                 list(pool.map(send, counts))
             spent = {thread: total - before.get(thread, 0) for thread, total in milliseconds().items()}
-            del spent[max(spent.keys() - {server.process.pid}, key=spent.get)]
+            model_thread = max(spent.keys() - {server.process.pid}, key=spent.get)
+            del spent[model_thread]
             print(f"{clients} clients: {sum(spent.values()) / sum(counts):.1f} ms of CPU a request")
 
 
 def delays(server, clips, events):
-    """For each clip, from its start to its first word, and from its end to its last stop and last text."""
+    """Yield four delays for each clip, in seconds.
+
+    They run from the start of speech to the first word, from the end of speech to `speech_stopped` and to the
+    final text, and from `speech_stopped` to the final text.
+    """
     stops, offset = [event for event in events if event["type"] == live.STOPPED], 0.0
     for clip in clips:
         fields = {"response_format": "verbose_json", "timestamp_granularities[]": "word"}
-        words, end = (
-            server.transcribe(clip.path, **fields).json()["words"],
-            offset + clip.seconds + GAP_SECONDS,
-        )
+        words = server.transcribe(clip.path, **fields).json()["words"]
+        end = offset + clip.seconds + GAP_SECONDS
         turns = {stop["item_id"] for stop in stops if offset < stop["audio_end_ms"] / 1000 <= end}
         own = [event for event in events if event.get("item_id") in turns]
         first = min(event["at"] for event in own if event["type"] == live.DELTA)
@@ -130,7 +136,10 @@ def latency(
     window_ms: int = 500,
     semantic: bool = False,
 ):
-    """Clips of 3 to 10 s spoken in real time. Their speech lies where an upload puts their words."""
+    """Measure live latency on clips of 3 to 10 s, sent in real time.
+
+    An upload's word times say where the speech starts and ends.
+    """
     clips = [clip for clip in read_clips(manifest) if 3 <= clip.seconds <= 10]
     random.Random(0).shuffle(clips)
     detection = {"type": "semantic_vad" if semantic else "server_vad", "silence_duration_ms": window_ms}
@@ -139,8 +148,8 @@ def latency(
         describe(server)
         for count in sessions:
             shares = [clips[first::count][:sentences] for first in range(count)]
-            heard = zip(shares, speak_together(server, shares, True, detection), strict=True)
-            found = [each for share, events in heard for each in delays(server, share, events)]
+            by_session = zip(shares, speak_together(server, shares, True, detection), strict=True)
+            found = [each for share, events in by_session for each in delays(server, share, events)]
             figures = zip(names, *np.percentile(found, [50, 90], axis=0), strict=True)
             print(f"{count} sessions:", "; ".join("{} {:.2f} s (p90 {:.2f})".format(*row) for row in figures))
 

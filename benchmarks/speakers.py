@@ -1,4 +1,4 @@
-"""How often a word gets the wrong speaker, and what the labels cost."""
+"""Measures how often diarization gives a word the wrong speaker, and what it costs."""
 
 import json
 import resource
@@ -17,15 +17,15 @@ from portavox_models.starter import sample
 
 
 def wrong_words(pairs):
-    """Of (true speaker, label) pairs, under the best one-to-one naming."""
+    """Count the (true speaker, label) pairs that are wrong under the best one-to-one mapping of labels."""
     true, found = (np.unique(side, return_inverse=True)[1] for side in zip(*pairs, strict=True))
     table = np.zeros((true.max() + 1, found.max() + 1), int)
     np.add.at(table, (true, found), 1)
     return len(pairs) - table[linear_sum_assignment(table, maximize=True)].sum()
 
 
-def scored(words, spans):
-    """Only words that meet the spans of exactly one speaker count."""
+def speaker_pairs(words, spans):
+    """Yield (true speaker, label) for each word during which exactly one speaker speaks."""
     for word in words:
         speaking = {
             span["speaker"] for span in spans if span["start"] < word.end and word.start < span["end"]
@@ -35,10 +35,10 @@ def scored(words, spans):
 
 
 def report(name, recordings):
-    """Each recording is its words and the true spans."""
+    """Print the share of wrong words. Each recording is a pair of its words and the true speaker spans."""
     wrong = total = right_counts = 0
     for words, spans in recordings:
-        pairs = list(scored(words, spans))
+        pairs = list(speaker_pairs(words, spans))
         wrong, total = wrong + wrong_words(pairs), total + len(pairs)
         right_counts += len({word.speaker for word in words}) == len({span["speaker"] for span in spans})
     print(f"{name}: {wrong / total:.1%} of {total} words wrong")
@@ -46,7 +46,10 @@ def report(name, recordings):
 
 
 def meetings(manifest: Path, give_number: bool = False, model: str = "parakeet"):
-    """Recordings whose `words` carry speakers. With --give-number, each request says how many there are."""
+    """Diarize recordings whose `words` name speakers.
+
+    With --give-number, each request says how many there are.
+    """
     rows, recordings = read_rows(manifest), []
     with Transcriber(model) as transcriber:
         for row in rows:
@@ -55,29 +58,27 @@ def meetings(manifest: Path, give_number: bool = False, model: str = "parakeet")
     report(manifest.stem, recordings)
 
 
-def conversation(rows, chance):
-    """2 to 6 speakers, with 2 to 7 clips each, in a random order and 0 to 1 s apart."""
+def conversation(rows, rng):
+    """Return audio and true spans of 2 to 6 speakers, with 2 to 7 clips each, shuffled and 0 to 1 s apart."""
     by_speaker = defaultdict(list)
     for row in rows:
         by_speaker[row["speaker"]].append(row)
-    speakers = chance.choice(sorted(by_speaker), chance.integers(2, 7), replace=False)
-    turns = [
-        row for each in speakers for row in chance.permutation(by_speaker[each])[: chance.integers(2, 8)]
-    ]
+    speakers = rng.choice(sorted(by_speaker), rng.integers(2, 7), replace=False)
+    turns = [row for each in speakers for row in rng.permutation(by_speaker[each])[: rng.integers(2, 8)]]
     parts, spans, start = [], [], 0.0
-    for row in chance.permutation(turns):
-        parts.append(np.pad(decode(row), (0, chance.integers(RATE))))
+    for row in rng.permutation(turns):
+        parts.append(np.pad(decode(row), (0, rng.integers(RATE))))
         spans.append({"start": start, "end": start + row["duration"], "speaker": row["speaker"]})
         start += len(parts[-1]) / RATE
     return np.concatenate(parts), spans
 
 
 def conversations(manifest: Path, count: int = 40, rate: int = RATE, seed: int = 0, model: str = "parakeet"):
-    """Conversations built from clips that have a `speaker`, resampled to `rate`."""
-    rows, chance, recordings = read_rows(manifest), np.random.default_rng(seed), []
+    """Diarize conversations built from clips that have a `speaker`, resampled to --rate."""
+    rows, rng, recordings = read_rows(manifest), np.random.default_rng(seed), []
     with Transcriber(model) as transcriber:
         for _ in range(count):
-            audio, spans = conversation(rows, chance)
+            audio, spans = conversation(rows, rng)
             result = transcriber.transcribe(
                 soxr.resample(audio, RATE, rate), sample_rate=rate, speakers="auto"
             )
@@ -86,11 +87,14 @@ def conversations(manifest: Path, count: int = 40, rate: int = RATE, seed: int =
 
 
 def alone(manifest: Path, speaker: str, minutes: float = 60, model: str = "parakeet"):
-    """The clips whose names start with `speaker`, again and again. Each round is cut at other places."""
+    """Count the speakers found in a long recording of one: the clips whose names start with SPEAKER.
+
+    Each repetition trims the clips differently.
+    """
     rows = [row for row in read_rows(manifest) if row["path"].name.startswith(f"{speaker}-")]
-    clips, chance, parts = list(map(decode, rows)), np.random.default_rng(0), []
+    clips, rng, parts = list(map(decode, rows)), np.random.default_rng(0), []
     while sum(map(len, parts)) < minutes * 60 * RATE:
-        parts += [clips[index][chance.integers(RATE // 2) :] for index in chance.permutation(len(clips))]
+        parts += [clips[index][rng.integers(RATE // 2) :] for index in rng.permutation(len(clips))]
     with Transcriber(model) as transcriber:
         audio = np.concatenate(parts)[: round(minutes * 60 * RATE)]
         words = transcriber.transcribe(audio, sample_rate=RATE, speakers="auto").words
@@ -98,7 +102,10 @@ def alone(manifest: Path, speaker: str, minutes: float = 60, model: str = "parak
 
 
 def cost(recording: Path, labels: bool = True, model: str = "parakeet"):
-    """CPU seconds and peak memory. Run it with and without labels: a peak lasts as long as its process."""
+    """Measure CPU seconds and peak memory.
+
+    Run it once with --labels and once with --no-labels, since a process has only one peak.
+    """
     speakers = "auto" if labels else None
     with Transcriber(model) as transcriber:
         transcriber.transcribe(sample.waveform(), sample_rate=RATE, speakers=speakers)

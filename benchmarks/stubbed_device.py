@@ -1,7 +1,7 @@
-"""The `portavox` command on a large GPU that takes no time, for ceilings.py.
+"""Runs the `portavox` command on a large GPU that takes no time, for ceilings.py.
 
 The model is Parakeet on PyTorch's `meta` device, so every operator is called and none computes. A graph's
-replay does nothing, and what the search would copy back is made from a recording. All else is real.
+replay does nothing, and what the decoder would copy back is made from a recording. All else is real.
 """
 
 import json
@@ -31,15 +31,18 @@ REPORT = DeviceReport(
     *("cuda", "stub", "a stub", "none", 80 * 2**30, "none", False, "fp32", "", "direct", False),
     *(1, True, (), False, (), ()),
 )
-PINNED = torch.zeros(2048 * 16_000)  # as PyTorch does, it is kept for the next batch. Nothing reads it
-WINDOW = MAX_WINDOW_FRAMES // 2  # frames; the narrower of the two, which takes more steps
+PINNED = torch.zeros(2048 * 16_000)  # stands in for pinned memory, which PyTorch also reuses between batches
+WINDOW_FRAMES = MAX_WINDOW_FRAMES // 2  # the narrower of the decoder's two windows, which takes more steps
 
 
 def steps_of(head, hypothesis):
-    """[steps, 5]: time, label, offset, duration and log-probability. A long pause takes steps of its own."""
+    """Return the decoder's steps for a hypothesis, as [steps, 5].
+
+    The columns are time, label, offset, duration and log-probability. A long pause takes blank steps.
+    """
     steps, time = [], 0
     for label, start, end, logprob in zip(*hypothesis, strict=True):
-        steps += [(at, head.blank, 0, 0, 0) for at in range(time, start - WINDOW + 1, WINDOW)]
+        steps += [(at, head.blank, 0, 0, 0) for at in range(time, start - WINDOW_FRAMES + 1, WINDOW_FRAMES)]
         steps.append((start, label, 0, head.durations.index(end - start), logprob))
         time = end
     return np.array(steps).reshape(-1, 5)
@@ -53,8 +56,8 @@ class StubbedRunner(Runner):
         self._runs = iter(())
         transducer.fetch = self._fetch
 
-    def prepare(self, jobs):
-        return [(part, self._records(part)) for part in super().prepare(jobs)]
+    def prepare(self, tasks):
+        return [(part, self._records(part)) for part in super().prepare(tasks)]
 
     def compute_in_steps(self, parts):
         outputs = []
@@ -73,7 +76,7 @@ class StubbedRunner(Runner):
         return lambda: run
 
     def _records(self, part):
-        """What each run of the search leaves. A second hearing, which was not recorded, gets no words."""
+        """Return what each graph replay would copy back. A retry, which was not recorded, gets no words."""
         if not part.rows:
             return []
         found = [self._steps.get(mark(clip.job.waveform), np.zeros((0, 5))) for clip in part.rows]

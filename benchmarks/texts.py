@@ -1,4 +1,7 @@
-"""What long texts cost: the time to match a script, and what one request does to the others. Linux."""
+"""Measures what long texts cost: the time to match a script, and one request's effect on others.
+
+Linux only.
+"""
 
 import json
 import random
@@ -6,12 +9,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import soundfile
-from common import RATE, ROOT, commands, describe, serve
-from memory import megabytes
+from common import RATE, ROOT, commands, describe, megabytes, reset_peak_memory, serve
 
 from portavox_models.text.word_alignment import match
 from support.scripts import KINDS, equal_pairs, make_case
@@ -19,12 +20,12 @@ from support.server import wait_until
 from support.traffic import multipart, start_upload, wav
 
 SPEECH = soundfile.read(ROOT / "models/portavox_models/starter/sample.wav", dtype="float32")[0]
-OTHER_CLIENT = {"X-Forwarded-For": "192.0.2.1"}  # a server believes that from loopback
-PROBE_EVERY_SECONDS = 0.3
+OTHER_CLIENT = {"X-Forwarded-For": "192.0.2.1"}  # on loopback, this makes a request another client's
+PROBE_INTERVAL_SECONDS = 0.3
 
 
 def matching(words: int = 8_800, repeats: int = 3):
-    """CPU time to match a script and one ten times as long, and how many correct words are lost."""
+    """Measure the CPU time to match a script and one ten times as long, and count the correct words lost."""
     for kind in KINDS:
         seconds = []
         for count in (words, 10 * words):
@@ -34,7 +35,8 @@ def matching(words: int = 8_800, repeats: int = 3):
                 matched = match(case.script, case.heard)
                 times.append(time.process_time() - start)
             seconds.append(min(times))
-        lost, (short, long) = max(0, case.correct - equal_pairs(matched)), seconds
+        lost = max(0, case.correct - equal_pairs(matched))
+        short, long = seconds
         print(f"{kind}: {short:.2f} s, then {long:.2f} s ({long / short:.1f} times), {lost} lost", flush=True)
 
 
@@ -69,9 +71,9 @@ def abandon_four(file, server):
 
 
 def loads():
-    draw = random.Random(0)
+    rng = random.Random(0)
     letters = "q " * 2000
-    numbers = [" ".join(str(draw.randrange(100)) for _ in range(350)) for _ in range(4)]
+    numbers = [" ".join(str(rng.randrange(100)) for _ in range(350)) for _ in range(4)]
     return {
         "score letters exact": scoring(1.3, ["q" * 4000], "exact"),
         "score letters ignore": scoring(1.3, ["q" * 4000], "ignore"),
@@ -101,25 +103,25 @@ def probe(server):
 
 
 def beside(model: str = "parakeet", precision: str = "auto", only: str = ""):
-    """The memory that each request with a huge text adds, and how much longer another client waits.
+    """Measure the memory that each request with a huge text adds, and how much longer another client waits.
 
     `only` picks the requests whose name contains it. A request reuses memory that earlier ones freed, so
     run it by itself for its exact figure.
     """
     with serve(model, precision) as server, ThreadPoolExecutor(1) as thread:
         describe(server)
-        scoring(1.3, ["it is 5"], "ignore")(server)  # what is loaded at first use is no request's cost
+        scoring(1.3, ["it is 5"], "ignore")(server)  # warm up, so that lazy imports are not counted
         usual = np.median([probe(server)[0] for _ in range(7)])
         print(f"A short upload takes {usual:.2f} s alone")
         for name, load in loads().items():
             if only not in name:
                 continue
             wait_until(lambda: not server.metric("portavox_requests_in_flight"), "the last request to end")
-            Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # forget the peak so far
+            reset_peak_memory(server.process.pid)
             before, start, probes = megabytes(server), time.monotonic(), []
             running = thread.submit(load, server)
             while not probes or not running.done():
-                time.sleep(PROBE_EVERY_SECONDS)
+                time.sleep(PROBE_INTERVAL_SECONDS)
                 probes.append(probe(server))
             upload, health = np.max(probes, axis=0)
             added = megabytes(server, "VmHWM") - before

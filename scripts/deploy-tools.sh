@@ -16,7 +16,7 @@ if ! have haproxy prometheus promtool; then
     need apt-get "haproxy and prometheus"
     sudo=$([ "$(id -u)" = 0 ] || echo sudo)
     $sudo apt-get update -qq
-    # Unmasked, a new package would start its daemon on every interface. The tests start their own.
+    # Mask the services, or installing them would start daemons on every interface. The tests start their own.
     if [ -d /run/systemd/system ]; then
         for daemon in haproxy prometheus; do have $daemon || $sudo systemctl mask $daemon; done
     fi

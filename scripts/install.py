@@ -34,6 +34,7 @@ class InstallError(Exception):
 
 
 def choose_build(backend: str) -> str:
+    """Return the name of the PyTorch build for a BACKEND value, such as "cu130" for "cuda"."""
     backend = backend.strip().lower() or "auto"
     if backend == "auto":
         return detect_build()
@@ -55,7 +56,7 @@ def detect_build() -> str:
 
 
 def nvidia_cards() -> list[tuple[int, float]]:
-    """The driver's major version and the compute capability of each card."""
+    """Return the driver's major version and the compute capability of each NVIDIA card."""
     command = ["nvidia-smi", "--query-gpu=driver_version,compute_cap", "--format=csv,noheader"]
     try:
         listing = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout
@@ -65,7 +66,10 @@ def nvidia_cards() -> list[tuple[int, float]]:
 
 
 def cuda_build(cards: list[tuple[int, float]]) -> str:
-    """CUDA 13 needs driver 580 and Turing or later. CUDA 12.6 needs driver 525, and ends at Hopper."""
+    """Choose the CUDA build for these cards.
+
+    CUDA 13 needs driver 580 and Turing or later. CUDA 12.6 needs driver 525, and supports up to Hopper.
+    """
     if not cards:
         return DEFAULT_CUDA
     driver, capability = max(cards)
@@ -85,7 +89,10 @@ def has_amd_gpu() -> bool:
 
 
 def has_intel_gpu() -> bool:
-    """A card of its own. Integrated graphics, always at PCI address 00:02, need BACKEND=xpu."""
+    """Return whether there is a discrete Intel GPU.
+
+    Integrated graphics, always at PCI address 00:02, need BACKEND=xpu.
+    """
     return any(
         read(node / "device/vendor") == "0x8086"
         and not (node / "device").resolve().name.startswith("0000:00:02.")
@@ -102,7 +109,10 @@ def read(path: Path) -> str:
 
 
 def reachable(index: str) -> bool:
-    """Asks on a thread, because a socket's timeout does not cover looking up the host's name."""
+    """Return whether a package index answers in time.
+
+    It asks on a thread, because a socket's timeout does not cover the DNS lookup.
+    """
     answered = threading.Event()
 
     def ask() -> None:
@@ -117,7 +127,7 @@ def reachable(index: str) -> bool:
 
 
 def torch_commands(build: str, installed: str) -> list[list[str]]:
-    """The pip commands that put `build` in place of the version that is installed, if any."""
+    """Return the pip commands that install `build`, replacing the installed version if there is one."""
     if platform.system() == "Darwin":
         if build != "cpu":
             raise InstallError(f"macOS has one build of PyTorch, for the CPU and MPS, and no {build} build.")
@@ -137,8 +147,9 @@ def torch_commands(build: str, installed: str) -> list[list[str]]:
     if build == "cu126":
         say("That build is for CUDA 13, which this driver or card lacks: Portavox will run on the CPU.")
     # To pip, any build of this version meets the requirement, even one that cannot use the GPU.
-    in_the_way = build != "cpu" and "+" in installed and "+cu" not in installed
-    return [["uninstall", "--yes", "torch"]] * in_the_way + [["install", f"torch=={TORCH}"]]
+    if build != "cpu" and "+" in installed and "+cu" not in installed:
+        return [["uninstall", "--yes", "torch"], ["install", f"torch=={TORCH}"]]
+    return [["install", f"torch=={TORCH}"]]
 
 
 def installed_torch(venv: Path) -> str:

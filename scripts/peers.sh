@@ -7,7 +7,8 @@ nemo=${PORTAVOX_NEMO_ENV:-.peers/nemo}
 torchaudio=${PORTAVOX_TORCHAUDIO_ENV:-.peers/torchaudio}
 full_size=${PORTAVOX_FULL_SIZE:-.peers/full}
 
-# has FOLDER PACKAGE...: pip installs a requirement after its dependencies, so a broken-off run has none.
+# Usage: has FOLDER PACKAGE... Succeeds if that environment has the packages. pip installs them after their
+# dependencies, so an interrupted install does not count.
 has() {
     python=$1/bin/python
     shift

@@ -21,7 +21,7 @@ buildah() {
     BUILDAH_ISOLATION=chroot command buildah --storage-driver vfs --root "$work/images" --runroot "$work/run" "$@"
 }
 
-# Stands in for the Python image. It trusts what this machine trusts, and reaches the Hub in the same way.
+# Builds a stand-in for the official Python image, with this machine's CA certificates and Hugging Face settings.
 make_base() {
     container=$(buildah from scratch)
     root=$(buildah mount "$container")
@@ -50,7 +50,7 @@ build() {
 check() {
     container=$(buildah from --pull-never "portavox:$1")
     root=$(buildah mount "$container")
-    # buildah has no read-only root. Closing the last shared folders is the same thing to a user who is not root.
+    # buildah has no read-only root file system. For a non-root user, closing the world-writable folders equals one.
     chmod go-w "$root"/{tmp,var/tmp,run/lock}
     buildah run --volume "$PWD/tests/deploy/inside_image.py:/inside_image.py:ro" "$container" \
         python /inside_image.py "$1"

@@ -1,7 +1,8 @@
-"""What the front costs: two workers behind it, beside two servers with half of the clients each. Linux.
+"""Measures what the multi-device router costs. Linux only.
 
-Every process has one thread. The default model is the tests' tiny one, whose requests are so cheap that the
-front weighs most. Clients send a 10 s WAV, and the two set-ups take turns.
+It compares two workers behind the router with two servers that have half of the clients each. Every process
+has one thread. The default model is the tests' tiny one, whose requests are so cheap that the router weighs
+most. Clients send a 10 s WAV, and the two set-ups are timed alternately.
 """
 
 import time
@@ -23,7 +24,7 @@ BODY = multipart(wav(np.concatenate([clip["audio"] for clip in support.clips()])
 
 
 def load(servers, seconds):
-    """The requests that were answered, and how many that is a second."""
+    """Send requests for `seconds`. Return how many were answered, and how many that is a second."""
 
     def send(number):
         count = 0
@@ -39,28 +40,29 @@ def load(servers, seconds):
     return count, count / (time.monotonic() - start)
 
 
-def main(model: str = str(TINY), precision: str = "fp32", seconds: float = 5, turns: int = 5):
+def main(model: str = str(TINY), precision: str = "fp32", seconds: float = 5, rounds: int = 5):
     flags = ["--precision", precision, "--queue-timeout", 3600]
     with (
-        serve(*flags, "--device", "cpu,cpu", model=model, ready=False) as node,
+        serve(*flags, "--device", "cpu,cpu", model=model, ready=False) as multi_device,
         serve(*flags, model=model, ready=False) as first,
         serve(*flags, model=model) as second,
     ):
-        node.wait_ready()
+        multi_device.wait_ready()
         first.wait_ready()
-        setups, front = ([node], [first, second]), psutil.Process(node.process.pid)
+        setups = [multi_device], [first, second]
+        router = psutil.Process(multi_device.process.pid)
         for servers in setups:
             load(servers, 1)
-        before = sum(front.cpu_times()[:2])
-        behind, direct = zip(*([load(each, seconds) for each in setups] for _ in range(turns)), strict=True)
-        spent = (sum(front.cpu_times()[:2]) - before) / sum(count for count, _ in behind)
-        memory = front.memory_info().rss
+        before = sum(router.cpu_times()[:2])
+        behind, direct = zip(*([load(each, seconds) for each in setups] for _ in range(rounds)), strict=True)
+        spent = (sum(router.cpu_times()[:2]) - before) / sum(count for count, _ in behind)
+        memory = router.memory_info().rss
     ratios = [ours / theirs for (_, ours), (_, theirs) in zip(behind, direct, strict=True)]
     print(
-        f"{median(rate for _, rate in behind):.1f} requests a second behind the front, and "
+        f"{median(rate for _, rate in behind):.1f} requests a second behind the router, and "
         f"{median(rate for _, rate in direct):.1f} without: {median(ratios):.3f} times "
         f"({min(ratios):.3f} to {max(ratios):.3f})\n"
-        f"The front takes {1000 * spent:.2f} ms of CPU a request, and {memory / 1e6:.0f} MB"
+        f"The router takes {1000 * spent:.2f} ms of CPU a request, and {memory / 1e6:.0f} MB"
     )
 
 
