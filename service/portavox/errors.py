@@ -1,9 +1,12 @@
-"""The error for something that a caller asked for, with the names by which a program can tell it."""
+"""Defines the error for an invalid request."""
 
 from portavox_models.errors import InputError
 
 
 class RequestError(InputError):
+    """Reports an invalid request. For programs, `code` names the cause and `param` the field at fault."""
+
     def __init__(self, message: str, code: str = "invalid_value", param: str | None = None) -> None:
         super().__init__(message)
-        self.code, self.param = code, param
+        self.code = code
+        self.param = param

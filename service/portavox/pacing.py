@@ -14,14 +14,15 @@ from portavox_models.steps import Steps, advance
 
 Value = TypeVar("Value")
 
-HEAD_START_SECONDS = 0.05  # work that ends within this time never rests
-WORK_SECONDS, REST_SECONDS = 0.005, 0.05
+UNPACED_SECONDS = 0.05  # work runs this long before its first check, so short work never sleeps
+WORK_SECONDS = 0.005  # the time between two later checks
+REST_SECONDS = 0.05  # how long a check sleeps, to leave the GIL to the model
 
 _pacer: ContextVar["Pacer | None"] = ContextVar("pacer", default=None)
 
 
 class Pacer:
-    """Controls one piece of work: it rests while `should_rest`, and stops once `is_cancelled` is set."""
+    """Controls one task: it sleeps at intervals while `should_rest`, and stops once `is_cancelled` is set."""
 
     def __init__(self, should_rest: Callable[[], bool]) -> None:
         self.is_cancelled = False
@@ -30,7 +31,7 @@ class Pacer:
 
     def run(self, work: Callable[[], Value]) -> Value:
         """Call `work` on this thread, with its `paced` loops under this pacer's control."""
-        self._check_at = time.monotonic() + HEAD_START_SECONDS
+        self._check_at = time.monotonic() + UNPACED_SECONDS
         token = _pacer.set(self)
         try:
             return work()
@@ -38,6 +39,7 @@ class Pacer:
             _pacer.reset(token)
 
     def check(self) -> None:
+        """If a check is due, raise `CancelledError` for cancelled work, or sleep if the work should rest."""
         if time.monotonic() < self._check_at:
             return
         if self.is_cancelled:
@@ -48,7 +50,7 @@ class Pacer:
 
 
 def checkpoint() -> None:
-    """Rest or stop here if that is due. It does nothing outside `Pacer.run`."""
+    """Let the current pacer pause or cancel the work here. Do nothing outside `Pacer.run`."""
     if pacer := _pacer.get():
         pacer.check()
 

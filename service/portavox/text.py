@@ -1,4 +1,4 @@
-"""Text read from files, and made fit for showing or comparing."""
+"""Decodes text files, makes text safe to display, and normalises it for word error rates."""
 
 import codecs
 import json
@@ -13,12 +13,12 @@ ENGLISH = ("", "en", "eng", "english")  # a text with no language is taken for E
 
 # C0 and C1 controls, line and paragraph separators, and marks that change the direction of all later text.
 CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-# Right-to-left text needs its embeddings and isolates, but never an override. White space is handled apart.
+# Controls other than white space, and direction overrides. Right-to-left text needs the other marks.
 _UNPRINTABLE = re.compile("[\0-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u202d\u202e]+")
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    """Excel's plain "CSV" is in that code page, whose accented letters are not valid UTF-8."""
+    """Decode the bytes that are not valid UTF-8 as Windows-1252, which Excel uses for its plain "CSV"."""
     assert isinstance(error, UnicodeDecodeError)
     return error.object[error.start : error.end].decode("cp1252", "surrogateescape"), error.end
 
@@ -27,7 +27,7 @@ codecs.register_error("portavox.cp1252", _as_windows_1252)
 
 
 def decoded(data: bytes) -> str:
-    """A text file in UTF-8, UTF-16 or Windows-1252."""
+    """Decode a text file that is in UTF-8, UTF-16 or Windows-1252."""
     return data.decode(json.detect_encoding(data), errors="portavox.cp1252")
 
 
@@ -37,28 +37,28 @@ def printable_line(text: str) -> str:
 
 
 def printable_name(name: str) -> str:
-    """Do as `printable_line`, and drop direction marks too, which would affect the text after the name."""
+    """Apply `printable_line`, and also drop direction marks, which would affect the text after a name."""
     return printable_line(CONTROLS.sub("", printable_line(name)))
 
 
 def comparable(text: str) -> str:
-    """The words that a word error rate counts: no case, and no punctuation but apostrophes inside words."""
+    """Normalise text for a word error rate: fold case, and drop punctuation but apostrophes in words."""
     text = re.sub("[‘’ʼ`´]", "'", unicodedata.normalize("NFC", text))
     text = unicodedata.normalize("NFKC", text).casefold()
-    text = "".join(mark for mark in text if unicodedata.category(mark) != "Cf")
-    text = "".join(" " if unicodedata.category(mark)[0] == "P" and mark != "'" else mark for mark in text)
+    text = "".join(char for char in text if unicodedata.category(char) != "Cf")
+    text = "".join(" " if unicodedata.category(char)[0] == "P" and char != "'" else char for char in text)
     return " ".join(re.sub(r"(?<!\w)'|'(?!\w)", " ", text).split())
 
 
 def whisper_normalized(text: str, language: str | None = None) -> str:
-    """The words that the Open ASR Leaderboard counts, by its English or its multilingual normaliser."""
+    """Normalise text as the Open ASR Leaderboard does, with its English or its multilingual normaliser."""
     code = re.split("[-_]", (language or "").lower())[0]
     english, multilingual = _whisper_normalizers()
     if code in ENGLISH:
         return " ".join(english(text).split())
     text = re.sub(r"[^\w\s]", "", multilingual(text))
     text = re.sub(r"(\d)\s+(\d{3})\b", r"\1\2", text)  # 10 000 is one number
-    return " ".join(re.sub(r"\d+", lambda number: _spell(number[0], code), text).split())
+    return " ".join(re.sub(r"\d+", lambda number: _number_in_words(number[0], code), text).split())
 
 
 @cache
@@ -70,7 +70,7 @@ def _whisper_normalizers() -> tuple[Callable[[str], str], Callable[[str], str]]:
     return EnglishTextNormalizer(), BasicTextNormalizer()
 
 
-def _spell(digits: str, language: str) -> str:
+def _number_in_words(digits: str, language: str) -> str:
     try:
         return number_in_words(int(digits), language) or digits
     except ValueError:  # too many digits for `int`

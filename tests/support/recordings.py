@@ -1,4 +1,4 @@
-"""A waveform as the files that phones, browsers, switchboards and video editors make."""
+"""Encodes a waveform in the formats that phones, browsers, telephone systems and video editors write."""
 
 import io
 from functools import partial
@@ -24,14 +24,14 @@ def _correlation(expected, found):
     return np.abs(np.fft.irfft(np.fft.rfft(found, size) * np.fft.rfft(expected, size).conj(), size))
 
 
-def likeness(expected, found):
-    """The best correlation over the delays that a codec may add."""
+def similarity(expected, found):
+    """Return the highest normalised correlation over the delays that a codec may add."""
     products = _correlation(expected, found)
     return np.r_[products[-2000:], products[:2000]].max() / np.linalg.norm(expected) / np.linalg.norm(found)
 
 
 def delay(expected, found):
-    """The sample of `found` at which `expected` starts."""
+    """Return the index in `found` at which `expected` starts."""
     best = int(_correlation(expected, found).argmax())
     return best if best < len(found) else best - len(found) - len(expected)
 
@@ -41,14 +41,14 @@ def resampled(audio, rate):
 
 
 def with_libsndfile(audio, format="WAV", subtype="PCM_16", rate=RATE, endian="FILE"):
-    """`audio` is [frames] or [frames, channels], at 16 kHz."""
+    """Encode 16 kHz `audio`, of shape [frames] or [frames, channels], with libsndfile."""
     file = io.BytesIO()
     soundfile.write(file, resampled(audio, rate), rate, subtype, endian, format)
     return file.getvalue()
 
 
 def with_ffmpeg(audio, container, codec, rate=RATE, *, video=False, starts_at=0, bit_rate=None, **options):
-    """`audio` may be None beside a video, which lasts a second."""
+    """Encode 16 kHz `audio` with FFmpeg. `video` adds a second of video, and then `audio` may be None."""
     file = io.BytesIO()
     with av.open(file, "w", container, options=options) as output:
         if video:

@@ -1,4 +1,8 @@
-"""From the bytes of a file to 16 kHz blocks."""
+"""Decodes audio files and streams into blocks of 16 kHz samples.
+
+`Recording` is the entry point for files: `containers/` finds the recordings in a file and any damage to them,
+`decoders/` turns each into samples, and `channels` mixes them. `raw` decodes live audio, which has no header.
+"""
 
 from portavox.audio.limits import AudioError, AudioLimits
 from portavox.audio.recording import Recording

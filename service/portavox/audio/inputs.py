@@ -1,4 +1,4 @@
-"""Whatever a caller has, as a file that the decoders can seek in."""
+"""Turns a path, bytes, an open file or an array into a seekable file for `Recording`."""
 
 import io
 import os
@@ -19,42 +19,49 @@ from portavox_models.results import MOST_CHANNELS
 
 Audio = str | os.PathLike[str] | bytes | IO[bytes] | ArrayLike
 
-IN_MEMORY_BYTES = 16 << 20
-_SUBTYPES = {"float32": "FLOAT", "int16": "PCM_16", "int32": "PCM_32"}
+MAX_IN_MEMORY_BYTES = 16 << 20  # a larger copy spills to a temporary file
+_SUBTYPES = {"float32": "FLOAT", "int16": "PCM_16", "int32": "PCM_32"}  # NumPy's names to libsndfile's
 
 
 @asynccontextmanager
 async def opened(audio: Audio, sample_rate: int | None = None) -> AsyncIterator[IO[bytes]]:
-    """A file that the caller opened stays open."""
+    """Open the audio as a seekable file. A file that the caller opened is left open afterwards."""
     with ExitStack() as owned:
-        # A pipe may never end, and Ctrl-C must not wait for it. An array is soon written.
+        # Copying a pipe may never end, so cancellation abandons the thread. Writing an array is quick.
         yield await to_thread.run_sync(
             _open, audio, sample_rate, owned, abandon_on_cancel=sample_rate is None
         )
 
 
 def snapshot(audio: Any) -> Any:
-    """What it holds now. A generator may go on to close a file or refill an array, and the members of an
-    archive cannot be read at the same time.
+    """Return a copy of the current contents of a file or an array. Return anything else unchanged.
+
+    The generator that yielded it may go on to close the file or refill the array, and the members of an
+    archive cannot be read concurrently.
     """
     if hasattr(audio, "read") and not isinstance(audio, io.TextIOBase):
-        if getattr(audio, "seekable", bool)():
+        if _is_seekable(audio):
             audio.seek(0)
         return audio.read()
     return _as_array(audio).copy() if hasattr(audio, "shape") else audio
 
 
 def size_of(audio: Audio) -> int:
-    """In bytes, or 0 where that cannot be told without reading."""
+    """Return the size in bytes, or 0 if it is unknown until the audio has been read."""
     if isinstance(audio, str | os.PathLike):
-        with suppress(OSError, ValueError):  # reported when it is opened
+        with suppress(OSError, ValueError):  # `opened` will report the error
             return Path(audio).stat().st_size
     return len(audio) if isinstance(audio, bytes) else getattr(audio, "nbytes", 0)
 
 
+def _is_seekable(file: Any) -> bool:
+    return hasattr(file, "seekable") and bool(file.seekable())
+
+
 def _open(audio: Any, sample_rate: int | None, owned: ExitStack) -> IO[bytes]:
+    """Return the audio as a seekable file, copying it if need be. `owned` closes whatever is opened here."""
     if isinstance(audio, str | os.PathLike):
-        # A buffer's lock would keep a pipe from being closed while it is read.
+        # Unbuffered, because a buffered file holds a lock while it reads, and a pipe could not be closed.
         audio = owned.enter_context(Path(audio).open("rb", buffering=0))  # noqa: SIM115
     elif isinstance(audio, bytes | bytearray | memoryview):
         audio = io.BytesIO(audio)
@@ -63,9 +70,9 @@ def _open(audio: Any, sample_rate: int | None, owned: ExitStack) -> IO[bytes]:
     is_file = hasattr(audio, "read")
     if is_file and sample_rate is not None:
         raise InputError("`sample_rate` is for arrays: a file states its own. Pass raw samples as an array.")
-    if is_file and getattr(audio, "seekable", bool)():
+    if is_file and _is_seekable(audio):
         return audio  # type: ignore[no-any-return]
-    copy = owned.enter_context(tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES))  # noqa: SIM115
+    copy = owned.enter_context(tempfile.SpooledTemporaryFile(MAX_IN_MEMORY_BYTES))  # noqa: SIM115
     if is_file:
         shutil.copyfileobj(audio, copy)
     else:
@@ -81,7 +88,7 @@ def _as_array(audio: Any) -> np.ndarray[Any]:
 
 
 def _write_samples(samples: np.ndarray[Any], sample_rate: Any, file: IO[bytes]) -> None:
-    """As a WAV file, so that an array is mixed, resampled and checked exactly as a file is."""
+    """Write the array as a WAV file, so that it is mixed, resampled and checked exactly as a file is."""
     dtype = "float32" if samples.dtype.kind == "f" else samples.dtype.name
     if (
         dtype not in _SUBTYPES
@@ -99,6 +106,7 @@ def _write_samples(samples: np.ndarray[Any], sample_rate: Any, file: IO[bytes]) 
     ):
         raise InputError(f"An array needs its `sample_rate`, a whole number of Hz, not {sample_rate!r}.")
     channels = samples.shape[1] if samples.ndim == 2 else 1
+    step = MAX_IN_MEMORY_BYTES // 4 // channels  # frames converted at a time, at 4 bytes a sample
     with soundfile.SoundFile(file, "w", int(sample_rate), channels, _SUBTYPES[dtype], format="RF64") as sound:
-        for start in range(0, len(samples), step := IN_MEMORY_BYTES // 4 // channels):
+        for start in range(0, len(samples), step):
             sound.write(samples[start : start + step].astype(dtype, copy=False))

@@ -1,4 +1,4 @@
-"""What a recording may hold, and the error for one that is refused."""
+"""Defines the limits on a recording, and the error for a file that is refused."""
 
 import math
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from typing import Literal
 
 from portavox.errors import RequestError
 
-MIN_SAMPLE_RATE = 1_000  # Hz; no speech fits below it, and resampling would multiply the samples
+MIN_SAMPLE_RATE_HZ = 1_000  # a lower rate holds no speech, and resampling would inflate a tiny file
 
-Cause = Literal[
+AudioErrorCode = Literal[
     "empty_file",
     "unsupported_audio",
     "no_audio_track",
@@ -21,34 +21,40 @@ Cause = Literal[
 
 
 class AudioError(RequestError):
-    """A file that cannot be transcribed. The fault is the file's, and `code` names it for programs."""
+    """Reports a file that cannot be transcribed. `code` names the cause for programs."""
 
-    def __init__(self, code: Cause, message: str, param: str = "file") -> None:
+    def __init__(self, code: AudioErrorCode, message: str, param: str = "file") -> None:
         super().__init__(message, code, param)
 
     def __reduce__(self) -> tuple[object, ...]:
-        """An error that cannot be unpickled hangs or breaks a pool of processes."""
+        """Make the error picklable. One that cannot be unpickled hangs or breaks a process pool."""
         return type(self), (self.code, str(self), self.param)
 
 
 def check_track(track: int, count: int) -> None:
+    """Raise `AudioError` unless `track` is the index of one of a file's `count` audio tracks."""
     if not 0 <= track < count:
-        there = "only track 0" if count == 1 else f"tracks 0 to {count - 1}"
-        raise AudioError("no_audio_track", f"The file has no sound track {track}: it has {there}.", "track")
+        available = "only track 0" if count == 1 else f"tracks 0 to {count - 1}"
+        raise AudioError(
+            "no_audio_track", f"The file has no sound track {track}: it has {available}.", "track"
+        )
 
 
 @dataclass(frozen=True, slots=True)
 class AudioLimits:
+    """Holds the limits on a recording. Each `check_` method raises `AudioError` if a limit is exceeded."""
+
     max_seconds: float = math.inf
     max_sample_rate: int = 768_000
     max_channels: int = 64
-    max_separate_channels: int = 8  # each has a buffer and pieces of its own
+    max_separate_channels: int = 8  # lower, because each separate channel is buffered and transcribed
 
     def check_format(self, rate: int, channels: int) -> None:
-        if not MIN_SAMPLE_RATE <= rate <= self.max_sample_rate:
+        if not MIN_SAMPLE_RATE_HZ <= rate <= self.max_sample_rate:
             raise AudioError(
                 "unsupported_sample_rate",
-                f"The sample rate is {rate} Hz; it must be {MIN_SAMPLE_RATE} to {self.max_sample_rate} Hz.",
+                f"The sample rate is {rate} Hz; "
+                f"it must be {MIN_SAMPLE_RATE_HZ} to {self.max_sample_rate} Hz.",
             )
         if channels > self.max_channels:
             raise AudioError(
@@ -56,12 +62,13 @@ class AudioLimits:
             )
 
     def check_separate(self, channels: int) -> None:
-        if channels > (most := self.max_separate_channels):
-            message = f"The audio has {channels} channels; at most {most} can be transcribed separately."
+        limit = self.max_separate_channels
+        if channels > limit:
+            message = f"The audio has {channels} channels; at most {limit} can be transcribed separately."
             raise AudioError("too_many_channels", message)
 
     def check_length(self, seconds: float) -> None:
-        if seconds > self.max_seconds + 1e-6:  # a sum of block lengths carries rounding
+        if seconds > self.max_seconds + 1e-6:  # allow for rounding in a sum of block lengths
             raise AudioError(
                 "audio_too_long", f"The audio is longer than the limit of {self.max_seconds:g} seconds."
             )

@@ -1,4 +1,4 @@
-"""What the decoders share: the bytes that they read and the blocks that they give."""
+"""Defines what every decoder shares: the `Source` of bytes that it reads, and the `Block` that it yields."""
 
 import os
 import re
@@ -13,32 +13,34 @@ from portavox.audio.limits import AudioError
 from portavox.audio.warnings import add_warning, damaged
 from portavox.transcript import TranscriptWarning
 
-BLOCK_SAMPLES = 1 << 20  # over all channels
-BLOCK_SECONDS = 32
-SEARCH_BYTES = 1 << 15  # read at a time
-LONGEST_PATTERN = 1024  # bytes
-LOUDEST = 2.0**31  # float files may be scaled like integers; anything above would overflow when squared
+MAX_BLOCK_SAMPLES = 1 << 20  # summed over all channels
+MAX_BLOCK_SECONDS = 32
+SEARCH_BYTES = 1 << 15  # a search reads this much at a time
+MAX_PATTERN_BYTES = 1024  # a search's reads overlap by this much, so that a match may span two
+MAX_AMPLITUDE = 2.0**31  # float files may be scaled like integers; far larger values overflow when squared
 
 Samples = NDArray[np.float32]  # [channels, frames]
 
 
 @dataclass(frozen=True, slots=True)
 class Block:
+    """Holds consecutive decoded samples, with their sample rate in Hz."""
+
     samples: Samples
     rate: int
 
 
 def block_frames(rate: int, channels: int) -> int:
-    """A block length that is small in memory both before and after resampling."""
-    return min(BLOCK_SAMPLES // channels, BLOCK_SECONDS * rate)
+    """Return the length of a block in frames, chosen to take little memory before and after resampling."""
+    return min(MAX_BLOCK_SAMPLES // channels, MAX_BLOCK_SECONDS * rate)
 
 
 def to_float(samples: NDArray[np.generic]) -> Samples:
-    """Scale integers to [-1, 1), and refuse floats that are not numbers."""
+    """Convert samples to float32, scaling integers to [-1, 1). Raise `AudioError` for NaN or infinity."""
     if samples.dtype.kind == "f":
         if not np.isfinite(samples).all():
             raise AudioError("non_finite_audio", "The audio holds non-finite samples (NaN or infinity).")
-        floats: Samples = np.clip(samples, -LOUDEST, LOUDEST).astype(np.float32, copy=False)
+        floats: Samples = np.clip(samples, -MAX_AMPLITUDE, MAX_AMPLITUDE).astype(np.float32, copy=False)
         return floats
     floats = samples.astype(np.float32)
     floats *= 2.0 ** (1 - 8 * samples.itemsize)
@@ -48,66 +50,73 @@ def to_float(samples: NDArray[np.generic]) -> Samples:
 
 
 class Source:
-    """A seekable file, or a run of its bytes, as the decoders see it.
+    """Presents a seekable file, or a range of its bytes, to the decoders, and collects their warnings.
 
-    It has no name, since both libraries would trust an extension over the content. It never raises,
-    since they call it from C: a failed read looks like the end, and `check` raises the error later.
+    It has no `name`, because FFmpeg and libsndfile would trust an extension over the content. Its methods do
+    not raise, because they are called from C: a failed read looks like the end of the file, and
+    `raise_read_error` raises the error later.
     """
 
     def __init__(self, file: IO[bytes]) -> None:
         self.size = file.seek(0, os.SEEK_END)
         self.warnings: list[TranscriptWarning] = []
-        self.run = 0  # bytes read since the last seek, or since a decoder set it back
-        self.longest_run = self.size  # past which the file seems to end
-        self.stop_at = self.size  # where the file seems to end, for a decoder
+        self.run_bytes = 0  # read since the last seek, or since a decoder reset the count
+        self.max_run_bytes = self.size  # after a longer run, `read` reports damage and returns nothing
+        self.stop_at = self.size  # `read` returns nothing from this position on
         self._file = file
         self._position = 0
         self._start = 0
         self._errors: list[Exception] = []
 
     def window(self, start: int, end: int) -> "Source":
-        """These bytes as a file of their own, with its own warnings."""
+        """Return the bytes from `start` to `end` as a source of their own, with its own warnings."""
         part = copy(self)
-        part.size = part.longest_run = part.stop_at = end - start
-        part.warnings, part.run = [], 0
-        part._start, part._position = self._start + start, 0
+        part.size = part.max_run_bytes = part.stop_at = end - start
+        part.warnings = []
+        part.run_bytes = 0
+        part._start = self._start + start
+        part._position = 0
         return part
 
     def find(self, pattern: re.Pattern[bytes], start: int) -> int | None:
+        """Return the position of the first match from `start` on, or None."""
         for position in range(start, self.size, SEARCH_BYTES):
-            if found := pattern.search(self.read_at(position, SEARCH_BYTES + LONGEST_PATTERN)):
+            if found := pattern.search(self.read_at(position, SEARCH_BYTES + MAX_PATTERN_BYTES)):
                 return position + found.start()
         return None
 
     @property
-    def reached(self) -> int:
-        """The position in the whole file."""
+    def file_position(self) -> int:
+        """Return the read position, counted from the start of the file and not of this window."""
         return self._start + self._position
 
     def read_at(self, position: int, count: int) -> bytes:
+        """Return up to `count` bytes from `position`, without moving the read position."""
         if self._errors or not 0 <= position < self.size:
             return b""
         try:
             self._file.seek(self._start + position)
             return self._file.read(min(count, self.size - position))
-        except (OSError, ValueError) as error:  # ValueError: the file's owner gave up and closed it
+        except (OSError, ValueError) as error:  # ValueError: the caller has closed the file
             self._errors.append(error)
             return b""
 
     def read(self, count: int) -> bytes:
-        if self.run > self.longest_run:
+        if self.run_bytes > self.max_run_bytes:
             self.warn(damaged())
             return b""
         data = self.read_at(self._position, max(0, min(count, self.stop_at - self._position)))
-        self.run += len(data)
+        self.run_bytes += len(data)
         self._position += len(data)
         return data
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self.size)[whence]
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self.size}
+        position = origins[whence] + offset
         if not 0 <= position < 1 << 62:
             return -1
-        self._position, self.run = position, 0
+        self._position = position
+        self.run_bytes = 0
         return position
 
     def tell(self) -> int:
@@ -116,6 +125,7 @@ class Source:
     def warn(self, warning: TranscriptWarning) -> None:
         add_warning(self.warnings, warning)
 
-    def check(self) -> None:
+    def raise_read_error(self) -> None:
+        """Raise the error of the first read that failed, if any did."""
         if self._errors:
             raise self._errors[0]

@@ -1,9 +1,9 @@
-"""What a transcript's reader should know about its recording."""
+"""Builds the warnings about audio that could not be decoded or was not used."""
 
 from portavox.transcript import TranscriptWarning
 
-SAME_DAMAGE = 1.0  # seconds; damaged stretches that are closer than this get one warning
-MAX_WARNINGS = 100  # after which the last one covers all further damage
+MIN_DAMAGE_GAP_SECONDS = 1.0  # damaged spans that are closer together share one warning
+MAX_WARNINGS = 100  # once there are this many, the last one is extended to cover further spans
 
 
 TRUNCATED = TranscriptWarning(
@@ -17,6 +17,7 @@ UNREAD_DATA = TranscriptWarning(
 
 
 def damaged(start: float | None = None, end: float | None = None) -> TranscriptWarning:
+    """Return the warning for damage from `start` to `end`, in seconds, or at an unknown time."""
     where = "" if start is None else f" at {start:.1f} s"
     if start is not None and end is not None and end - start >= 0.1:
         where = f" from {start:.1f} to {end:.1f} s"
@@ -26,18 +27,24 @@ def damaged(start: float | None = None, end: float | None = None) -> TranscriptW
 
 
 def other_tracks(chosen: int, count: int) -> TranscriptWarning:
+    """Return the warning that only one of a file's `count` audio tracks was used."""
     message = f"The file has {count} sound tracks, and only track {chosen} was used."
     return TranscriptWarning("other_tracks", f"{message} Choose one with 'track', from 0 to {count - 1}.")
 
 
 def add_warning(warnings: list[TranscriptWarning], new: TranscriptWarning, offset: float = 0.0) -> None:
-    """Add it once, `offset` seconds later. Only damage has times here, and it joins damage that is near."""
+    """Add a warning to the list, unless it is there already.
+
+    A warning with times is about damage. It is shifted by `offset` seconds, and merged with nearby damage.
+    """
     if new.start is None or new.end is None:
-        warnings += [] if new in warnings else [new]
+        if new not in warnings:
+            warnings.append(new)
         return
     start, end = new.start + offset, new.end + offset
     last = warnings[-1] if warnings else None
-    if last and last.end is not None and (start - last.end < SAME_DAMAGE or len(warnings) >= MAX_WARNINGS):
+    is_full = len(warnings) >= MAX_WARNINGS
+    if last and last.end is not None and (is_full or start - last.end < MIN_DAMAGE_GAP_SECONDS):
         warnings[-1] = damaged(last.start, max(end, last.end))
     else:
         warnings.append(damaged(start, end))

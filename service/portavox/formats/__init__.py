@@ -1,1 +1,1 @@
-"""A transcription, and the forms in which the API and the command line write it."""
+"""Writes transcriptions, alignments and device reports as JSON, plain text and subtitles."""

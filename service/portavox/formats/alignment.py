@@ -1,4 +1,4 @@
-"""What a recording and its script come to."""
+"""Holds the result of forced alignment, and writes it as JSON or subtitles."""
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,16 +18,17 @@ from portavox_models.results import Unscripted, Word
 
 AlignmentFormat = Literal["json", "srt", "vtt"]
 
-MOST_UNHEARD = 5  # words in a row that a subtitle keeps: they may be a correction that the model cannot hear
-UNALIGNED_TEXT = "unaligned_text"
+# Subtitles keep up to this many unaligned words in a row: they may be correct words that the model missed.
+MAX_UNALIGNED_RUN_WORDS = 5
+UNALIGNED_TEXT = "unaligned_text"  # a warning's code
 WORDS_PER_JSON_CALL = 5000  # the serialiser holds the GIL until it returns
 
 
 @dataclass(frozen=True, slots=True)
 class AlignedWord:
-    word: str  # as typed
+    word: str  # as the script spells it
     start: float
-    end: float  # the same as `start` where it was not found
+    end: float  # equal to `start` if the word was not found in the recording
     confidence: float
     found: bool
 
@@ -42,6 +43,8 @@ class AlignmentReply(TypedDict):
 
 @dataclass(frozen=True, slots=True)
 class Alignment:
+    """Holds the times of a script's words, and the speech that the script leaves out."""
+
     text: str
     words: Sequence[AlignedWord]  # one for each of `text.split()`
     unscripted: Sequence[Unscripted]
@@ -51,14 +54,17 @@ class Alignment:
     def srt(
         self, max_line_length: int = DEFAULT_LINE_CHARACTERS, max_line_count: int = DEFAULT_LINE_COUNT
     ) -> str:
-        return self._spoken().srt(max_line_length, max_line_count)
+        """Return the script as SubRip subtitles."""
+        return self._as_transcription().srt(max_line_length, max_line_count)
 
     def vtt(
         self, max_line_length: int = DEFAULT_LINE_CHARACTERS, max_line_count: int = DEFAULT_LINE_COUNT
     ) -> str:
-        return self._spoken().vtt(max_line_length, max_line_count)
+        """Return the script as WebVTT subtitles."""
+        return self._as_transcription().vtt(max_line_length, max_line_count)
 
     def reply(self, model: str) -> AlignmentReply:
+        """Return the body of the JSON reply."""
         reply = AlignmentReply(
             model=model,
             duration=round(self.duration, 4),
@@ -86,7 +92,7 @@ class Alignment:
 
     def with_unaligned_text_warning(self) -> "Alignment":
         """Add `unaligned_text` if subtitles would leave out any word that has a letter or a digit."""
-        count = _count_readable(self.words) - _count_readable(self._subtitled())
+        count = _count_readable(self.words) - _count_readable(self._subtitle_words())
         if not count:
             return self
         message = (
@@ -95,30 +101,35 @@ class Alignment:
         )
         return replace(self, warnings=(*self.warnings, TranscriptWarning(UNALIGNED_TEXT, message)))
 
-    def _spoken(self) -> Transcription:
-        """A word that was not found has no time to be shown in, so it joins the one that it touches."""
+    def _as_transcription(self) -> Transcription:
+        """Return the words as a transcription, for subtitles.
+
+        A word that was not found has no duration, so it is attached to the previous word if it starts
+        where that one ends, and otherwise to the next word.
+        """
         words: list[Word] = []
-        opening: list[str] = []
-        for word in paced(self._subtitled()):
+        waiting: list[str] = []  # unaligned words that will be attached to the next aligned one
+        for word in paced(self._subtitle_words()):
             if word.found:
-                words.append(Word(" ".join([*opening, word.word]), word.start, word.end, word.confidence))
-                opening = []
-            elif words and not opening and word.start == words[-1].end:
+                words.append(Word(" ".join([*waiting, word.word]), word.start, word.end, word.confidence))
+                waiting = []
+            elif words and not waiting and word.start == words[-1].end:
                 words[-1] = replace(words[-1], word=f"{words[-1].word} {word.word}")
             else:
-                opening.append(word.word)
+                waiting.append(word.word)
         return Transcription([Segment(sentence) for sentence in split_sentences(words)], self.duration)
 
-    def _subtitled(self) -> Iterator[AlignedWord]:
-        """All but the lines and the long stretches that nobody said."""
+    def _subtitle_words(self) -> Iterator[AlignedWord]:
+        """Yield the words that subtitles show: all but unaligned lines and long unaligned runs."""
         words = iter(self.words)
         for line in paced(self.text.splitlines()):
             in_line = [next(words) for _ in paced(line.split())]
             for found, group in groupby(in_line, lambda word: word.found):
                 run = list(group)
-                if found or (len(run) <= MOST_UNHEARD and len(run) < len(in_line)):
+                if found or (len(run) <= MAX_UNALIGNED_RUN_WORDS and len(run) < len(in_line)):
                     yield from run
 
 
 def _count_readable(words: Iterable[AlignedWord]) -> int:
+    """Count the words that have a letter or a digit."""
     return sum(any(map(str.isalnum, word.word)) for word in paced(words))

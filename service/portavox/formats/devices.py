@@ -1,9 +1,11 @@
-"""A device as `/v1/backends` and `doctor --json` show it. Clients read these names: rename none."""
+"""Defines the JSON of `/v1/backends` and `doctor --json`. The field names are public, and must not change."""
 
 from pydantic import BaseModel
 
 
 class Check(BaseModel, from_attributes=True):
+    """Reports how closely one operation matched its reference in the self-test."""
+
     operation: str
     precision: str
     floor_db: float
@@ -13,12 +15,16 @@ class Check(BaseModel, from_attributes=True):
 
 
 class Fallback(BaseModel, from_attributes=True):
+    """Names an operation that runs by another method on this device, and says why."""
+
     operation: str
     instead: str
     reason: str
 
 
 class KernelChoice(BaseModel, from_attributes=True):
+    """Says which kernel runs an operation, and why it was chosen."""
+
     operation: str
     running: str
     reason: str
@@ -28,7 +34,7 @@ class KernelChoice(BaseModel, from_attributes=True):
 
 
 class Hardware(BaseModel, from_attributes=True):
-    """What is known before a model has loaded."""
+    """Describes a device, as far as is known before a model has loaded."""
 
     backend: str
     device: str
@@ -40,6 +46,8 @@ class Hardware(BaseModel, from_attributes=True):
 
 
 class Backend(Hardware):
+    """Describes a device, and how one model runs on it."""
+
     precision: str
     precision_reason: str
     convolution: str
@@ -56,6 +64,7 @@ class Backend(Hardware):
 
     @classmethod
     def of(cls, model: str, report: object) -> "Backend":
+        """Build the description from the self-test's report for `model`."""
         facts = vars(report)
         checks = [*facts["checks"], *facts["later_checks"]]
         return cls.model_validate(facts | {"model": model, "checks": checks})

@@ -1,4 +1,4 @@
-"""OpenAI's transcription replies, with confidence, channels, speakers and warnings added."""
+"""Builds OpenAI's replies and events, with confidence, channels, speakers and warnings added."""
 
 import math
 import zlib
@@ -16,18 +16,18 @@ from portavox.transcript import Segment, Transcription, TranscriptWarning
 from portavox_models.results import SAMPLE_RATE, Word
 
 ResponseFormat = Literal["json", "text", "srt", "vtt", "verbose_json", "diarized_json"]
-NO_CHARACTER = "\ufffd"  # what bytes decode to that are not UTF-8
+REPLACEMENT_CHARACTER = "\ufffd"  # stands for bytes that are not valid UTF-8
 
 
 @dataclass(frozen=True, slots=True)
 class Detail:
-    """What a JSON reply holds beside the text, and what a subtitle's cue does."""
+    """Selects the optional parts of a JSON reply or a streamed event, and the layout of subtitles."""
 
     segments: bool = True
     words: bool = False
     logprobs: bool = False
-    verbose_events: bool = False
-    diarized_events: bool = False
+    verbose_events: bool = False  # streamed events also carry what `verbose_json` does, and the progress
+    diarized_events: bool = False  # each streamed delta is followed by its segment, with the speaker
     layout: Layout = DEFAULT_LAYOUT
 
 
@@ -49,20 +49,20 @@ class ReplyWarning(TypedDict):
     end: NotRequired[float]
 
 
-class OfVoice(TypedDict):
+class Attribution(TypedDict):
     channel: NotRequired[int]
     speaker: NotRequired[str]
-    model: NotRequired[str]  # that an ensemble chose
+    model: NotRequired[str]  # the member of an ensemble whose text was chosen
 
 
-class TimedWord(OfVoice):
+class TimedWord(Attribution):
     word: str
     start: float
     end: float
     confidence: float
 
 
-class TimedSegment(OfVoice):
+class TimedSegment(Attribution):
     id: int
     seek: int
     start: float
@@ -77,7 +77,7 @@ class TimedSegment(OfVoice):
     confidence: float
 
 
-class DiarizedSegment(OfVoice):
+class DiarizedSegment(Attribution):
     type: Literal["transcript.text.segment"]
     id: str
     start: float
@@ -108,6 +108,7 @@ class DiarizedReply(Extras):
 
 
 def render(transcription: Transcription, form: ResponseFormat, detail: Detail) -> str:
+    """Return the whole reply in the requested response format."""
     match form:
         case "text":
             return _plain_text(transcription)
@@ -122,6 +123,7 @@ def render(transcription: Transcription, form: ResponseFormat, detail: Detail) -
 
 
 def reply(transcription: Transcription, detail: Detail, *, verbose: bool) -> TranscriptionReply:
+    """Return the body of a `json` reply, or of a `verbose_json` reply if `verbose` is set."""
     duration, segments = round(transcription.duration, 4), transcription.segments
     body: TranscriptionReply = {
         "text": transcription.text,
@@ -138,6 +140,7 @@ def reply(transcription: Transcription, detail: Detail, *, verbose: bool) -> Tra
 
 
 def diarized_reply(transcription: Transcription, detail: Detail) -> DiarizedReply:
+    """Return the body of a `diarized_json` reply."""
     duration, segments = round(transcription.duration, 4), transcription.segments
     return {
         "task": "transcribe",
@@ -150,20 +153,21 @@ def diarized_reply(transcription: Transcription, detail: Detail) -> DiarizedRepl
 
 
 def diarized_segment(number: int, segment: Segment) -> DiarizedSegment:
-    """It is also a streamed event."""
+    """Return one segment of a `diarized_json` reply. The same object is sent as a streamed event."""
     return {
         "type": "transcript.text.segment",
         "id": f"seg_{number}",
-        "start": _time(segment.start),
-        "end": _time(segment.end),
+        "start": _round_seconds(segment.start),
+        "end": _round_seconds(segment.end),
         "text": segment.text,
-        **_voice(segment),
+        **_attribution(segment),
     }
 
 
 def segment_events(
     number: int, segment: Segment, previous: Segment | None, detail: Detail, progress: float
 ) -> list[Mapping[str, object]]:
+    """Return the streamed events that announce one new segment."""
     delta = delta_event(segment, previous, detail, progress)
     if not detail.diarized_events:
         return [delta]
@@ -174,45 +178,54 @@ def segment_events(
 def delta_event(
     segment: Segment, previous: Segment | None, detail: Detail, progress: float
 ) -> dict[str, object]:
+    """Return the `transcript.text.delta` event, with the text that a segment adds after `previous`."""
     event: dict[str, object] = {"type": "transcript.text.delta", "delta": segment.text_after(previous)}
     if detail.verbose_events:
         event["progress"] = round(progress, 3)
         if detail.words:
             event["words"] = [_timed_word(word, segment) for word in segment.words]
-    return {**event, **_voice(segment), **extras(segment.words, detail)}
+    return {**event, **_attribution(segment), **extras(segment.words, detail)}
 
 
 def done_event(transcription: Transcription, detail: Detail) -> dict[str, object]:
+    """Return the `transcript.text.done` event, which ends a stream."""
     event = {"type": "transcript.text.done", "text": transcription.text}
-    if detail.verbose_events:  # in OpenAI's event, `usage` can only count tokens
+    if detail.verbose_events:  # leave out `usage`, which in OpenAI's event can only count tokens
         whole = reply(transcription, detail, verbose=True)
         return {**event, **{name: value for name, value in whole.items() if name != "usage"}}
     return {**event, **extras(transcription.words, detail, transcription.warnings)}
 
 
 def extras(words: Iterable[Word], detail: Detail, warnings: Sequence[TranscriptWarning] = ()) -> Extras:
-    """What any reply or event adds to its text."""
-    found: Extras = {"logprobs": logprobs(words)} if detail.logprobs else {}
-    return {**found, "warnings": list(map(_warning, warnings))} if warnings else found
+    """Return the optional fields that any reply or event may carry: log-probabilities and warnings."""
+    fields: Extras = {}
+    if detail.logprobs:
+        fields["logprobs"] = logprobs(words)
+    if warnings:
+        fields["warnings"] = [_warning(warning) for warning in warnings]
+    return fields
 
 
 def _plain_text(transcription: Transcription) -> str:
+    """Return the text with one line for each speaker turn, labelled if there are speakers or channels."""
     lines = []
     for label, turn in groupby(transcription.segments, lambda segment: segment.label):
-        lines.append((label and f"[{label}] ") + printable_line(" ".join(segment.text for segment in turn)))
+        text = printable_line(" ".join(segment.text for segment in turn))
+        lines.append(f"[{label}] {text}" if label else text)
     return "\n".join(lines) + "\n"
 
 
 def _timed_segment(number: int, segment: Segment) -> TimedSegment:
+    """Return one segment of a `verbose_json` reply, with all the fields that Whisper's segments have."""
     tokens, text = segment.tokens, segment.text
     encoded = text.encode()
     confidences = [word.confidence for word in segment.words]
     return {
         "id": number,
-        "seek": segment.offset * 100 // SAMPLE_RATE,
-        "start": _time(segment.start),
-        "end": _time(segment.end),
-        "text": " " + text,  # as OpenAI's do, so that clients can join them as they are
+        "seek": segment.offset * 100 // SAMPLE_RATE,  # where its chunk starts, in units of 10 ms
+        "start": _round_seconds(segment.start),
+        "end": _round_seconds(segment.end),
+        "text": " " + text,  # OpenAI's segments start with a space, and clients concatenate them
         "tokens": [token.id for token in tokens],
         "temperature": 0.0,  # decoding is greedy
         "avg_logprob": sum(token.logprob for token in tokens) / len(tokens),
@@ -220,30 +233,33 @@ def _timed_segment(number: int, segment: Segment) -> TimedSegment:
         "no_speech_prob": math.prod(1 - confidence for confidence in confidences),
         "confidence": sum(confidences) / len(confidences),
         "language": segment.language,
-        **_voice(segment),
+        **_attribution(segment),
     }
 
 
 def timed_word(word: Word) -> TimedWord:
-    start, end = _time(word.start), _time(word.end)
+    """Return a word with its times and confidence, as replies and events show it."""
+    start, end = _round_seconds(word.start), _round_seconds(word.end)
     timed: TimedWord = {"word": word.word, "start": start, "end": end, "confidence": word.confidence}
     return timed if word.model is None else {**timed, "model": word.model}
 
 
 def _timed_word(word: Word, segment: Segment) -> TimedWord:
-    return {**timed_word(word), **_voice(segment)}
+    return {**timed_word(word), **_attribution(segment)}
 
 
-def _voice(segment: Segment) -> OfVoice:
-    voice: OfVoice = {} if segment.channel is None else {"channel": segment.channel}
+def _attribution(segment: Segment) -> Attribution:
+    """Return the segment's channel, speaker and model, as far as it has them."""
+    fields: Attribution = {} if segment.channel is None else {"channel": segment.channel}
     if segment.speaker is not None:
-        voice["speaker"] = segment.speaker
+        fields["speaker"] = segment.speaker
     if segment.model is not None:
-        voice["model"] = segment.model
-    return voice
+        fields["model"] = segment.model
+    return fields
 
 
 def logprobs(words: Iterable[Word]) -> list[Logprob]:
+    """Return the text, bytes and log-probability of each token of the words."""
     return [
         {"token": token.text, "bytes": list(spelling), "logprob": token.logprob}
         for word in words
@@ -252,11 +268,16 @@ def logprobs(words: Iterable[Word]) -> list[Logprob]:
 
 
 def _token_bytes(word: Word) -> Iterable[bytes]:
-    """A token that is one byte of a character has no text of its own, so its byte is read from the word."""
+    """Yield the UTF-8 bytes of each of a word's tokens.
+
+    A byte-fallback token is only part of a character and has no text, so its byte is read from the word.
+    """
     unread = "".join(word.word.split()).encode()
-    is_whole = NO_CHARACTER not in word.word
+    is_valid_utf8 = REPLACEMENT_CHARACTER not in word.word
     for token in word.tokens:
-        spelling = unread[:1] if is_whole and token.text == NO_CHARACTER else token.text.encode()
+        spelling = (
+            unread[:1] if is_valid_utf8 and token.text == REPLACEMENT_CHARACTER else token.text.encode()
+        )
         unread = unread.removeprefix(spelling.replace(b" ", b""))
         yield spelling
 
@@ -264,11 +285,11 @@ def _token_bytes(word: Word) -> Iterable[bytes]:
 def _warning(warning: TranscriptWarning) -> ReplyWarning:
     body = ReplyWarning(code=warning.code, message=warning.message)
     if warning.start is not None:
-        body["start"] = _time(warning.start)
+        body["start"] = _round_seconds(warning.start)
     if warning.end is not None:
-        body["end"] = _time(warning.end)
+        body["end"] = _round_seconds(warning.end)
     return body
 
 
-def _time(seconds: float) -> float:
+def _round_seconds(seconds: float) -> float:
     return round(seconds, 3)

@@ -1,4 +1,4 @@
-"""A JSON reply read back, after a person or a program has edited its words."""
+"""Reads a JSON reply back into a transcription, after a person or a program has edited its words."""
 
 import math
 from collections.abc import Iterator
@@ -13,10 +13,10 @@ from portavox.pacing import paced
 from portavox.transcript import Segment, Transcription
 from portavox_models.results import Word
 
-Seconds = Annotated[float, Field(ge=0, lt=100 * 3600)]  # a cue's clock has two digits for the hour
+Seconds = Annotated[float, Field(ge=0, lt=100 * 3600)]  # a subtitle's timestamp has two digits for the hour
 
 
-@dataclass(slots=True, kw_only=True)  # a model would take several times the memory
+@dataclass(slots=True, kw_only=True)  # a pydantic model would take several times the memory
 class _Start:
     start: Seconds
     channel: int | None = None
@@ -36,6 +36,7 @@ class _Reply(BaseModel):
 
 
 def read_timed_words(content: bytes) -> Transcription:
+    """Parse JSON that has `words` with times. If it is invalid, a `RequestError` names the first fault."""
     try:
         reply = _Reply.model_validate_json(content)
     except ValidationError as error:
@@ -53,7 +54,10 @@ def read_timed_words(content: bytes) -> Transcription:
 
 
 def _runs(reply: _Reply) -> Iterator[list[_Word]]:
-    """Words that may share a cue: one voice's, in order of time, and inside one of the reply's segments."""
+    """Yield the runs of words that may share a cue.
+
+    A run has one channel and one speaker, is in order of time, and lies inside one of the reply's segments.
+    """
     starts = {(segment.channel, segment.start) for segment in reply.segments}
     run: list[_Word] = []
     for word in (word for word in paced(reply.words) if word.word.strip()):

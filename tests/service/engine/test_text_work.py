@@ -27,7 +27,7 @@ def ticket_of(name):
 
 @pytest.fixture
 def checks_at_once(monkeypatch):
-    monkeypatch.setattr(pacing, "HEAD_START_SECONDS", 0)
+    monkeypatch.setattr(pacing, "UNPACED_SECONDS", 0)
     monkeypatch.setattr(pacing, "WORK_SECONDS", 0)
 
 

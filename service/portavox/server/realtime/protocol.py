@@ -18,7 +18,7 @@ from pydantic import (
 )
 from pydantic_core import from_json
 
-from portavox.audio.raw import Decoder
+from portavox.audio.raw import RawDecoder
 from portavox.errors import RequestError
 from portavox.settings import Settings
 from portavox.streaming.endpointing import EndpointingOptions
@@ -69,8 +69,8 @@ class AudioFormat(_Part):
             raise ValueError(f"the rate of {self.type} is {' or '.join(map(str, _RATES[self.type]))}")
         return self
 
-    def decoder(self) -> Decoder:
-        return Decoder(self.rate, _G711.get(self.type))
+    def decoder(self) -> RawDecoder:
+        return RawDecoder(self.rate, _G711.get(self.type))
 
 
 class Hints(_Options):

@@ -9,7 +9,7 @@ from typing import Self
 
 from wyoming.asr import Transcript
 
-from portavox.audio.raw import Decoder, InterleavedDecoder
+from portavox.audio.raw import InterleavedDecoder, RawDecoder
 from portavox.engine import ModelRegistry, Ticket
 from portavox.errors import RequestError
 from portavox.formats.sentences import split_sentences
@@ -42,7 +42,7 @@ class Utterance:
         self._limits = replace(audio_limits(settings), max_seconds=longest)
         self.session = Session(ticket, longest, self._note, service.session_backlog_seconds)
         self._format: Format | None = None
-        self._decoder = Decoder(SAMPLE_RATE)
+        self._decoder = RawDecoder(SAMPLE_RATE)
         self._seconds = 0.0
         self._words: list[Word] = []
 

@@ -1,4 +1,4 @@
-"""The short way for a WAV file in memory, held to what the decoders make of the same bytes."""
+"""Tests that the fast path for a short WAV in memory agrees with the general decoders."""
 
 import io
 import tempfile
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from portavox.audio import AudioError, AudioLimits, Recording
-from portavox.audio.plain import MOST_SECONDS, plain_wav
+from portavox.audio.decoders.short_wav import MAX_SECONDS, read_short_wav
 from portavox.pipeline.chunking import LONGEST_PIECE
 from support.recordings import ENCODINGS
 from support.traffic import noise, wav
@@ -23,6 +23,7 @@ def outcome(file, limits=None, **options):
 
 
 def assert_same(data, **options):
+    """Assert that both paths give the same result. A `BufferedReader` never takes the fast path."""
     assert outcome(io.BytesIO(data), **options) == outcome(io.BufferedReader(io.BytesIO(data)), **options)
 
 
@@ -30,9 +31,9 @@ def assert_same(data, **options):
 @pytest.mark.parametrize(
     "options", [{}, {"separate": True}, {"track": 1}, {"limits": AudioLimits(max_seconds=0.01)}]
 )
-def test_it_gives_the_same_samples_and_refusals(rate, channels, options):
+def test_a_short_wav_gives_the_same_samples_and_errors(rate, channels, options):
     data = wav(noise(2_000, channels), rate)
-    assert plain_wav(io.BytesIO(data))
+    assert read_short_wav(io.BytesIO(data))
     assert_same(data, **options)
 
 
@@ -56,7 +57,7 @@ def test_only_what_needs_no_disk_resampling_mixing_or_cutting_is_instant():
             file.write(data)
             return Recording(file).is_instant
 
-    assert MOST_SECONDS * 16_000 == LONGEST_PIECE
+    assert MAX_SECONDS * 16_000 == LONGEST_PIECE
     assert is_instant(wav(noise(LONGEST_PIECE)))
     assert not is_instant(wav(noise(LONGEST_PIECE + 1)))
     assert not is_instant(wav(noise(2_000)), memory=1_000)

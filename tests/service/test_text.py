@@ -1,3 +1,5 @@
+"""Tests the normalisation of text for word error rates."""
+
 import pytest
 
 from portavox.text import comparable, whisper_normalized

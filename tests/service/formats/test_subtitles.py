@@ -1,3 +1,5 @@
+"""Tests the division of words into sentences and cues, and the SubRip and WebVTT that are written."""
+
 import io
 import json
 from itertools import pairwise
@@ -24,11 +26,12 @@ def transcription(*segments, duration=20_000):
     return Transcription([Segment(words) for words in segments], duration)
 
 
-def cues_of(said):
-    return subtitles.cues(said.segments, said.duration)
+def cues_of(transcript):
+    return subtitles.cues(transcript.segments, transcript.duration)
 
 
 def as_a_player_reads(text):
+    """Return each cue's start and text, as FFmpeg parses them."""
     with av.open(io.BytesIO(text.encode())) as container:
         packets = [packet for packet in container.demux() if packet.size]
         return [
@@ -38,11 +41,11 @@ def as_a_player_reads(text):
 
 
 def test_the_layout_of_each_format():
-    said = transcription(spoken("Hello there.", 0.5), spoken("Goodbye.", 3 * 3600 + 59.9996))
-    assert Transcription.srt(said) == (
+    transcript = transcription(spoken("Hello there.", 0.5), spoken("Goodbye.", 3 * 3600 + 59.9996))
+    assert Transcription.srt(transcript) == (
         "1\n00:00:00,500 --> 00:00:01,500\nHello there.\n\n2\n03:01:00,000 --> 03:01:01,000\nGoodbye.\n\n"
     )
-    assert Transcription.vtt(said) == (
+    assert Transcription.vtt(transcript) == (
         "WEBVTT\n\n00:00:00.500 --> 00:00:01.500\nHello there.\n\n03:01:00.000 --> 03:01:01.000\nGoodbye.\n\n"
     )
 
@@ -63,8 +66,8 @@ def test_cues_are_readable_and_hold_every_word(pace):
 @pytest.mark.parametrize(("length", "count"), [(12, 1), (42, 1), (20, 3), (80, 2), (16, 5)])
 def test_cues_keep_to_a_layout_and_make_use_of_it(length, count):
     text = " ".join("x" * size for size in np.random.default_rng(0).integers(1, 13, 300))
-    said = transcription(spoken(text, pace=0.1))
-    for written, first_line in (said.srt(length, count), 2), (said.vtt(length, count)[8:], 1):
+    transcript = transcription(spoken(text, pace=0.1))
+    for written, first_line in (transcript.srt(length, count), 2), (transcript.vtt(length, count)[8:], 1):
         cues = [block.split("\n")[first_line:] for block in written.strip().split("\n\n")]
         lines = [line for cue in cues for line in cue]
         assert " ".join(lines) == text
@@ -92,9 +95,9 @@ def test_of_two_equally_even_breaks_the_lower_line_is_the_longer():
 
 
 def test_lines_are_even_and_a_long_word_stays_whole():
-    said = transcription(spoken("one two three four five six"), spoken("a well-intentioned plan", 9))
-    assert "\none two three\nfour five six\n" in said.srt(max_line_length=24)
-    assert "\na\nwell-intentioned\nplan\n" in said.srt(max_line_length=8, max_line_count=3)
+    transcript = transcription(spoken("one two three four five six"), spoken("a well-intentioned plan", 9))
+    assert "\none two three\nfour five six\n" in transcript.srt(max_line_length=24)
+    assert "\na\nwell-intentioned\nplan\n" in transcript.srt(max_line_length=8, max_line_count=3)
 
 
 @pytest.mark.parametrize("value", [0, -1, 2.5, "2", None])
@@ -118,9 +121,9 @@ def test_a_cue_does_not_outlast_the_recording():
 
 
 def test_markup_in_the_text_stays_text():
-    said = transcription(spoken("<b>a</b> & {\\an8} --> b\n\nc"))
-    assert "\n&lt;b&gt;a&lt;/b&gt; &amp; {\\an8} --&gt; b c\n" in Transcription.vtt(said)
-    ((_, shown),) = as_a_player_reads(Transcription.srt(said))
+    transcript = transcription(spoken("<b>a</b> & {\\an8} --> b\n\nc"))
+    assert "\n&lt;b&gt;a&lt;/b&gt; &amp; {\\an8} --&gt; b c\n" in Transcription.vtt(transcript)
+    ((_, shown),) = as_a_player_reads(Transcription.srt(transcript))
     assert shown.replace("\u2060", "").replace("\\{", "{") == "<b>a</b> & {\\an8} --> b c"
 
 
@@ -129,8 +132,8 @@ def test_control_characters_in_words_and_names_reach_no_subtitle(control):
     forged = f"{control}{control}2{control}00:00:05,000 --> 00:00:06,000{control}"
     words = [("one" + forged, 0, "Ann" + forged), (control, 3, None), (f"--{control}>", 6, control)]
     listed = [{"word": word, "start": at, "end": at + 1, "speaker": name} for word, at, name in words]
-    said = read_timed_words(json.dumps({"words": listed}).encode())
-    for text in (said.srt(max_line_length=200), said.vtt(max_line_length=200)):
+    transcript = read_timed_words(json.dumps({"words": listed}).encode())
+    for text in (transcript.srt(max_line_length=200), transcript.vtt(max_line_length=200)):
         assert text.replace("\n", "").replace("\u2060", "").isprintable()
         assert text.removeprefix("WEBVTT\n\n").count("\n\n") == text.count("-->") == 2
         assert [start for start, _ in as_a_player_reads(text)] == [0, 6]
@@ -147,12 +150,14 @@ def test_a_word_of_very_many_parts_is_wrapped():
 
 
 def test_channels_are_labelled_and_may_overlap():
-    said = Transcription([Segment(spoken("so I was saying"), 0, 0), Segment(spoken("yes", 0.5), 0, 1)], 9)
-    assert as_a_player_reads(Transcription.srt(said)) == [
+    transcript = Transcription(
+        [Segment(spoken("so I was saying"), 0, 0), Segment(spoken("yes", 0.5), 0, 1)], 9
+    )
+    assert as_a_player_reads(Transcription.srt(transcript)) == [
         (0, "[Channel 0] so I was saying"),
         (0.5, "[Channel 1] yes"),
     ]
-    assert "00:00:00.000 --> 00:00:01.170\n<v Channel 0>so I was saying" in Transcription.vtt(said)
+    assert "00:00:00.000 --> 00:00:01.170\n<v Channel 0>so I was saying" in Transcription.vtt(transcript)
 
 
 def timed(*words, **others):
@@ -162,13 +167,13 @@ def timed(*words, **others):
 
 def test_timed_words_break_at_segments_sentences_and_steps_back_and_blank_ones_are_dropped():
     words = [("a", 1, 2), (" b", 2, 3), ("c.", 3, 4), (" ", 4, 4), ("D", 4, 5), ("e", 0, 1)]
-    said = timed(*words, segments=[{"start": 2}])
-    assert [segment.text for segment in said.segments] == ["e", "a", "b c.", "D"]
+    transcript = timed(*words, segments=[{"start": 2}])
+    assert [segment.text for segment in transcript.segments] == ["e", "a", "b c.", "D"]
 
 
 def test_thousands_of_words_at_one_time_are_all_written():
-    said = timed(*[("x", 0, 9)] * 3000)
-    assert said.srt(max_line_length=10**6).count("x") == 3000
+    transcript = timed(*[("x", 0, 9)] * 3000)
+    assert transcript.srt(max_line_length=10**6).count("x") == 3000
 
 
 @pytest.mark.parametrize(

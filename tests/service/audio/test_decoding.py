@@ -1,3 +1,5 @@
+"""Tests that every supported format decodes to the right samples, and that limits and errors apply."""
+
 import csv
 import io
 import socket
@@ -11,7 +13,7 @@ import soxr
 
 import support
 from portavox.audio import AudioError, AudioLimits, Recording
-from support.recordings import ENCODINGS, LOSSLESS, RATE, likeness, with_ffmpeg, with_libsndfile
+from support.recordings import ENCODINGS, LOSSLESS, RATE, similarity, with_ffmpeg, with_libsndfile
 
 CLIPS = np.concatenate([clip["audio"] for clip in support.clips()[3:]]) * 0.8
 SPEECH = soxr.resample(soxr.resample(CLIPS, RATE, 14_000), 14_000, RATE)  # within every resampler's passband
@@ -23,13 +25,14 @@ def decode(data, limits=None):
     return recording.read(), tuple(sorted({warning.code for warning in recording.warnings}))
 
 
-def refusal(data, limits=None):
+def error_for(data, limits=None):
+    """Return the `AudioError` that decoding the data raises."""
     with pytest.raises(AudioError) as caught:
         decode(data, limits)
     return caught.value
 
 
-def decibels(expected, found):
+def snr_db(expected, found):
     return 10 * np.log10(np.sum(expected**2) / (np.sum((expected - found) ** 2) + 1e-20))
 
 
@@ -41,9 +44,9 @@ def public_files(shared):
 
 def test_public_files_decode_to_their_listed_durations(shared):
     for path, seconds in public_files(shared):
-        audio, flaws = decode(path.read_bytes())
+        audio, codes = decode(path.read_bytes())
         assert len(audio) / RATE == pytest.approx(seconds, abs=2e-4), path.name
-        assert flaws == (), path.name
+        assert codes == (), path.name
 
 
 def test_public_files_decode_to_the_samples_of_libsndfile(shared):
@@ -58,10 +61,12 @@ def test_public_files_decode_to_the_samples_of_libsndfile(shared):
         if path.name == "media3_bbb_6ch_8kHz_opus.ogg":
             # libsndfile decodes it at 8 kHz, and leaves the channels in Vorbis order.
             expected, found = expected.sum(axis=0), found.sum(axis=0)
-            assert likeness(expected, found) > 0.95
+            assert similarity(expected, found) > 0.95
         elif expected.any():
-            frames = min(found.shape[1], expected.shape[1]) - 200 * (found.shape != expected.shape)
-            assert decibels(expected[:, :frames], found[:, :frames]) > 40, path.name
+            frames = min(found.shape[1], expected.shape[1])
+            if found.shape != expected.shape:
+                frames -= 200  # the resampler's output differs where one of the two was cut off
+            assert snr_db(expected[:, :frames], found[:, :frames]) > 40, path.name
         else:
             assert np.abs(found).max() < 1e-3, path.name
         compared += 1
@@ -70,14 +75,14 @@ def test_public_files_decode_to_the_samples_of_libsndfile(shared):
 
 @pytest.mark.parametrize("name", ENCODINGS)
 def test_every_encoding_gives_the_speech_back(name):
-    audio, flaws = decode(ENCODINGS[name](SPEECH))
-    assert flaws == ()
+    audio, codes = decode(ENCODINGS[name](SPEECH))
+    assert codes == ()
     assert audio.dtype == np.float32
     if name in LOSSLESS:
-        assert decibels(SPEECH, audio[: len(SPEECH)]) > 60
+        assert snr_db(SPEECH, audio[: len(SPEECH)]) > 60
     else:
         assert len(audio) / RATE == pytest.approx(SECONDS, abs=0.1)
-        assert likeness(SPEECH, audio) > 0.85
+        assert similarity(SPEECH, audio) > 0.85
 
 
 @pytest.mark.parametrize(
@@ -93,9 +98,9 @@ def test_every_encoding_gives_the_speech_back(name):
     ],
 )
 def test_rarer_containers(container, codec, video):
-    audio, flaws = decode(with_ffmpeg(SPEECH[:RATE], container, codec, 48_000, video=video))
-    assert flaws == ()
-    assert likeness(SPEECH[:RATE], audio) > 0.9
+    audio, codes = decode(with_ffmpeg(SPEECH[:RATE], container, codec, 48_000, video=video))
+    assert codes == ()
+    assert similarity(SPEECH[:RATE], audio) > 0.9
 
 
 @pytest.mark.parametrize("name", ["call.raw", "call.mp3", "call.m3u8"])
@@ -103,7 +108,7 @@ def test_rarer_containers(container, codec, video):
 def test_a_name_does_not_decide_the_format(tmp_path, name, encoding):
     (tmp_path / name).write_bytes(ENCODINGS[encoding](SPEECH))
     with (tmp_path / name).open("rb") as file:
-        assert decibels(SPEECH, Recording(file).read()) > 60
+        assert snr_db(SPEECH, Recording(file).read()) > 60
 
 
 @pytest.mark.parametrize(("channels", "seconds"), [(1, 1), (1, 70), (3, 25)])
@@ -119,7 +124,7 @@ def test_resampling_in_blocks_equals_resampling_whole():
     noise = np.random.default_rng(0).uniform(-0.5, 0.5, 44_100 * 50).astype(np.float32)
     file = io.BytesIO()
     soundfile.write(file, noise, 44_100, "FLOAT", format="WAV")
-    assert decibels(soxr.resample(noise, 44_100, RATE), Recording(file).read()) > 100
+    assert snr_db(soxr.resample(noise, 44_100, RATE), Recording(file).read()) > 100
 
 
 def test_files_joined_end_to_end_may_change_rate_and_channels():
@@ -128,7 +133,7 @@ def test_files_joined_end_to_end_may_change_rate_and_channels():
     second = with_ffmpeg(np.c_[SPEECH, SPEECH], "mp3", "libmp3lame", 44_100, **bare)
     audio, _ = decode(first + second)
     assert len(audio) / RATE == pytest.approx(2 * SECONDS, abs=0.3)
-    assert likeness(SPEECH, audio[-len(SPEECH) - 800 :]) > 0.9
+    assert similarity(SPEECH, audio[-len(SPEECH) - 800 :]) > 0.9
     assert {len(block) for block in Recording(io.BytesIO(first + second), separate=True).blocks()} == {1}
 
 
@@ -149,19 +154,19 @@ CHANNELS = {
 @pytest.mark.parametrize("encoding", ["wav", "flac"])
 def test_a_silent_or_inverted_channel_does_not_lose_the_speech(case, encoding):
     audio, _ = decode(ENCODINGS[encoding](np.stack(CHANNELS[case], axis=1)))
-    assert decibels(SPEECH, audio) > 30
+    assert snr_db(SPEECH, audio) > 30
 
 
 def test_a_channel_that_is_inverted_only_later_does_not_lose_the_speech():
     long = np.tile(SPEECH, 12)
     other = np.r_[long[: 32 * RATE], -long[32 * RATE :]]
     audio, _ = decode(with_libsndfile(np.c_[long, other]))
-    assert decibels(long, audio) > 30
+    assert snr_db(long, audio) > 30
 
 
 def test_both_sides_of_a_call_are_in_the_mix():
     audio, _ = decode(with_libsndfile(np.c_[np.r_[SPEECH, SILENCE], np.r_[SILENCE, SPEECH]]))
-    assert decibels(np.r_[SPEECH, SPEECH] / 2, audio) > 60
+    assert snr_db(np.r_[SPEECH, SPEECH] / 2, audio) > 60
 
 
 INDEX_AT_THE_END = ["m4a-alac", "m4a-aac", "mp4-video"]
@@ -170,10 +175,10 @@ INDEX_AT_THE_END = ["m4a-alac", "m4a-aac", "mp4-video"]
 @pytest.mark.parametrize("name", sorted(ENCODINGS.keys() - INDEX_AT_THE_END))
 def test_a_truncated_file_gives_what_is_there_and_says_so(name):
     data = ENCODINGS[name](SPEECH)
-    audio, flaws = decode(data[: len(data) * 2 // 3 + 7])
-    assert flaws == ("truncated",)
+    audio, codes = decode(data[: len(data) * 2 // 3 + 7])
+    assert codes == ("truncated",)
     assert 0.3 * len(SPEECH) < len(audio) < 0.8 * len(SPEECH)
-    assert likeness(SPEECH[: len(audio)], audio) > 0.85
+    assert similarity(SPEECH[: len(audio)], audio) > 0.85
 
 
 def test_an_mp3_cut_between_frames_is_known_by_its_stated_length():
@@ -184,7 +189,7 @@ def test_an_mp3_cut_between_frames_is_known_by_its_stated_length():
 @pytest.mark.parametrize("name", INDEX_AT_THE_END)
 def test_a_file_that_lost_its_index_is_refused_as_cut_short(name):
     data = ENCODINGS[name](SPEECH)
-    assert "cut short" in str(refusal(data[: len(data) // 2]))
+    assert "cut short" in str(error_for(data[: len(data) // 2]))
 
 
 @pytest.mark.parametrize("size", [0, 0x7FFFF000, 0xFFFFFFFF])
@@ -192,36 +197,36 @@ def test_a_wav_whose_header_was_never_finished_is_whole(size):
     data = bytearray(with_libsndfile(SPEECH))
     struct.pack_into("<I", data, 4, min(size + 36, 0xFFFFFFFF))
     struct.pack_into("<I", data, 40, size)
-    audio, flaws = decode(bytes(data))
-    assert decibels(SPEECH, audio) > 60
-    assert flaws == ()
+    audio, codes = decode(bytes(data))
+    assert snr_db(SPEECH, audio) > 60
+    assert codes == ()
 
 
 @pytest.mark.parametrize("name", ["m4a-aac", "flac", "adts"])
 def test_damage_in_the_middle_is_passed_over_and_reported(name):
     data = bytearray(ENCODINGS[name](SPEECH))
     data[len(data) // 2 : len(data) // 2 + 1500] = np.random.default_rng(0).bytes(1500)
-    audio, flaws = decode(bytes(data))
-    assert flaws == ("damaged",)
-    assert likeness(SPEECH[-RATE:], audio[-RATE - 1000 :]) > 0.9
+    audio, codes = decode(bytes(data))
+    assert codes == ("damaged",)
+    assert similarity(SPEECH[-RATE:], audio[-RATE - 1000 :]) > 0.9
 
 
 @pytest.mark.parametrize("name", ["wav", "flac", "mp3", "adts", "ogg-opus", "webm-live", "m4a-aac"])
 @pytest.mark.parametrize(
     "extra", [b"TAG" + b"x" * 125, bytes(5_000), b"\r\n"], ids=["tag", "zeros", "newline"]
 )
-def test_bytes_after_a_whole_recording_are_not_a_flaw(name, extra):
+def test_bytes_after_a_whole_recording_get_no_warning(name, extra):
     data = ENCODINGS[name](SPEECH[:RATE])
-    audio, flaws = decode(data + extra)
-    assert flaws == ()
-    assert decibels(decode(data)[0][: RATE - 200], audio[: RATE - 200]) > 60
+    audio, codes = decode(data + extra)
+    assert codes == ()
+    assert snr_db(decode(data)[0][: RATE - 200], audio[: RATE - 200]) > 60
 
 
 def test_the_pauses_that_a_phone_does_not_send_keep_their_length():
     speech = (b"\x3c" + np.random.default_rng(0).bytes(31)) * 50
     pause = (b"\x44" + bytes(5) + b"\x7c" * 9) * 10  # a comfort-noise frame, then frames with no data
-    audio, flaws = decode(b"#!AMR\n" + speech + pause + speech)
-    assert (len(audio), flaws) == (4 * RATE, ())
+    audio, codes = decode(b"#!AMR\n" + speech + pause + speech)
+    assert (len(audio), codes) == (4 * RATE, ())
 
 
 def test_a_recording_followed_by_a_vast_hole_is_not_read_into_memory(tmp_path):
@@ -229,15 +234,15 @@ def test_a_recording_followed_by_a_vast_hole_is_not_read_into_memory(tmp_path):
         file.write(ENCODINGS["mp3"](SPEECH))
         file.truncate(1 << 30)
         recording = Recording(file)
-        assert likeness(SPEECH, recording.read()) > 0.9
+        assert similarity(SPEECH, recording.read()) > 0.9
     assert recording.warnings
     assert recording.progress < 0.2
 
 
 @pytest.mark.parametrize("frames", [0, 1, 50])
 def test_next_to_no_audio_is_not_an_error(frames):
-    audio, flaws = decode(with_libsndfile(SPEECH[:frames]))
-    assert (len(audio), flaws) == (frames, ())
+    audio, codes = decode(with_libsndfile(SPEECH[:frames]))
+    assert (len(audio), codes) == (frames, ())
 
 
 @pytest.mark.parametrize(
@@ -255,7 +260,7 @@ def test_next_to_no_audio_is_not_an_error(frames):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_what_cannot_be_transcribed_is_refused_with_its_cause(data, code):
-    assert refusal(data).code == code
+    assert error_for(data).code == code
 
 
 def test_huge_samples_stay_finite():
@@ -272,7 +277,7 @@ def test_a_playlist_opens_neither_a_file_nor_a_url(tmp_path, monkeypatch):
         for target in ["other.mp3", f"http://127.0.0.1:{listener.getsockname()[1]}/other.mp3"]:
             hls = f"#EXTM3U\n#EXT-X-TARGETDURATION:9\n#EXTINF:9,\n{target}\n#EXT-X-ENDLIST\n"
             for playlist in [hls, f"ffconcat version 1.0\nfile '{target}'\n"]:
-                assert refusal(playlist.encode()).code == "unsupported_audio"
+                assert error_for(playlist.encode()).code == "unsupported_audio"
         with pytest.raises(BlockingIOError):
             listener.accept()
 
@@ -282,10 +287,10 @@ def test_each_limit_admits_its_value_and_refuses_the_next(format):
     limits = AudioLimits(max_seconds=2, max_sample_rate=RATE, max_channels=2)
     audio = np.zeros((2 * RATE, 2), np.float32)
     assert len(decode(with_libsndfile(audio, format), limits)[0]) == 2 * RATE
-    assert refusal(with_libsndfile(np.r_[audio, audio[:1]], format), limits).code == "audio_too_long"
-    assert refusal(with_libsndfile(audio, format, rate=RATE + 1), limits).code == "unsupported_sample_rate"
-    assert refusal(with_libsndfile(audio, format, rate=999), limits).code == "unsupported_sample_rate"
-    assert refusal(with_libsndfile(audio[:, [0, 0, 0]], format), limits).code == "too_many_channels"
+    assert error_for(with_libsndfile(np.r_[audio, audio[:1]], format), limits).code == "audio_too_long"
+    assert error_for(with_libsndfile(audio, format, rate=RATE + 1), limits).code == "unsupported_sample_rate"
+    assert error_for(with_libsndfile(audio, format, rate=999), limits).code == "unsupported_sample_rate"
+    assert error_for(with_libsndfile(audio[:, [0, 0, 0]], format), limits).code == "too_many_channels"
 
 
 def test_fewer_channels_may_be_kept_separate_than_mixed():
@@ -319,7 +324,7 @@ def test_hours_of_silence_in_a_small_file_stop_at_the_limit_in_little_memory(sta
 def test_a_header_that_overstates_the_length_does_not_refuse_the_file():
     data = bytearray(ENCODINGS["flac"](SPEECH))
     data[22:26] = b"\xff" * 4
-    assert decibels(SPEECH, decode(bytes(data), AudioLimits(max_seconds=60))[0]) > 60
+    assert snr_db(SPEECH, decode(bytes(data), AudioLimits(max_seconds=60))[0]) > 60
 
 
 @pytest.mark.parametrize("name", ["wav", "flac"])

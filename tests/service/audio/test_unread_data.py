@@ -1,4 +1,4 @@
-"""Whatever follows a recording is decoded or reported, and is never played as noise."""
+"""Tests that whatever follows a recording is decoded or reported, and is never played as noise."""
 
 import io
 import struct
@@ -26,7 +26,7 @@ def amr(_):
 
 
 FORMATS = ENCODINGS | RARER | {"wav-streamed": streamed_wav, "amr": amr}
-# One for each way in which the start of a recording is recognised.
+# One format for each way in which the start of a recording is recognised.
 SECOND_FORMATS = [
     "wav",
     "m4a-aac",

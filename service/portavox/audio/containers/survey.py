@@ -1,4 +1,7 @@
-"""Where a container ends, and where it is broken. The decoders stop or skip there without a word."""
+"""Walks a container's structure to find where it ends and where it is damaged.
+
+A hole is a run of bytes inside a recording that cannot be parsed, or a point at which bytes are missing.
+"""
 
 import re
 import struct
@@ -7,8 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from portavox.audio import frames
-from portavox.audio.signatures import (
+from portavox.audio.containers import frames
+from portavox.audio.containers.signatures import (
     MIN_UNREAD_BYTES,
     recording_at,
     signature_at,
@@ -18,19 +21,23 @@ from portavox.audio.signatures import (
 )
 from portavox.audio.source import Source
 
+# These limits bound the time that a malformed file can take.
 MAX_CHUNKS = 10_000
 MAX_ELEMENTS = 2_000_000  # hours of Matroska, which has an element for every packet
-MAX_HOLES = 1_000  # after which a file is surveyed no further
-MAX_HOLE_BYTES = 1 << 22  # among frames
-MAX_FALSE_STARTS = 1_000  # in the search for the frame behind a hole
+MAX_HOLES = 1_000  # the survey stops after this many
+MAX_HOLE_BYTES = 1 << 22  # how far to search for the next frame after a hole
+MAX_FALSE_STARTS = 1_000  # that search gives up after this many false sync words
+
 MP4_BOX_NAME = re.compile(rb"[ -~\xa9]{4}")
 
 OGG_PAGE = re.compile(b"OggS\0")
 REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
-SEGMENT, CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
+EBML_HEADER = b"\x1a\x45\xdf\xa3"  # starts a Matroska or WebM file
+SEGMENT = b"\x18\x53\x80\x67"
+CLUSTER = b"\x1f\x43\xb6\x75"
 # The IDs that may stand at the top of a Matroska file, in its segment, and in a cluster.
-ELEMENT = re.compile(
+MATROSKA_ID = re.compile(
     rb"\x1a\x45\xdf\xa3|\x18\x53\x80\x67"
     rb"|\x11\x4d\x9b\x74|\x15\x49\xa9\x66|\x16\x54\xae\x6b|\x1f\x43\xb6\x75|\x1c\x53\xbb\x6b"
     rb"|\x19\x41\xa4\x69|\x10\x43\xa7\x70|\x12\x54\xc3\x67"
@@ -40,31 +47,34 @@ ELEMENT = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Layout:
-    end: int = 0  # the bytes that the container accounts for: more than there are if it was cut short
-    holes: Sequence[int] = ()  # where runs of bytes start that cannot be read
+    """Describes the extent of a recording and the damage in it. Positions are in bytes."""
+
+    end: int = 0  # where the container ends: past the end of a truncated file, and 0 if unknown
+    holes: Sequence[int] = ()  # where each hole starts
     overruns: bool = False  # the samples go on past their stated length
-    search_from: int | None = None  # the length is in doubt: another recording may start anywhere from here
-    stops_at_end: bool = False  # the decoder must not see what follows, since it could take it for frames
+    search_from: int | None = None  # if `end` is unreliable, where to start looking for another recording
+    stops_at_end: bool = False  # hide the bytes after `end` from the decoder, which could take them for audio
 
 
 def survey(source: Source) -> Layout:
+    """Return the layout of the recording at the start of `source`, or an empty one for an unknown format."""
     head = source.read_at(0, 48)
     match head[:4]:
         case b"RIFF" if head[8:12] == b"AVI ":
             return _avi(source)
         case b"RIFF":
-            return _chunks(source, b"data", "little")
+            return _riff_chunks(source, b"data", "little")
         case b"RIFX":
-            return _chunks(source, b"data", "big")
+            return _riff_chunks(source, b"data", "big")
         case b"FORM":
-            return _chunks(source, b"SSND", "big")
+            return _riff_chunks(source, b"SSND", "big")
         case b"RF64" | b"BW64":
-            return _chunks(source, b"data", "little", int.from_bytes(head[28:36], "little"))
-        case b"riff":
+            return _riff_chunks(source, b"data", "little", int.from_bytes(head[28:36], "little"))
+        case b"riff":  # Wave64
             size = int.from_bytes(head[16:24], "little")
             return _stated_end(source, size if size < 1 << 62 else 0, 16)
-        case b".snd":
-            return _after_sound(source, int.from_bytes(head[4:8]), int.from_bytes(head[8:12]), "big")
+        case b".snd":  # AU
+            return _after_samples(source, int.from_bytes(head[4:8]), int.from_bytes(head[8:12]), "big")
         case b"NIST":
             return _sphere(source)
         case b"caff":
@@ -79,10 +89,10 @@ def survey(source: Source) -> Layout:
             return Layout(search_from=1)
         case b"\x30\x26\xb2\x75":
             return _asf(source)
-        case b"MAC " if signature_at(source, 0):
+        case b"MAC " if signature_at(source, 0):  # Monkey's Audio (APE)
             *sizes, high_half, trailer = struct.unpack("<7I", head[8:36].ljust(28, b"\0"))
             return Layout(sum(sizes) + (high_half << 32) + trailer)
-    if head.startswith(frames.MXF_HEADER_KEY) and len(head) > frames.HEADER_BYTES:
+    if head.startswith(frames.MXF_HEADER_KEY) and len(head) > frames.MAX_HEADER_BYTES:
         return _frames(source, frames.MXF, frames.MXF.frame_bytes(head))
     if packets := transport_stream_at(source, 0):
         return _transport_stream(source, *packets)
@@ -93,14 +103,14 @@ def survey(source: Source) -> Layout:
     return _frames(source, framing, start) if framing else Layout()
 
 
-def _stated_end(source: Source, end: int, sound_start: int) -> Layout:
-    """Trust the length of bare samples only if the file ends there, or another recording starts there."""
-    is_confirmed = end == source.size or (end > sound_start and recording_at(source, end))
-    return Layout(end, search_from=None if is_confirmed else sound_start)
+def _stated_end(source: Source, end: int, samples_start: int) -> Layout:
+    """Return a layout that trusts the stated end only if the file ends there or another recording starts."""
+    is_confirmed = end == source.size or (end > samples_start and recording_at(source, end))
+    return Layout(end, search_from=None if is_confirmed else samples_start)
 
 
 def _avi(source: Source) -> Layout:
-    """A file of over 1 GB goes on in further RIFF chunks."""
+    """Survey an AVI. A file of over 1 GB continues in further RIFF chunks."""
     position = 0
     for _ in range(MAX_CHUNKS):
         head = source.read_at(position, 12)
@@ -108,11 +118,14 @@ def _avi(source: Source) -> Layout:
         if (position and head[8:] != b"AVIX") or end > source.size:
             break
         position = end + end % 2
-    return Layout(max(min(position, source.size), _chunks(source, b"movi", "little").end))
+    return Layout(max(min(position, source.size), _riff_chunks(source, b"movi", "little").end))
 
 
 def _flac(source: Source) -> Layout:
-    """Frames state no length. The metadata before them may quote the header of a WAV, so step over it."""
+    """Survey a FLAC. Its frames state no length, so its end must be searched for.
+
+    The search starts after the metadata, which may quote the header of a WAV.
+    """
     position = 4
     for _ in range(MAX_CHUNKS):
         head = source.read_at(position, 4)
@@ -123,14 +136,13 @@ def _flac(source: Source) -> Layout:
 
 
 def _asf(source: Source) -> Layout:
-    """Step over the header, the data and the indexes."""
+    """Survey an ASF (WMA) file by stepping over its header, data and index objects."""
     position = 0
     for count in range(MAX_CHUNKS):
         size = int.from_bytes(source.read_at(position + 16, 8), "little")
         is_whole = 24 <= size <= source.size - position
-        if count == 1 and not (
-            is_whole and size > 50
-        ):  # a broadcast's data states no length, or its header's
+        # The second object holds the data. In a broadcast it states no size, or only its 50-byte header's.
+        if count == 1 and not (is_whole and size > 50):
             return Layout()
         if not is_whole or (count and signature_at(source, position)):
             break
@@ -138,9 +150,13 @@ def _asf(source: Source) -> Layout:
     return Layout(position)
 
 
-def _chunks(
+def _riff_chunks(
     source: Source, sound: bytes, order: Literal["little", "big"], long_size: int | None = None
 ) -> Layout:
+    """Survey a WAV, AIFF or AVI by stepping over its chunks to the one named `sound`, which has the samples.
+
+    `long_size` is the 64-bit size from an RF64 header, which replaces that chunk's own.
+    """
     position = 12
     for _ in range(MAX_CHUNKS):
         head = source.read_at(position, 12)
@@ -148,22 +164,22 @@ def _chunks(
             return Layout(position + 8)
         size = int.from_bytes(head[4:8], order)
         if head[:4] == sound or (head[:4] == b"LIST" and head[8:] == sound):
-            return _after_sound(source, position + 8, size if long_size is None else long_size, order)
+            return _after_samples(source, position + 8, size if long_size is None else long_size, order)
         if not head[:4].isascii() or head[0] < 32:
-            break  # lost among chunks that are padded wrongly
+            break  # not a chunk's name, so an earlier chunk was padded wrongly
         position += 8 + size + size % 2
     return Layout()
 
 
-def _after_sound(source: Source, start: int, size: int, order: Literal["little", "big"]) -> Layout:
-    """Chunks and tags may follow the samples. Anything else there may be more of them."""
-    end = sound_end = start + size
+def _after_samples(source: Source, start: int, size: int, order: Literal["little", "big"]) -> Layout:
+    """Survey what follows `size` bytes of samples: chunks and tags, or else perhaps more samples."""
+    end = samples_end = start + size
     if end > source.size:
         # Programs that write to a pipe cannot know the length, and put a number near 2 or 4 GiB, or -1.
         unknown = abs(size - (1 << 31)) <= 1 << 24 or 0 < (1 << 32) - size <= 1 << 16 or size >= 1 << 62
         return Layout(0 if unknown else end, search_from=start)
     for _ in range(MAX_CHUNKS):
-        # A chunk of odd size may be padded or not. One of 16 MiB is more likely samples that look like text.
+        # A padding byte may come first. A supposed chunk of 16 MiB or more is probably samples.
         chunk = re.match(rb"(?s)\0?(?!data)\w[\w ]{3}(.{4})", source.read_at(end, 9))
         length = int.from_bytes(chunk[1], order) if chunk else 0
         if not chunk or length >= 1 << 24 or recording_at(source, end):
@@ -171,22 +187,26 @@ def _after_sound(source: Source, start: int, size: int, order: Literal["little",
         end = min(end + chunk.end() + length, source.size)
     if start_of_end_tags(source) - skip_tags(source, end) < MIN_UNREAD_BYTES or recording_at(source, end):
         return Layout(end)
-    return Layout(end, overruns=end == sound_end, search_from=start)
+    return Layout(end, overruns=end == samples_end, search_from=start)
 
 
 def _sphere(source: Source) -> Layout:
+    """Survey a NIST SPHERE file, whose text header states the number of samples."""
     header = source.read_at(0, 1024)
     fields = {name: int(value) for name, value in re.findall(rb"(\w+) -\w+ (\d{1,18})\n", header)}
     size = fields.get(b"sample_count", 0) * fields.get(b"channel_count", 1) * fields.get(b"sample_n_bytes", 1)
-    return _stated_end(source, 0 if b"embedded-" in header else 1024 + size, 1024)  # embedded: compressed
+    is_compressed = b"embedded-" in header
+    return _stated_end(source, 0 if is_compressed else 1024 + size, 1024)
 
 
 def _caf(source: Source) -> Layout:
+    """Survey a Core Audio file by stepping over its chunks."""
     position = 8
     for _ in range(MAX_CHUNKS):
         head = source.read_at(position, 12)
         size = int.from_bytes(head[4:], signed=True)
-        if head.startswith(b"data") and not 0 <= size <= source.size - position - 12:  # -1: to the end
+        # A size of -1 means that the data runs to the end of the file.
+        if head.startswith(b"data") and not 0 <= size <= source.size - position - 12:
             return Layout(0 if size < 0 else position + 12 + size, search_from=position)
         if (
             len(head) < 12
@@ -200,28 +220,30 @@ def _caf(source: Source) -> Layout:
 
 
 def _mp4(source: Source) -> Layout:
+    """Survey an MP4 or QuickTime file by stepping over its top-level boxes."""
     position = 0
     for _ in range(MAX_ELEMENTS):
         head = source.read_at(position, 16)
         size = int.from_bytes(head[:4])
-        if size == 1:
+        if size == 1:  # a 64-bit size follows the name
             size = int.from_bytes(head[8:])
         if size == 0 and head[4:8] == b"mdat":  # it runs to the end of the file
             return Layout()
         if size < 8 or not MP4_BOX_NAME.match(head, 4) or (position and signature_at(source, position)):
             break
         if position + size > source.size and head[4:8] not in (b"mdat", b"moov", b"moof"):
-            break  # a tag that was appended
+            break  # an appended tag, and not a truncated box
         position += size
     return Layout(position)
 
 
 def _transport_stream(source: Source, packet_bytes: int, position: int) -> Layout:
-    """`position` is that of a packet's G, which may have a timestamp before it."""
-    timestamp_bytes, holes = packet_bytes - 188, list[int]()
+    """Survey an MPEG-TS by checking each packet's sync byte, "G". `position` is that of the first."""
+    timestamp_bytes = packet_bytes - 188
+    holes: list[int] = []
     packets = re.compile(b"G(?:.{%d}G){2}" % (packet_bytes - 1), re.DOTALL)
-    while marks := source.read_at(position, 256 * packet_bytes)[::packet_bytes]:
-        whole = len(marks) - len(marks.lstrip(b"G"))
+    while sync_bytes := source.read_at(position, 256 * packet_bytes)[::packet_bytes]:
+        whole = len(sync_bytes) - len(sync_bytes.lstrip(b"G"))
         position += whole * packet_bytes
         if not whole:
             untagged = skip_tags(source, position - timestamp_bytes)
@@ -236,8 +258,8 @@ def _transport_stream(source: Source, packet_bytes: int, position: int) -> Layou
 
 
 def _frames(source: Source, framing: frames.Framing, position: int) -> Layout:
-    """Follow a chain of frames across its tags and holes, up to its end or to another recording."""
-    holes = list[int]()
+    """Survey a chain of frames, across its tags and holes, up to its end or to another recording."""
+    holes: list[int] = []
     for _ in range(MAX_ELEMENTS):
         position = framing.skip(source, position)
         untagged = skip_tags(source, position)
@@ -262,19 +284,27 @@ def _frames(source: Source, framing: frames.Framing, position: int) -> Layout:
 
 
 def _ogg(source: Source) -> Layout:
-    """Check each page's sum and number. Its end-of-stream flag proves nothing: many never set it."""
-    position, holes, expected = 0, [], dict[bytes, int]()
+    """Survey an Ogg file by checking each page's CRC and sequence number.
+
+    The end-of-stream flag is ignored, because many encoders never set it.
+    """
+    position = 0
+    holes: list[int] = []
+    expected: dict[bytes, int] = {}  # the next sequence number of each stream
     for _ in range(MAX_ELEMENTS):
         head = source.read_at(position, 27 + 255)
         is_page = OGG_PAGE.match(head)
-        size = 27 + head[26] + sum(head[27 : 27 + head[26]]) if is_page and len(head) > 26 else 27
-        if is_page and _ogg_sum_is_right(source.read_at(position, size)):
+        size = 27  # the fixed header, whose last byte is the length of a table of segment sizes
+        if is_page and len(head) > 26:
+            size += head[26] + sum(head[27 : 27 + head[26]])
+        if is_page and _has_valid_ogg_crc(source.read_at(position, size)):
             stream, number = head[14:18], int.from_bytes(head[18:22], "little")
             if expected and head[5] & 2:  # the first page of the next recording
                 break
             if expected.get(stream, number) < number:
                 holes.append(position)
-            if any(head[6:14]) or stream in expected:  # a radio's listener joins anywhere after the headers
+            # Start counting at the first page of audio: a captured radio stream jumps after its headers.
+            if any(head[6:14]) or stream in expected:
                 expected[stream] = number + 1
             position += size
         elif not head or len(holes) > MAX_HOLES or recording_at(source, position):
@@ -282,37 +312,44 @@ def _ogg(source: Source) -> Layout:
         elif (following := source.find(OGG_PAGE, position + 1)) is not None:
             holes.append(position)
             position = following
-            expected.clear()  # this hole is not to be counted twice
+            expected.clear()  # or the jump in sequence numbers would count this hole again
         else:
             return Layout(source.size + 1 if is_page else position, holes)
     return Layout(position, holes)
 
 
-def _ogg_sum_is_right(page: bytes) -> bool:
-    """Ogg's CRC is zlib's with the bits the other way round, and with no inversion at either end."""
+def _has_valid_ogg_crc(page: bytes) -> bool:
+    """Return whether a page's CRC is right. Ogg's CRC is zlib's with reversed bits and no inversion."""
     blanked = (page[:22] + bytes(4) + page[26:]).translate(REVERSED_BITS)
     crc = zlib.crc32(blanked, 0xFFFFFFFF) ^ 0xFFFFFFFF
     return crc.to_bytes(4).translate(REVERSED_BITS) == page[22:26]
 
 
 def _matroska(source: Source) -> Layout:
-    """Step into the segment and its clusters, and over the rest. Like FFmpeg, resume at the next cluster."""
-    position, stated_end, holes = 0, 0, list[int]()
-    previous = 0  # where the last element began: bytes may be missing from inside it
+    """Survey a Matroska or WebM file: step into its segment and clusters, and over all other elements.
+
+    After a hole, resume at the next cluster, as FFmpeg does.
+    """
+    position = stated_end = 0
+    holes: list[int] = []
+    previous = 0  # where the last element began; if it lost bytes, the next cluster starts before `position`
     for _ in range(MAX_ELEMENTS):
         head = source.read_at(position, 12)
-        element = ELEMENT.match(head)
+        element = MATROSKA_ID.match(head)
         # Chrome ends a whole recording with the first byte of one more block.
-        if 0 <= source.size - position < 2 or (position and head.startswith(b"\x1a\x45\xdf\xa3")):
+        if 0 <= source.size - position < 2 or (position and head.startswith(EBML_HEADER)):
             break
         if element and any(field := head[element.end() : element.end() + 1]):
+            # The size is a variable-length integer. Its leading zeros give its length; all ones is "unknown".
             length = 9 - field[0].bit_length()
             unknown = (1 << 7 * length) - 1
             size = int.from_bytes(head[element.end() : element.end() + length]) & unknown
-            previous, position = position, position + element.end() + length
+            previous = position
+            position += element.end() + length
             if element[0] == SEGMENT and size != unknown:
                 stated_end = position + size
-            position += 0 if element[0] in (SEGMENT, CLUSTER) else size
+            if element[0] not in (SEGMENT, CLUSTER):
+                position += size
         elif position == stated_end or len(holes) > MAX_HOLES or recording_at(source, position):
             break
         elif (following := source.find(re.compile(CLUSTER), previous + 1)) is not None:
@@ -324,5 +361,5 @@ def _matroska(source: Source) -> Layout:
             if position < min(stated_end, source.size) or is_wiped:
                 holes.append(position)
             break
-    # Bytes that are missing from a hole are not missing from the end as well.
+    # A hole explains why the file is shorter than stated, so do not report it as truncated too.
     return Layout(position if holes else max(position, stated_end), holes)

@@ -1,4 +1,4 @@
-"""Joined, mislabelled and damaged files: what is there is read at its true time, and losses are told."""
+"""Tests joined, mislabelled and damaged files: intact audio keeps its time, and each loss gets a warning."""
 
 import io
 import re
@@ -11,7 +11,7 @@ import pytest
 
 import support
 from portavox.audio import AudioError, AudioLimits, Recording
-from support.recordings import ENCODINGS, RATE, delay, likeness, with_ffmpeg, with_libsndfile
+from support.recordings import ENCODINGS, RATE, delay, similarity, with_ffmpeg, with_libsndfile
 
 SPEECH = np.concatenate([clip["audio"] for clip in support.clips()]) * 0.8
 FIRST, SECOND = SPEECH[:RATE], SPEECH[2 * RATE : 3 * RATE]
@@ -27,12 +27,13 @@ def codes(warnings):
     return [warning.code for warning in warnings]
 
 
-def assert_heard(part, audio, seconds, within=0.1):
+def assert_found(part, audio, seconds, within=0.1):
+    """Assert that `part` occurs in `audio`, starting `within` seconds of the time `seconds`."""
     start = max(0, round((seconds - 2 * within) * RATE))
     near = audio[start : start + len(part) + round(4 * within * RATE)]
     offset = delay(part, near)
     assert (start + offset) / RATE == pytest.approx(seconds, abs=within)
-    assert likeness(part, near[max(0, offset) :][: len(part)]) > 0.8
+    assert similarity(part, near[max(0, offset) :][: len(part)]) > 0.8
 
 
 @pytest.mark.parametrize("name", ENCODINGS)
@@ -40,7 +41,7 @@ def test_joined_files_are_read_one_after_the_other(name):
     first, second = encoded(name, 0), encoded(name, 2)
     audio, warnings = decode(first + second + first)
     assert warnings == ()
-    assert_heard(SECOND, audio, len(decode(first)[0]) / RATE, within=0.15)
+    assert_found(SECOND, audio, len(decode(first)[0]) / RATE, within=0.15)
     assert len(audio) / RATE == pytest.approx(3, abs=0.3)
 
 
@@ -50,8 +51,8 @@ def test_joined_files_are_read_one_after_the_other(name):
 def test_joined_files_may_be_of_different_kinds(first, between, second):
     audio, warnings = decode(encoded(first, 0) + between + encoded(second, 2))
     assert warnings == ()
-    assert_heard(FIRST, audio, 0)
-    assert_heard(SECOND, audio, 1)
+    assert_found(FIRST, audio, 0)
+    assert_found(SECOND, audio, 1)
 
 
 @cache
@@ -70,12 +71,12 @@ def test_joined_wavs_need_not_state_their_lengths(size):
 
 @pytest.mark.parametrize("name", ["wav", "flac", "ogg-opus", "webm-live", "m4a-aac"])
 @pytest.mark.parametrize("cut_one", [0, 1])
-def test_a_cut_file_does_not_cost_the_one_that_is_joined_to_it(name, cut_one):
+def test_a_cut_file_does_not_lose_the_one_that_is_joined_to_it(name, cut_one):
     files = [encoded(name, 2), encoded(name, 2)]
     files[cut_one] = files[cut_one][: len(files[cut_one]) * 2 // 3 + 7]
     audio, warnings = decode(b"".join(files))
     assert codes(warnings) in (["truncated"], ["damaged"])
-    assert_heard(SECOND, audio, 0 if cut_one else len(audio) / RATE - 1)
+    assert_found(SECOND, audio, 0 if cut_one else len(audio) / RATE - 1)
 
 
 def test_joined_files_share_the_limit_on_length():
@@ -90,13 +91,13 @@ UNCOMPRESSED = [name for name in ENCODINGS if re.match("wav|rf64|w64|aiff|au|sph
 @pytest.mark.parametrize("stated", [0, 8_000], ids=["never updated", "updated for a while"])
 def test_samples_past_the_stated_length_are_read(name, stated):
     whole, early = encoded(name, 0, 3), ENCODINGS[name](SPEECH[:stated])
-    header = {"au": 24, "sphere": 1024}.get(name) or re.search(b"data|SSND", whole).end() + 12 * (
-        name == "w64"
-    ) + 4
+    header = {"au": 24, "sphere": 1024}.get(name)
+    if header is None:
+        header = re.search(b"data|SSND", whole).end() + (16 if name == "w64" else 4)
     audio, warnings = decode(early[:header] + whole[header:])
     assert warnings == ()
     assert len(audio) / RATE == pytest.approx(3, abs=0.1)
-    assert_heard(SECOND, audio, 2, within=0.01)
+    assert_found(SECOND, audio, 2, within=0.01)
 
 
 def test_a_stated_length_may_end_inside_a_sample():
@@ -149,7 +150,7 @@ def test_an_id3_tag_in_front_changes_nothing(name):
 
 
 def with_tracks(container, codec, tracks, default=0, video=False):
-    """Each track is a list of stretches: when it starts, and its samples."""
+    """Encode a file with several audio tracks. Each track is a list of (start in seconds, samples)."""
     file = io.BytesIO()
     with av.open(file, "w", container) as output:
         streams, packets = [output.add_stream(codec, RATE, layout="mono") for _ in tracks], []
@@ -181,13 +182,13 @@ def test_a_second_sound_track_is_reported_and_can_be_chosen(container, codec):
     for track, expected, warned in [(None, FIRST, ["other_tracks"]), (0, FIRST, []), (1, SECOND, [])]:
         audio, warnings = decode(data, track=track)
         assert codes(warnings) == warned
-        assert_heard(expected, audio, 0)
+        assert_found(expected, audio, 0)
 
 
 def test_the_default_track_is_the_one_that_the_file_names():
     audio, [warning] = decode(with_tracks("matroska", "aac", [[(0, FIRST)], [(0, SECOND)]], default=1))
     assert "only track 1" in warning.message
-    assert_heard(SECOND, audio, 0)
+    assert_found(SECOND, audio, 0)
 
 
 @pytest.mark.parametrize("name", ["wav", "flac"])
@@ -207,7 +208,7 @@ def test_a_sound_track_that_starts_late_keeps_the_time_of_the_picture(container,
         with_ffmpeg(FIRST, container, codec, 48_000, video=True, starts_at=3, bit_rate=96_000)
     )
     assert warnings == ()
-    assert_heard(FIRST, audio, 3)
+    assert_found(FIRST, audio, 3)
 
 
 @pytest.mark.parametrize(("container", "codec"), [("mpegts", "aac"), ("webm", "libopus"), ("flv", "aac")])
@@ -215,19 +216,19 @@ def test_a_sound_track_that_starts_late_keeps_the_time_of_the_picture(container,
 def test_a_pause_in_the_timestamps_is_silence_and_no_damage(container, codec, resumes):
     audio, warnings = decode(with_tracks(container, codec, [[(0, FIRST), (resumes, SECOND)]]))
     assert warnings == ()
-    assert_heard(SECOND, audio, resumes)
+    assert_found(SECOND, audio, resumes)
 
 
-def test_a_broadcast_whose_clock_is_set_anew_goes_straight_on():
+def test_a_broadcast_whose_clock_is_reset_gets_no_gap():
     early, late = (
         with_tracks("mpegts", "aac", [[(start, FIRST), (start + 3, SECOND)]]) for start in (0, 9_000)
     )
     audio, warnings = decode(early + late + early)
     assert warnings == ()
-    assert_heard(SECOND, audio, 11.3, within=0.3)
+    assert_found(SECOND, audio, 11.3, within=0.3)
 
 
-HOLED = {
+RESUMABLE_ENCODINGS = {
     "webm": lambda audio: with_ffmpeg(audio, "webm", "libopus", cluster_time_limit="500"),
     "webm-live": lambda audio: with_ffmpeg(audio, "webm", "libopus", live="1", cluster_time_limit="500"),
     "mkv-video": lambda audio: with_ffmpeg(audio, "matroska", "aac", video=True, cluster_time_limit="500"),
@@ -245,27 +246,28 @@ HOLES = {
 
 @cache
 def whole(name):
-    data = HOLED[name](SPEECH)
+    """Return an undamaged file, and its samples."""
+    data = RESUMABLE_ENCODINGS[name](SPEECH)
     return data, decode(data)[0]
 
 
-@pytest.mark.parametrize("name", HOLED)
+@pytest.mark.parametrize("name", RESUMABLE_ENCODINGS)
 @pytest.mark.parametrize("hole", HOLES)
-@pytest.mark.parametrize("place", [0.3, 0.52])
-def test_a_hole_is_reported_with_its_times_and_the_rest_stays_in_place(name, hole, place):
+@pytest.mark.parametrize("share", [0.3, 0.52])
+def test_a_hole_is_reported_with_its_times_and_the_rest_stays_in_place(name, hole, share):
     data, expected = whole(name)
-    start, size = int(place * len(data)), len(data) // 10 // 188 * 188
+    start, size = int(share * len(data)), len(data) // 10 // 188 * 188
     audio, [warning] = decode(data[:start] + HOLES[hole](size) + data[start + size :])
     assert warning.code == "damaged"
     assert 0.4 < warning.end - warning.start < 0.45 * len(expected) / RATE
     before, after = round((warning.start - 0.1) * RATE), round((warning.end + 0.1) * RATE)
-    assert_heard(expected[:before], audio, 0, within=0.05)
-    assert_heard(expected[after : after + RATE], audio, after / RATE, within=0.05)
+    assert_found(expected[:before], audio, 0, within=0.05)
+    assert_found(expected[after : after + RATE], audio, after / RATE, within=0.05)
     assert len(audio) / RATE == pytest.approx(len(expected) / RATE, abs=0.06)
 
 
 @pytest.mark.parametrize("name", ["webm", "webm-live", "ogg-opus", "ogg-vorbis"])
-def test_no_hole_anywhere_loses_sound_in_silence(name):
+def test_a_hole_anywhere_gets_a_warning(name):
     data, _ = whole(name)
     for start in np.linspace(len(data) // 8, len(data) - 1_500, 9, dtype=int):
         _, warnings = decode(data[:start] + bytes(1_200) + data[start + 1_200 :])
@@ -279,7 +281,7 @@ def test_a_short_hole_among_bare_frames_is_reported_where_it_is(name, hole):
     start, size = len(data) // 3, len(data) // 12
     audio, [warning] = decode(data[:start] + HOLES[hole](size) + data[start + size :])
     assert (warning.code, warning.start) == ("damaged", pytest.approx(1, abs=0.15))
-    assert_heard(SECOND, audio, len(audio) / RATE - 1)
+    assert_found(SECOND, audio, len(audio) / RATE - 1)
 
 
 def test_a_matroska_block_that_claims_the_rest_of_the_file_is_a_hole():
@@ -289,10 +291,10 @@ def test_a_matroska_block_that_claims_the_rest_of_the_file_is_a_hole():
     assert (codes(warnings), len(audio)) == (["damaged"], pytest.approx(len(expected), abs=800))
 
 
-def test_one_wild_timestamp_moves_nothing():
+def test_one_corrupt_timestamp_shifts_no_audio():
     data, expected = whole("webm")
     with av.open(io.BytesIO(data)) as container:
-        block = list(container.demux())[60].pos  # its track number, then its time
+        block = list(container.demux())[60].pos  # a block starts with its track number and its time
     audio, _ = decode(data[: block + 1] + b"\x70" + data[block + 2 :])
     assert len(audio) == len(expected)
 
@@ -301,12 +303,12 @@ def test_a_hole_that_is_longer_than_any_ogg_page_is_passed():
     data, expected = whole("ogg-opus")
     audio, warnings = decode(data[: len(data) // 2] + bytes(200_000) + data[len(data) // 2 :])
     assert codes(warnings) == ["damaged"]
-    assert_heard(expected[-2 * RATE :], audio, len(expected) / RATE - 2, within=0.05)
+    assert_found(expected[-2 * RATE :], audio, len(expected) / RATE - 2, within=0.05)
 
 
 def test_whole_ogg_pages_that_are_missing_are_reported():
     data, _ = whole("ogg-opus")
-    pages = [found.start() for found in re.finditer(b"OggS", data)]  # two of headers, then one a second
+    pages = [found.start() for found in re.finditer(b"OggS", data)]  # two header pages, then one a second
     _, [warning] = decode(data[: pages[4]] + data[pages[6] :])
     assert (warning.start, warning.end) == pytest.approx((2, 4), abs=0.05)
 

@@ -1,11 +1,11 @@
-"""How a recording's first bytes look, and the tags and padding that may stand around one."""
+"""Recognises the first bytes of a recording, and the tags and padding that may surround one."""
 
 import re
 
-from portavox.audio import frames, mp3
+from portavox.audio.containers import frames
 from portavox.audio.source import Source
 
-# Each is too long to turn up in sound by chance, so a file can be searched for it.
+# The first bytes of each format. They are too long to occur in audio by chance, so they can be searched for.
 SIGNATURES = [
     re.compile(pattern, re.DOTALL)
     for pattern in (
@@ -30,31 +30,33 @@ SIGNATURES = [
         re.escape(frames.MXF_HEADER_KEY),
     )
 ]
-SIGNATURE_BYTES = 32  # the longest
-# Four fixed bytes of each signature.
+MAX_SIGNATURE_BYTES = 32
+# Four fixed bytes from each signature, which are quicker to search for.
 MAGIC_NUMBERS = (
     *(b"RIFF", b"RIFX", b"RF64", b"BW64", b"riff", b"FORM", b".snd", b"NIST", b"caff", b"fLaC", b"OggS"),
     *(b"\x1a\x45\xdf\xa3", b"ftyp", b"#!AM", b"FLV\x01", b"\x30\x26\xb2\x75", b"MAC ", b"wvpk"),
     frames.MXF_HEADER_KEY[:4],
 )
-# By the length of a packet, which starts with a G. Camcorders put a 4-byte timestamp before each.
+# Patterns for MPEG-TS, by packet length. A packet has 188 bytes and starts with the sync byte "G".
+# Camcorders put a 4-byte timestamp before each.
 TRANSPORT_STREAMS = {
     length: re.compile(rb"G(?:.{%d}G){3}" % (length - 1), re.DOTALL) for length in (188, 192)
 }
-MAX_TAGS = 256  # and runs of padding, in a row
-PADDING_BYTES = 1 << 16  # read at a time
-MIN_UNREAD_BYTES = 1_024  # fewer than this behind a recording hold no word
-MAX_FILLER_BYTES = 1 << 20
+MAX_TAGS = 256  # at most this many tags or runs of padding are skipped in a row
+PADDING_READ_BYTES = 1 << 16
+MIN_UNREAD_BYTES = 1_024  # less trailing data than this cannot hold a spoken word
+MAX_FILLER_BYTES = 1 << 20  # more trailing data than this is reported without being inspected
 FILLER = b"\0\xff\r\n "
 
 
 def signature_at(source: Source, position: int) -> re.Pattern[bytes] | None:
-    head = source.read_at(position, SIGNATURE_BYTES)
+    """Return the signature that matches at this position, or None."""
+    head = source.read_at(position, MAX_SIGNATURE_BYTES)
     return next((signature for signature in SIGNATURES if signature.match(head)), None)
 
 
 def recording_at(source: Source, position: int) -> bool:
-    """Whether one starts here, or behind the tags that do."""
+    """Return whether a recording starts at this position, after any tags and padding."""
     position = skip_tags(source, position)
     return bool(
         signature_at(source, position)
@@ -64,10 +66,11 @@ def recording_at(source: Source, position: int) -> bool:
 
 
 def transport_stream_at(source: Source, position: int) -> tuple[int, int] | None:
-    """Return the length of a packet and the position of the first G, if an MPEG-TS starts here."""
+    """Return the packet length and the position of the first sync byte, if an MPEG-TS starts here."""
     head = source.read_at(position, 1_024)
     for length, packets in TRANSPORT_STREAMS.items():
-        for timestamp_bytes in range(length - 188, -1, -1):  # its leading zeros may have passed for padding
+        # The first timestamp may be shorter, because its leading zeros were skipped as padding.
+        for timestamp_bytes in range(length - 188, -1, -1):
             if packets.match(head, timestamp_bytes):
                 return length, position + timestamp_bytes
     return None
@@ -85,7 +88,7 @@ def has_data_from(source: Source, position: int) -> bool:
 
 
 def start_of_end_tags(source: Source) -> int:
-    """Step back over ID3v1, Lyrics3 and APE tags, which are made to be found from the end of a file."""
+    """Return where the ID3v1, Lyrics3 and APE tags at the end of the file start."""
     end = source.size
     for _ in range(MAX_TAGS):
         footer = source.read_at(end - 32, 32)
@@ -101,19 +104,22 @@ def start_of_end_tags(source: Source) -> int:
 
 
 def skip_tags(source: Source, position: int) -> int:
-    """The first place from here on that is neither in an ID3 or APE tag nor padding."""
+    """Return the first position from here on that is not in an ID3 tag, an APE tag or padding."""
     for _ in range(MAX_TAGS):
         head = source.read_at(position, 16)
-        if length := mp3.id3_bytes(head):
+        if length := frames.id3_bytes(head):
             position += length
         elif head.startswith(b"TAG"):
             position += 128
         elif head.startswith(b"APETAGEX"):
             position += 32 + int.from_bytes(head[12:], "little")
         elif head.startswith((b"\0", b"\r", b"\n")) and not _starts_with_zeros(source, position):
-            data = source.read_at(position, PADDING_BYTES)
+            data = source.read_at(position, PADDING_READ_BYTES)
             position += len(data) - len(data.lstrip(b"\0\r\n"))
-            position -= next((zeros for zeros in (3, 2) if _starts_with_zeros(source, position - zeros)), 0)
+            for zeros in (3, 2):  # the last zeros may be the start of the next recording
+                if _starts_with_zeros(source, position - zeros):
+                    position -= zeros
+                    break
         else:
             break
     return min(position, source.size)

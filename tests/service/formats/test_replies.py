@@ -1,4 +1,4 @@
-"""Accents, and characters that are split over tokens, from a model's ids through every reply format."""
+"""Tests that accents, and characters that are split over tokens, survive in every reply format."""
 
 import json
 import math
@@ -17,15 +17,15 @@ def as_bytes(text):
     return [f"<0x{byte:02X}>" for byte in text.encode()]
 
 
-def heard(tokens):
-    """Token i lasts from i / 4 s to the next, and has the log-probability -i."""
+def transcription_of(tokens):
+    """Build a transcription in which token i starts at i / 4 seconds, and has the log-probability -i."""
     pieces = list(dict.fromkeys(tokens))
     ids, times = [pieces.index(token) for token in tokens], [i / 4 for i in range(len(tokens) + 1)]
     words = group_words(Vocabulary(pieces, list), ids, times[:-1], times[1:], range(0, -len(ids), -1))
     return Transcription([Segment(words)], times[-1])
 
 
-def sent(transcription, form):
+def rendered(transcription, form):
     return replies.render(transcription, form, DETAIL).encode().decode()
 
 
@@ -42,20 +42,23 @@ CASES = {
 
 @pytest.mark.parametrize("text", CASES)
 def test_every_format_holds_whole_characters(text):
-    said = heard(CASES[text][0])
-    assert sent(said, "text") == text + "\n"
-    assert sent(said, "srt").splitlines()[2] == sent(said, "vtt").splitlines()[3] == text
+    transcript = transcription_of(CASES[text][0])
+    assert rendered(transcript, "text") == text + "\n"
+    assert rendered(transcript, "srt").splitlines()[2] == rendered(transcript, "vtt").splitlines()[3] == text
     for form in ("json", "verbose_json"):
-        reply = json.loads(sent(said, form))
+        reply = json.loads(rendered(transcript, form))
         assert reply["text"] == joined(reply["logprobs"]) == text
-    delta, done = replies.delta_event(said.segments[0], None, DETAIL, 1), replies.done_event(said, DETAIL)
+    delta, done = (
+        replies.delta_event(transcript.segments[0], None, DETAIL, 1),
+        replies.done_event(transcript, DETAIL),
+    )
     assert delta["delta"] == joined(delta["logprobs"]) == done["text"] == joined(done["logprobs"]) == text
 
 
 @pytest.mark.parametrize("text", CASES)
 def test_each_word_has_the_confidence_of_its_own_tokens(text):
     tokens, last_tokens = CASES[text]
-    reply = json.loads(sent(heard(tokens), "verbose_json"))
+    reply = json.loads(rendered(transcription_of(tokens), "verbose_json"))
     assert [word["word"] for word in reply["words"]] == text.split()
     assert [math.log(word["confidence"]) for word in reply["words"]] == pytest.approx(
         [-i for i in last_tokens]
@@ -65,5 +68,5 @@ def test_each_word_has_the_confidence_of_its_own_tokens(text):
 
 
 def test_half_a_character_is_still_valid_utf8():
-    reply = json.loads(sent(heard(["▁caf", "<0xC3>", "▁noir"]), "json"))
+    reply = json.loads(rendered(transcription_of(["▁caf", "<0xC3>", "▁noir"]), "json"))
     assert reply["text"] == joined(reply["logprobs"]) == "caf\ufffd noir"
