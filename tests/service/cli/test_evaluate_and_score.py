@@ -1,4 +1,4 @@
-"""`portavox score` and `portavox evaluate` as processes."""
+"""`portavox score` and `portavox evaluate`."""
 
 import json
 import signal
@@ -13,15 +13,15 @@ from support import NEMO, clips
 from support.server import PATIENCE, environment
 
 CLIPS = clips()
+MODEL_FLAGS = ["--model", NEMO / "jasper.nemo", "--device", "cpu", "--precision", "fp32"]
 
 
-def command_line(command, manifest, *flags):
-    model = ["--model", NEMO / "jasper.nemo", "--device", "cpu", "--precision", "fp32"]
-    return [sys.executable, "-m", "portavox", command, manifest, *model, *flags]
+@pytest.fixture
+def run(portavox):
+    def run(command, manifest, *flags):
+        return subprocess.CompletedProcess(command, *portavox(command, manifest, *MODEL_FLAGS, *flags))
 
-
-def portavox(*arguments):
-    return subprocess.run(command_line(*arguments), capture_output=True, encoding="utf-8", env=environment())
+    return run
 
 
 @pytest.fixture
@@ -52,11 +52,11 @@ def assert_bad_rows(done, reasons):
     assert f"{len(reasons)} of " in done.stderr
 
 
-def test_score_puts_the_worst_row_first(table):
+def test_score_puts_the_worst_row_first(run, table):
     with table.open("a") as file:
         file.write(f"\ntwo.wav;room 7;;\ntwo.wav;{'hello ' * 40};;\ntwo.wav;{'a' * 301};;\nlong.wav;a;;")
     soundfile.write(table.with_name("long.wav"), np.zeros(6 * 16_000), 16_000)
-    done = portavox("score", table, "--max-score-characters", "300", "--max-score-seconds", "5")
+    done = run("score", table, "--max-score-characters", "300", "--max-score-seconds", "5")
     rows = [json.loads(line) for line in done.stdout.splitlines()]
     assert [row["line"] for row in rows[:2]] == [10, 3]
     assert sorted(row["line"] for row in rows[2:]) == [2, 8]
@@ -70,8 +70,8 @@ def test_score_puts_the_worst_row_first(table):
     )
 
 
-def test_evaluate_counts_word_errors_in_the_rows_that_work(table):
-    done = portavox("evaluate", table, "--json")
+def test_evaluate_counts_word_errors_in_the_rows_that_work(run, table):
+    done = run("evaluate", table, "--json")
     report = json.loads(done.stdout)
     words = sum(len(clip["text"].split()) for clip in CLIPS[:3])
     assert report["wer"] == pytest.approx(1 / words)
@@ -82,11 +82,11 @@ def test_evaluate_counts_word_errors_in_the_rows_that_work(table):
     assert_bad_rows(done, {5: "no such audio", 6: "noise.wav", 7: "past the end"})
 
 
-def test_evaluate_normalises_each_row_for_its_language_and_writes_its_result(tmp_path):
+def test_evaluate_normalises_each_row_for_its_language_and_writes_its_result(run, tmp_path):
     row = {"audio_filepath": str(CLIPS[0]["path"]), "text": f"Um, {CLIPS[0]['written']}"}
     (tmp_path / "in.jsonl").write_text(f"{json.dumps(row)}\n{json.dumps(row | {'language': 'de'})}")
     flags = ["--json", "--normalize", "whisper", "--rows", tmp_path / "out.jsonl"]
-    report = json.loads(portavox("evaluate", tmp_path / "in.jsonl", *flags).stdout)
+    report = json.loads(run("evaluate", tmp_path / "in.jsonl", *flags).stdout)
     english, german = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
     assert (english["line"], english["heard"], english["wer"]) == (1, CLIPS[0]["text"], 0)
     assert (german["language"], german["deletions"]) == ("de", 1)  # there, "um" is a word
@@ -94,17 +94,17 @@ def test_evaluate_normalises_each_row_for_its_language_and_writes_its_result(tmp
 
 
 @pytest.mark.parametrize(("name", "message"), [("table.csv", "overwrite"), ("gone/rows", "No such file")])
-def test_a_bad_place_for_the_rows_is_refused_before_the_run(table, name, message):
+def test_a_bad_path_for_the_rows_is_refused_before_the_run(run, table, name, message):
     before = table.read_bytes()
-    done = portavox("evaluate", table, "--rows", table.parent / name)
+    done = run("evaluate", table, "--rows", table.parent / name)
     assert (done.returncode, done.stdout, table.read_bytes()) == (1, "", before)
     assert message in done.stderr
 
 
-def test_a_clean_manifest_succeeds(tmp_path):
+def test_a_clean_manifest_succeeds(run, tmp_path):
     rows = [json.dumps({"audio_filepath": str(clip["path"]), "text": clip["written"]}) for clip in CLIPS]
     (tmp_path / "clean.jsonl").write_text("\n".join(rows))
-    done = portavox("evaluate", tmp_path / "clean.jsonl")
+    done = run("evaluate", tmp_path / "clean.jsonl")
     assert done.returncode == 0
     assert done.stdout.startswith("WER   0.00% (0 substituted")
 
@@ -112,9 +112,9 @@ def test_a_clean_manifest_succeeds(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"), [("a,b\n1,2\n", "header names"), ("audio,text\ngone.wav,a\n", "No row of")]
 )
-def test_a_useless_manifest_is_one_clear_error(tmp_path, content, message):
+def test_a_useless_manifest_is_one_clear_error(run, tmp_path, content, message):
     (tmp_path / "table.csv").write_text(content)
-    done = portavox("score", tmp_path / "table.csv")
+    done = run("score", tmp_path / "table.csv")
     assert (done.returncode, done.stdout) == (1, "")
     assert message in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
@@ -123,12 +123,15 @@ def test_a_useless_manifest_is_one_clear_error(tmp_path, content, message):
 def test_ctrl_c_keeps_the_rows_that_are_done(table):
     good, rows = f"{CLIPS[0]['path']};{CLIPS[0]['written']}\n", table.with_name("rows.jsonl")
     table.write_text(f"audio;text\n{good * 3}noise.wav;hello\n{good * 2000}")
-    command = command_line("evaluate", table, "--json", "--rows", rows, "--max-batch-size", "1")
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment()) as run:
-        assert b"noise.wav" in run.stderr.readline()
-        run.send_signal(signal.SIGINT)
-        output, errors = run.communicate(timeout=PATIENCE)
+    flags = [*MODEL_FLAGS, "--json", "--rows", rows, "--max-batch-size", "1"]
+    command = [sys.executable, "-m", "portavox", "evaluate", table, *flags]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment()
+    ) as process:
+        assert b"noise.wav" in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        output, errors = process.communicate(timeout=PATIENCE)
     report = json.loads(output)
-    assert (run.returncode, report["wer"], report["bad_rows"] <= 1) == (130, 0, True)
+    assert (process.returncode, report["wer"], report["bad_rows"] <= 1) == (130, 0, True)
     assert f"those of {report['rows']} of 2004 rows".encode() in errors
     assert len(rows.read_text().splitlines()) == report["rows"]

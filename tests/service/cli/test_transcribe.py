@@ -1,3 +1,5 @@
+"""`portavox transcribe`. Only the tests of pipes, signals and terminals start a process."""
+
 import json
 import os
 import pty
@@ -6,6 +8,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +18,6 @@ import support
 from portavox.cli.console import json_line
 from portavox.cli.files import Input, find_inputs
 from portavox.cli.outputs import name_outputs, unwritten, write_whole
-from portavox.cli.transcribe import transcribe
-from portavox.settings import PipelineSettings
 from portavox_models.errors import PortavoxError
 from support.recordings import ENCODINGS, with_libsndfile
 from support.server import PATIENCE, TINY, environment
@@ -32,10 +33,15 @@ def start(folder, *arguments, **streams):
     )
 
 
-def run(folder, *arguments, stdin=b"", **streams):
+def run_process(folder, *arguments, stdin=b"", **streams):
     with start(folder, *arguments, **streams) as process:
         output, errors = process.communicate(stdin, PATIENCE)
     return process.returncode, (output or b"").decode(), (errors or b"").decode()
+
+
+@pytest.fixture
+def run(portavox):
+    return partial(portavox, "transcribe", "--model", TINY, "--device", "cpu", "--precision", "fp32")
 
 
 @pytest.fixture
@@ -49,13 +55,13 @@ def folder(tmp_path):
 
 
 def test_standard_input_gives_its_text_and_nothing_else(tmp_path):
-    status, output, _ = run(tmp_path, "-", stdin=ENCODINGS["m4a-alac"](CLIPS[2]["audio"]))
+    status, output, _ = run_process(tmp_path, "-", stdin=ENCODINGS["m4a-alac"](CLIPS[2]["audio"]))
     assert (status, output) == (0, CLIPS[2]["written"] + "\n")
 
 
-def test_it_goes_on_past_bad_files_and_then_fails(folder):
+def test_it_goes_on_past_bad_files_and_then_fails(run, folder):
     (folder / "calls/bad.wav").write_text("Not a recording either.")
-    status, output, errors = run(folder, "missing.wav", "calls")
+    status, output, errors = run("missing.wav", "calls")
     assert status == 1
     assert output.splitlines() == [
         f"calls/one.flac: {CLIPS[0]['written']}",
@@ -67,12 +73,12 @@ def test_it_goes_on_past_bad_files_and_then_fails(folder):
     assert "2 of 4 files failed" in errors
 
 
-def test_json_is_a_line_for_each_file_in_the_order_given(tmp_path):
+def test_json_is_a_line_for_each_file_in_the_order_given(run, tmp_path):
     whole = with_libsndfile(np.r_[CLIPS[0]["audio"], np.zeros(500)])
     (tmp_path / "cut.wav").write_bytes(whole[:-1000])
     paths = [str(clip["path"]) for clip in reversed(CLIPS)]
     hints = "--keyword", "Bee", "--prompt", "We have BallOOns."
-    status, output, errors = run(tmp_path, "--format", "json", *hints, *paths, "cut.wav")
+    status, output, errors = run("--format", "json", *hints, *paths, "cut.wav")
     *rows, cut = map(json.loads, output.splitlines())
     assert status == 0
     assert [row["file"] for row in rows] == paths
@@ -83,37 +89,37 @@ def test_json_is_a_line_for_each_file_in_the_order_given(tmp_path):
     assert "cut.wav: warning: The recording was cut short" in errors
 
 
-def test_an_output_folder_mirrors_the_input(folder):
+def test_an_output_folder_mirrors_the_input(run, folder):
     layout = ("--max-line-length", "1", "--max-line-count", "99")
-    assert run(folder, "calls", "--format", "vtt", *layout, "--output-dir", "out")[:2] == (0, "")
+    assert run("calls", "--format", "vtt", *layout, "--output-dir", "out")[:2] == (0, "")
     assert sorted(path.name for path in (folder / "out").rglob("*")) == ["no extension.vtt", "old", "one.vtt"]
     assert CLIPS[1]["written"].replace(" ", "\n") in (folder / "out/old/no extension.vtt").read_text()
 
 
-def test_a_file_beside_the_input_is_replaced_only_on_request(folder):
+def test_a_file_beside_the_input_is_replaced_only_on_request(run, folder):
     text = folder / "calls/one.txt"
     text.write_text("Corrected.")
-    status, _, errors = run(folder, "calls/one.flac", "--beside")
+    status, _, errors = run("calls/one.flac", "--beside")
     assert (status, text.read_text()) == (0, "Corrected.")
     assert "--overwrite" in errors
-    assert run(folder, "calls/one.flac", "--beside", "--overwrite")[0] == 0
+    assert run("calls/one.flac", "--beside", "--overwrite")[0] == 0
     assert text.read_text() == CLIPS[0]["written"] + "\n"
 
 
-def test_a_second_run_skips_the_same_recording_but_not_another_with_its_stem(folder):
+def test_a_second_run_skips_the_same_recording_but_not_another_with_its_stem(run, folder):
     shutil.copy(CLIPS[2]["path"], folder / "one.wav")
-    assert run(folder, "calls/one.flac", "--output-dir", "out")[0] == 0
-    status, _, errors = run(folder, "one.wav", "--output-dir", "out")
+    assert run("calls/one.flac", "--output-dir", "out")[0] == 0
+    status, _, errors = run("one.wav", "--output-dir", "out")
     assert status == 0 and "out/one.txt is the text of another recording" in errors
     texts = {path.name: path.read_text().strip() for path in (folder / "out").iterdir()}
     assert texts == {"one.txt": CLIPS[0]["written"], "one.wav.txt": CLIPS[2]["written"]}
 
     shutil.copy(CLIPS[0]["path"], folder / "one.flac")
     for same, output in [("one.flac", "one.txt"), ("one.wav", "one.wav.txt")]:
-        status, _, errors = run(folder, same, "--output-dir", "out")
+        status, _, errors = run(same, "--output-dir", "out")
         assert status == 0 and f"{same}: skipped, since out/{output} exists (see" in errors
     shutil.copy(CLIPS[3]["path"], folder / "one.wav")
-    status, _, errors = run(folder, "one.wav", "--output-dir", "out")
+    status, _, errors = run("one.wav", "--output-dir", "out")
     assert status == 1 and "out/one.wav.txt is the text of another recording" in errors
 
 
@@ -142,7 +148,7 @@ def test_ctrl_c_keeps_the_results_that_were_behind_an_unfinished_one(folder, fla
 
 def test_a_full_disk_gives_one_line(folder):
     with Path("/dev/full").open("wb") as full:
-        status, _, errors = run(folder, "calls", stdout=full)
+        status, _, errors = run_process(folder, "calls", stdout=full)
     assert status == 1
     assert [line for line in errors.splitlines() if line[0] != "["] == ["portavox: No space left on device"]
 
@@ -162,11 +168,9 @@ def test_control_characters_in_a_name_do_not_reach_a_terminal(tmp_path):
     assert rb"good\x1b]0;x\x07.flac: " in screen and rb"bad\x1b]0;x\x07.wav: " in screen
 
 
-def test_a_newline_in_a_name_adds_no_cue_to_a_pipe(tmp_path, capsys, monkeypatch):
+def test_a_newline_in_a_name_adds_no_cue_to_a_pipe(run, tmp_path):
     shutil.copy(CLIPS[0]["path"], tmp_path / "a\n\n7\n\x1b[2J\u2028.flac")
-    monkeypatch.chdir(tmp_path)
-    transcribe(PipelineSettings(model=str(TINY), device="cpu", precision="fp32"), [Path()], "srt")
-    output, errors = capsys.readouterr()
+    _, output, errors = run(".", "--format", "srt")
     name = r"a\n\n7\n\x1b[2J\u2028.flac"
     assert output.splitlines()[:2] == [f"==> {name} <==", "1"]
     assert name in errors
@@ -179,18 +183,18 @@ def test_a_line_of_json_has_no_raw_control_character():
     assert "é" in line and line.removesuffix("\n").isprintable()
 
 
-def test_a_folder_with_no_recordings_is_an_error(tmp_path):
-    assert run(tmp_path, ".") == (1, "", "portavox: No recordings were found.\n")
+def test_a_folder_with_no_recordings_is_an_error(run):
+    assert run(".") == (1, "", "portavox: No recordings were found.\n")
 
 
-def test_a_mistyped_name_fails_before_any_model_is_loaded(tmp_path):
-    status, _, errors = run(tmp_path, "tlak.wav", "--model", "absent.nemo")
+def test_a_mistyped_name_fails_before_any_model_is_loaded(run):
+    status, _, errors = run("tlak.wav", "--model", "absent.nemo")
     assert (status, errors) == (1, "portavox: tlak.wav: No such file or directory\n")
 
 
-def test_an_output_that_cannot_be_named_is_named_in_the_error(tmp_path):
+def test_an_output_that_cannot_be_named_is_named_in_the_error(run, tmp_path):
     shutil.copy(CLIPS[0]["path"], tmp_path / f"{'a' * 253}.a")
-    status, _, errors = run(tmp_path, ".", "--beside")
+    status, _, errors = run(".", "--beside")
     assert status == 1 and "aaa.txt" in errors and "File name too long" in errors
 
 

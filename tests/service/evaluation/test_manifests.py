@@ -1,3 +1,5 @@
+"""Reading manifests: every format and encoding, and what is reported of bad rows."""
+
 import subprocess
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A manifest's row is warned of what concerns its own part of a file."""
+"""Each row of a manifest gets only the warnings that concern its own part of a file."""
 
 import json
 import re
