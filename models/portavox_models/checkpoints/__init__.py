@@ -1,4 +1,4 @@
-"""Find a model by name, and build it from whichever layout it is stored in."""
+"""Finds a model by name or path, and builds it from whichever layout it is stored in."""
 
 import logging
 import re
@@ -30,6 +30,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A model's files on this machine."""
+
     name: str  # shown to clients, so never a path
     path: Path
     is_starter: bool = False
@@ -37,22 +39,24 @@ class Checkpoint:
 
     @property
     def fingerprint(self) -> str:
-        """Changes when the files do, or their times. It reads none of them."""
+        """Return a hash of the files' paths, sizes and times, without reading them."""
         return self._describe_files(fingerprint)
 
     @property
     def content_digest(self) -> str:
-        """Changes when the files' contents do, but not when they are touched or copied back."""
+        """Return a hash of the files' contents, which stays the same when they are touched or copied back."""
         return self._describe_files(content_digest)
 
     def build(self, decoder: str = "auto") -> Model:
-        """The model in FP32 on the CPU. Weights from safetensors are still mapped from the file."""
+        """Build the model in FP32 on the CPU. Weights from safetensors stay mapped from the file."""
         try:
             model = self._read_or_repair("ctc" if self.is_starter else decoder)
         except Exception as error:
-            # Damaged data surfaces from a dozen parsers as nearly any exception.
-            known = isinstance(error, CheckpointError | OSError)
-            cause = str(error) if known else f"It is damaged, or not a checkpoint ({error!r:.200})."
+            # Many parsers read a checkpoint, so damaged data can raise nearly any exception.
+            has_clear_message = isinstance(error, CheckpointError | OSError)
+            cause = (
+                str(error) if has_clear_message else f"It is damaged, or not a checkpoint ({error!r:.200})."
+            )
             raise CheckpointError(" ".join(f"Cannot load {self.name}: {cause}".split())) from error
         if self.is_starter and uses_transducer(decoder, has_transducer=True, has_ctc=True):
             assert isinstance(model.head, CtcHead)
@@ -96,7 +100,11 @@ class Checkpoint:
 
 
 def find(model: str | Path | None = None) -> Checkpoint:
-    """`model` is a path, `owner/name[@revision]`, `parakeet`, `jasper` or `starter`. Only None falls back."""
+    """Locate a model, and download it if necessary.
+
+    `model` is a path, `owner/name[@revision]`, `parakeet`, `jasper` or `starter`. None means `parakeet`, or
+    `starter` if that cannot be downloaded.
+    """
     if model is None or (isinstance(model, str) and model in ("parakeet", "jasper", "starter")):
         return _published(model)
     try:
@@ -114,7 +122,8 @@ def find(model: str | Path | None = None) -> Checkpoint:
 
 
 def _published(model: str | None) -> Checkpoint:
-    from portavox_models.checkpoints import hub  # a model that is given by its path needs no HTTP stack
+    """Return a model from the Hub or NGC, downloading it unless it is cached."""
+    from portavox_models.checkpoints import hub  # slow to import, and not needed for a local path
 
     match model:
         case None:

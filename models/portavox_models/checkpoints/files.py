@@ -1,4 +1,4 @@
-"""A checkpoint's files, read where they lie: in a folder, or inside a tar archive."""
+"""Reads a checkpoint's files from a folder or from inside a tar archive, without extracting them."""
 
 import gzip
 import hashlib
@@ -18,17 +18,19 @@ from portavox_models.cache import cache_folder, write_atomically
 from portavox_models.errors import CheckpointError
 
 MAX_TEXT_BYTES = 64 << 20  # of a config or a tokenizer
-MAX_MEMBERS = 1000
-MAX_EXPANSION = 20  # weights hardly compress, so an archive that grows more than this is a bomb
-DIGEST_EDGE_BYTES = 1 << 20  # at each end of a file, where configs, indexes and checksums lie
-DIGEST_SAMPLES, DIGEST_SAMPLE_BYTES = 1024, 4096  # of the weights in between
+MAX_MEMBERS = 1000  # files in one archive
+MAX_EXPANSION = 20  # weights hardly compress, so an archive that grows more is a decompression bomb
+# A content digest reads both ends of a file, which hold configs and indexes, and samples the rest.
+DIGEST_EDGE_BYTES = 1 << 20
+DIGEST_SAMPLES = 1024
+DIGEST_SAMPLE_BYTES = 4096
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class File:
-    """A file of its own, or a `member` of the archive at `path`."""
+    """A file at `path`, or a `member` of the archive at `path`."""
 
     path: Path
     size: int
@@ -47,7 +49,7 @@ class File:
 
 
 class Files(dict[str, File]):
-    """By base name. Only these can be read, whatever path a config gives."""
+    """A checkpoint's files by base name. No other file can be read, whatever path a config gives."""
 
     def __missing__(self, name: str) -> File:
         raise CheckpointError(f"The checkpoint lacks the file {name}.")
@@ -64,9 +66,10 @@ def folder_files(folder: Path) -> Files:
 
 
 def archive_files(path: Path) -> Files:
-    """Nothing is extracted, so no member's name or link can lead anywhere."""
+    """List an archive's regular files. Nothing is extracted, so names and links cannot escape from it."""
     with path.open("rb") as file:
-        path = _unpacked(path, file) if _is_gzip(file) else path
+        if _is_gzip(file):
+            path = _unpacked(path, file)
     files = Files()
     try:
         with tarfile.open(path, "r:") as archive:
@@ -81,7 +84,7 @@ def archive_files(path: Path) -> Files:
 
 
 def fingerprint(paths: Iterable[Path]) -> str:
-    """Changes when a file does, without reading any."""
+    """Hash the files' paths, sizes and modification times, without reading them."""
     facts = [(path.resolve(), path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(paths)]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
@@ -152,7 +155,7 @@ def _is_gzip(file: IO[bytes]) -> bool:
 
 
 def _unpacked(path: Path, file: IO[bytes]) -> Path:
-    """Gzip is slow and cannot seek, so the cache keeps the plain tar of an archive's latest version."""
+    """Return a cached plain tar of a gzipped archive, because gzip is slow and cannot seek."""
     folder = cache_folder() / "unpacked-v1"
     source = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
     target = folder / f"{source}-{fingerprint([path])}.tar"
@@ -171,6 +174,7 @@ def _unpacked(path: Path, file: IO[bytes]) -> Path:
 
 
 def _advice(path: Path) -> str:
+    """Suggest what to do about a file that is not a tar archive."""
     with path.open("rb") as file:
         if file.read(23) == b"version https://git-lfs":
             return "It is only a pointer to one: run `git lfs pull`."

@@ -1,12 +1,13 @@
-"""Checkpoints do not record their languages. A vocabulary can show them, and so can a published name."""
+"""Infers a model's languages from its vocabulary or its published name. Checkpoints do not record them."""
 
 import re
 import string
 
 from portavox_models.text.vocabulary import Vocabulary
 
+# The languages of Parakeet v3.
 _EUROPEAN = "bg cs da de el en es et fi fr hr hu it lt lv mt nl pl pt ro ru sk sl sv uk"
-_EUROPEAN_LETTERS = set("ßåñõøăđėħķľłœőřλъыї")  # those that set these languages apart
+_EUROPEAN_LETTERS = set("ßåñõøăđėħķľłœőřλъыї")  # letters that are typical of those languages
 _END_OF_CYRILLIC = "\u052f"  # Latin and Greek come before it, and other scripts after
 _ENGLISH_WORDS = {" the", " and", " of", " that", " with", " you", " was"}
 _ENGLISH_NAME = re.compile(r"wav2vec2-.*960h.*|parakeet-(ctc|rnnt|tdt|tdt_ctc)-(110m|0\.6b|1\.1b)(-v2)?")
@@ -14,7 +15,7 @@ _STT_NAME = re.compile(r"stt_([a-z]{2})_.*")
 
 
 def languages_of(vocabulary: Vocabulary, published_as: str) -> tuple[str, ...]:
-    """ISO 639-1 codes, or none where neither tells. `published_as` is never the name of a file or folder."""
+    """Return ISO 639-1 codes, or none if they are unknown. `published_as` is a name on the Hub or NGC."""
     name = published_as.rpartition("/")[2]
     if stt := _STT_NAME.fullmatch(name):
         return ("uk" if stt[1] == "ua" else stt[1],)
@@ -24,13 +25,13 @@ def languages_of(vocabulary: Vocabulary, published_as: str) -> tuple[str, ...]:
 
 
 def _is_european(vocabulary: Vocabulary) -> bool:
-    """Whether it is the vocabulary of Parakeet v3."""
+    """Return whether this is the vocabulary of Parakeet v3."""
     letters = set(filter(str.isalpha, vocabulary.alphabet))
     return len(vocabulary) == 8192 and letters >= _EUROPEAN_LETTERS and max(letters) <= _END_OF_CYRILLIC
 
 
 def _is_english(vocabulary: Vocabulary) -> bool:
-    """LibriSpeech's alphabet, or subwords without a foreign letter that hold the commonest English words."""
+    """Return whether this is LibriSpeech's alphabet, or ASCII subwords with the commonest English words."""
     if vocabulary.is_characters:
         return vocabulary.alphabet == set(string.ascii_lowercase + " '")
     return (

@@ -1,11 +1,11 @@
-"""A .nemo archive, or the folder that it unpacks to, as a `Model`."""
+"""Builds a `Model` from a .nemo archive, or from the folder that it unpacks to."""
 
 from pathlib import PurePosixPath
 from typing import Any, Literal
 
 from sentencepiece import SentencePieceProcessor
 
-from portavox_models.checkpoints import nemo_heads as heads
+from portavox_models.checkpoints import nemo_heads
 from portavox_models.checkpoints.files import Files
 from portavox_models.checkpoints.nemo_config import read_config
 from portavox_models.checkpoints.nemo_encoders import ConformerOptions, JasperOptions, MelOptions
@@ -71,6 +71,7 @@ def _encoder(config: Config, weights: Weights) -> Encoder:
 
 
 def _head(config: Config, weights: Weights, dim: int, tokens: int, decoder: str) -> CtcHead | TransducerHead:
+    """Build the CTC or transducer head that `decoder` selects. A hybrid model has both."""
     kind, section = _module(config, "decoder", "RNNTDecoder", "ConvASRDecoder")
     transducer = kind == "RNNTDecoder"
     # Parakeet 0.6B v3 has an `aux_ctc` section, but no such head.
@@ -78,28 +79,29 @@ def _head(config: Config, weights: Weights, dim: int, tokens: int, decoder: str)
     if uses_transducer(decoder, has_transducer=transducer, has_ctc=hybrid or not transducer):
         if hybrid:
             weights.skip("ctc_decoder.decoder_layers.0")
-        return heads.transducer_head(
+        return nemo_heads.transducer_head(
             weights,
             dim,
             tokens,
-            heads.PredictionOptions.read(section, "decoder"),
-            heads.JointOptions.read(_module(config, "joint", "RNNTJoint")[1], "joint"),
-            heads.DecodingOptions.read(config.get("decoding") or {}, "decoding"),
-            heads.LossOptions.read(config.get("loss") or {}, "loss"),
+            nemo_heads.PredictionOptions.read(section, "decoder"),
+            nemo_heads.JointOptions.read(_module(config, "joint", "RNNTJoint")[1], "joint"),
+            nemo_heads.DecodingOptions.read(config.get("decoding") or {}, "decoding"),
+            nemo_heads.LossOptions.read(config.get("loss") or {}, "loss"),
         )
     if hybrid:
         weights.skip("decoder.prediction")
         weights.skip("joint")
-    config, where = (config["aux_ctc"], "aux_ctc.") if hybrid else (config, "")
-    heads.CtcOptions.read(_module(config, "decoder", "ConvASRDecoder")[1], where + "decoder")
-    heads.DecodingOptions.read(config.get("decoding") or {}, where + "decoding")
-    return heads.ctc_head(
+        config = config["aux_ctc"]
+    where = "aux_ctc." if hybrid else ""
+    nemo_heads.CtcOptions.read(_module(config, "decoder", "ConvASRDecoder")[1], where + "decoder")
+    nemo_heads.DecodingOptions.read(config.get("decoding") or {}, where + "decoding")
+    return nemo_heads.ctc_head(
         weights / ("ctc_decoder" if hybrid else "decoder") / "decoder_layers.0", dim, tokens
     )
 
 
 def _subwords(files: Files, options: _Tokenizer) -> Vocabulary:
-    # Before 2021 the path was the one on the training machine, and the member had no prefix.
+    # Before 2021 the config held a path on the training machine, and the archive a plain tokenizer.model.
     name = PurePosixPath((options.model_path or "tokenizer.model").removeprefix("nemo:")).name
     if name not in files and "tokenizer.model" in files:
         name = "tokenizer.model"
@@ -122,7 +124,7 @@ def _characters(config: Config) -> Vocabulary:
 
 
 def _module(config: Config, name: str, *supported: str) -> tuple[str, Config]:
-    """A module's class, and its section of the config."""
+    """Return a module's class name, and its section of the config."""
     section = config.get(name)
     if not isinstance(section, dict) or "_target_" not in section:
         raise CheckpointError(f"The config lacks {name}._target_, so it is not a speech recognition model.")
@@ -130,6 +132,7 @@ def _module(config: Config, name: str, *supported: str) -> tuple[str, Config]:
 
 
 def _class_name(option: str, target: object, *supported: str) -> str:
+    """Return the class name in a dotted `target`, if it is supported. Nothing is imported."""
     package, _, name = str(target).rpartition(".")
     if name not in supported or (package and not package.startswith("nemo.collections.asr")):
         raise unsupported(option, target, f"Portavox runs NeMo's {', '.join(supported)}")

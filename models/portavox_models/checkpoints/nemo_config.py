@@ -1,4 +1,4 @@
-"""Read `model_config.yaml` of any age into plain data of today's shape. Nothing in it is imported."""
+"""Reads NeMo's `model_config.yaml`, old or new, into plain data in the current layout."""
 
 import re
 from typing import Any
@@ -7,7 +7,9 @@ import yaml
 
 from portavox_models.errors import CheckpointError
 
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast on a large vocabulary
+_Loader = getattr(
+    yaml, "CSafeLoader", yaml.SafeLoader
+)  # the C loader is ten times as fast on a large vocabulary
 _MAX_DEPTH = 32
 _MAX_NODES = 1_000_000
 _REFERENCE = re.compile(r"\$\{(\.*)([\w.]+)\}")
@@ -26,7 +28,10 @@ def read_config(text: bytes) -> dict[str, Any]:
 
 
 def _check_size(text: bytes) -> None:
-    """Deep nesting overflows the C loader's stack, and aliases of aliases grow exponentially."""
+    """Refuse a config that is too deep or too large once its aliases are expanded.
+
+    Deep nesting overflows the C loader's stack, and aliases of aliases grow exponentially.
+    """
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
     nodes = 0
@@ -34,7 +39,7 @@ def _check_size(text: bytes) -> None:
         nodes += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, nodes))
-            sizes[event.anchor] = _MAX_NODES  # until it is closed, an alias of it is a cycle
+            sizes[event.anchor] = _MAX_NODES  # an alias inside the collection is a cycle: refuse it
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, start = opened.pop()
             sizes[anchor] = nodes - start + 1
@@ -43,11 +48,11 @@ def _check_size(text: bytes) -> None:
 
 
 def _modernize(node: Any, parents: tuple[Any, ...]) -> Any:
-    """Follow `${...}`, and flatten the `cls` and `params` in which configs of 2020 wrap a module."""
+    """Resolve `${...}`, and flatten the `cls` and `params` in which configs of 2020 wrap a module."""
     if isinstance(node, list):
         return [_modernize(item, (*parents, node)) for item in node]
     if isinstance(node, str):
-        return _follow(node, parents)
+        return _resolve(node, parents)
     if not isinstance(node, dict):
         return node
     section = {name: _modernize(value, (*parents, node)) for name, value in node.items()}
@@ -58,12 +63,16 @@ def _modernize(node: Any, parents: tuple[Any, ...]) -> Any:
     return section
 
 
-def _follow(value: Any, parents: tuple[Any, ...]) -> Any:
-    """A reference that leads nowhere stays as it is, and is an error only where the option matters."""
+def _resolve(value: Any, parents: tuple[Any, ...]) -> Any:
+    """Return the value that a `${...}` reference points to.
+
+    A broken reference is returned unchanged, so it is an error only if that option is used.
+    """
     for _ in range(_MAX_DEPTH):
         if not isinstance(value, str) or not (reference := _REFERENCE.fullmatch(value)):
             break
         dots, path = reference.groups()
+        # Leading dots make the path relative: one is this section, and each further one goes up a level.
         trail = list(parents[: max(1, len(parents) - len(dots) + 1)] if dots else parents[:1])
         # A saved config is the `model` section of the training config that its references were written for.
         for step in (path if "model" in trail[-1] else path.removeprefix("model.")).split("."):

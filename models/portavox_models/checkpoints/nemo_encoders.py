@@ -1,4 +1,4 @@
-"""NeMo's options for features and encoders, with NeMo's defaults, mapped to our configs."""
+"""Maps NeMo's options for features and encoders, with NeMo's defaults, to the configs in `nn/`."""
 
 from typing import Annotated, Literal
 
@@ -13,10 +13,12 @@ from portavox_models.nn.weights import Weights
 from portavox_models.results import SAMPLE_RATE
 
 Seconds = Annotated[float, Field(ge=0.001, le=0.5)]
-Reach = Annotated[int, Field(ge=-1, le=1 << 20)]  # frames of attention to one side; -1 is all
+ContextFrames = Annotated[int, Field(ge=-1, le=1 << 20)]  # attention context to one side; -1 is unlimited
 
 
 class MelOptions(Options):
+    """The options of NeMo's `AudioToMelSpectrogramPreprocessor`."""
+
     harmless = "_target_ dither pad_to pad_value rng nb_augmentation_prob nb_max_freq stft_exact_pad"
 
     sample_rate: Literal[16000] = 16000
@@ -68,14 +70,17 @@ class MelOptions(Options):
         )
 
     def _check_stored(self, featurizer: Weights) -> None:
+        """Check that the checkpoint stores its filterbank and window."""
         featurizer.take("fb", 1, self.features, -1)
-        if self.stft_conv:  # the STFT was a convolution in 2020, whose bases held the window
+        if self.stft_conv:  # in 2020 the STFT was a convolution, with the window folded into its weights
             featurizer.skip("stft")
         if not self.stft_conv or self.window != "hann":
             featurizer.take("window", -1)
 
 
 class _BlockOptions(Options):
+    """The options of one Jasper or QuartzNet block."""
+
     harmless = "dropout se_interpolation_mode"
 
     filters: Size
@@ -104,8 +109,8 @@ class _BlockOptions(Options):
         if stride > 1 and dilation > 1:
             raise unsupported("encoder.jasper.dilation", dilation, "a block cannot have a stride as well")
         if stride > 1 and self.residual:
-            once = self.stride_last or self.repeat == 1
-            if residual_mode != "stride_add" or not once:
+            strides_once = self.stride_last or self.repeat == 1
+            if residual_mode != "stride_add" or not strides_once:
                 raise unsupported(
                     "encoder.jasper.stride", stride, "the residual would be longer than the block"
                 )
@@ -125,6 +130,8 @@ class _BlockOptions(Options):
 
 
 class JasperOptions(Options):
+    """The options of NeMo's `ConvASREncoder`."""
+
     harmless = "_target_ feat_in init_mode norm_groups"
 
     jasper: Annotated[list[_BlockOptions], Field(min_length=1)]
@@ -136,7 +143,8 @@ class JasperOptions(Options):
     quantize: Literal[False] = False
 
     def config(self, features: MelConfig) -> JasperConfig:
-        blocks, residual_mode = [], self.residual_mode
+        blocks = []
+        residual_mode = self.residual_mode
         for block in self.jasper:
             residual_mode = block.residual_mode or residual_mode  # later blocks inherit it, as in NeMo
             blocks.append(block.config(residual_mode))
@@ -146,6 +154,8 @@ class JasperOptions(Options):
 
 
 class ConformerOptions(Options):
+    """The options of NeMo's `ConformerEncoder`."""
+
     harmless = """
         _target_ feat_in untie_biases pos_emb_max_len att_context_probs reduction_position
         dropout dropout_pre_encoder dropout_emb dropout_att
@@ -163,7 +173,9 @@ class ConformerOptions(Options):
     subsampling_conv_channels: Size | Literal[-1] = -1
     causal_downsampling: bool = False
     self_attention_model: Literal["rel_pos", "rel_pos_local_attn"] = "rel_pos"
-    att_context_size: tuple[Reach, Reach] | list[tuple[Reach, Reach]] | None = None
+    att_context_size: (
+        tuple[ContextFrames, ContextFrames] | list[tuple[ContextFrames, ContextFrames]] | None
+    ) = None
     att_context_style: Literal["regular", "chunked_limited"] = "regular"
     global_tokens: Frames = 0
     global_tokens_spacing: Count = 1
@@ -183,7 +195,8 @@ class ConformerOptions(Options):
             raise unsupported("encoder.reduction", self.reduction, "only the first layers may subsample")
         if self.d_model % self.n_heads or self.d_model % 2:
             raise unsupported("encoder.d_model", self.d_model, "it must be even, and a multiple of n_heads")
-        local, channels = self.self_attention_model == "rel_pos_local_attn", self.subsampling_conv_channels
+        local = self.self_attention_model == "rel_pos_local_attn"
+        channels = self.subsampling_conv_channels
         return ConformerConfig(
             features=features,
             layers=self.n_layers,
@@ -207,6 +220,7 @@ class ConformerOptions(Options):
         )
 
     def _context(self, local: bool) -> tuple[int, int]:
+        """Return the frames of attention context to the left and to the right."""
         sizes = self.att_context_size or (-1, -1)
         left, right = sizes[0] if isinstance(sizes, list) else sizes
         if local and not 0 < left == right:
@@ -214,9 +228,12 @@ class ConformerOptions(Options):
         return left, right
 
     def _conv_left(self) -> int | None:
+        """Return the convolution's left context in frames, or None if it is centred."""
         kernel, context = self.conv_kernel_size, self.conv_context_size
         if kernel % 2 == 0:
             raise unsupported("encoder.conv_kernel_size", kernel, "it must be odd")
         if isinstance(context, tuple) and sum(context) + 1 != kernel:
             raise unsupported("encoder.conv_context_size", context, "it must add up to the kernel's size")
-        return kernel - 1 if context == "causal" else context[0] if isinstance(context, tuple) else None
+        if context == "causal":
+            return kernel - 1
+        return context[0] if isinstance(context, tuple) else None

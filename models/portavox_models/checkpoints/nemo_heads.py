@@ -1,4 +1,4 @@
-"""NeMo's options and weights for heads and their decoding."""
+"""Builds CTC and transducer heads from NeMo's options and weights."""
 
 import logging
 from collections.abc import Sequence
@@ -12,12 +12,14 @@ from portavox_models.kernels.transducer import Prediction
 from portavox_models.nn.heads import CtcHead, JointActivation, TransducerHead
 from portavox_models.nn.weights import Weights
 
-UNCAPPED_SYMBOLS = 100  # a frame's limit where the config sets none, since a search must end
+DEFAULT_MAX_SYMBOLS = 100  # tokens in one frame where the config sets no limit, so that decoding ends
 
 logger = logging.getLogger(__name__)
 
 
 class CtcOptions(Options):
+    """The options of NeMo's `ConvASRDecoder`."""
+
     harmless = "_target_ feat_in num_classes vocabulary init_mode"
 
     add_blank: Literal[True] = True
@@ -32,6 +34,8 @@ class _Prednet(Options):
 
 
 class PredictionOptions(Options):
+    """The options of NeMo's `RNNTDecoder`, the prediction network."""
+
     harmless = "_target_ vocab_size random_state_sampling"
 
     prednet: _Prednet
@@ -48,6 +52,8 @@ class _Jointnet(Options):
 
 
 class JointOptions(Options):
+    """The options of NeMo's `RNNTJoint`."""
+
     harmless = """
         _target_ num_classes vocabulary log_softmax preserve_memory masking_prob
         fuse_loss_wer experimental_fuse_loss_wer fused_batch_size
@@ -71,13 +77,13 @@ class _Greedy(SomeOptions):
     boosting_tree: _Boosting | None = None
 
 
-class _Skips(SomeOptions):
+class _Durations(SomeOptions):
     durations: list[Frames] | None = None
     big_blank_durations: list[Count] | None = None
 
 
-class DecodingOptions(_Skips):
-    """Its other options are about beam search, or about what NeMo reports beside the text."""
+class DecodingOptions(_Durations):
+    """The `decoding` section. Options about beam search or extra outputs are ignored."""
 
     strategy: Literal["greedy", "greedy_batch", "greedy_batched"] = "greedy_batch"
     greedy: _Greedy | None = None
@@ -85,9 +91,11 @@ class DecodingOptions(_Skips):
 
 
 class LossOptions(SomeOptions):
+    """The `loss` section, which may hold the durations."""
+
     loss_name: str = "default"
-    tdt_kwargs: _Skips | None = None
-    multiblank_rnnt_kwargs: _Skips | None = None
+    tdt_kwargs: _Durations | None = None
+    multiblank_rnnt_kwargs: _Durations | None = None
 
 
 def ctc_head(weights: Weights, dim: int, tokens: int) -> CtcHead:
@@ -104,8 +112,10 @@ def transducer_head(
     decoding: DecodingOptions,
     loss: LossOptions,
 ) -> TransducerHead:
-    durations, big_blanks = _skips(decoding, loss, joint.num_extra_outputs)
-    width, outputs = joint.jointnet.joint_hidden, tokens + 1 + joint.num_extra_outputs
+    durations, big_blanks = _durations(decoding, loss, joint.num_extra_outputs)
+    width = joint.jointnet.joint_hidden
+    outputs = tokens + 1 + joint.num_extra_outputs
+    # A dropout layer shifts the index of the output layer in NeMo's `nn.Sequential`.
     output = weights / "joint.joint_net" / (2 if joint.jointnet.dropout else 1)
     greedy = decoding.greedy or _Greedy()
     if durations and decoding.strategy == "greedy":
@@ -120,12 +130,14 @@ def transducer_head(
         activation=joint.jointnet.activation,
         durations=durations,
         big_blanks=big_blanks,
-        max_symbols=greedy.max_symbols or greedy.max_symbols_per_step or UNCAPPED_SYMBOLS,
+        max_symbols=greedy.max_symbols or greedy.max_symbols_per_step or DEFAULT_MAX_SYMBOLS,
     )
 
 
-def _skips(decoding: DecodingOptions, loss: LossOptions, count: int) -> tuple[Sequence[int], Sequence[int]]:
-    """TDT's durations and the big blanks' durations. As in NeMo, the loss overrules `decoding`."""
+def _durations(
+    decoding: DecodingOptions, loss: LossOptions, count: int
+) -> tuple[Sequence[int], Sequence[int]]:
+    """Return TDT's durations and the big blanks' durations. As in NeMo, `loss` overrules `decoding`."""
     durations, big_blanks = decoding.durations or [], decoding.big_blank_durations or []
     if loss.loss_name == "tdt" and loss.tdt_kwargs:
         durations = loss.tdt_kwargs.durations or durations
@@ -139,7 +151,8 @@ def _skips(decoding: DecodingOptions, loss: LossOptions, count: int) -> tuple[Se
 
 
 def _prediction(weights: Weights, options: PredictionOptions, tokens: int, width: int) -> Prediction:
-    hidden, lstm = options.prednet.pred_hidden, weights / "decoder.prediction.dec_rnn.lstm"
+    hidden = options.prednet.pred_hidden
+    lstm = weights / "decoder.prediction.dec_rnn.lstm"
     if 0 < options.prednet.rnn_hidden_size != hidden:
         size = options.prednet.rnn_hidden_size
         raise unsupported("decoder.prednet.rnn_hidden_size", size, "it must equal pred_hidden")
@@ -151,8 +164,9 @@ def _prediction(weights: Weights, options: PredictionOptions, tokens: int, width
         )
         for layer in range(options.prednet.pred_rnn_layers)
     ]
-    embedding = weights.take("decoder.prediction.embed.weight", tokens + options.blank_as_pad, hidden)
+    rows = tokens + 1 if options.blank_as_pad else tokens
+    embedding = weights.take("decoder.prediction.embed.weight", rows, hidden)
     projection = weights.take("joint.pred.weight", width, hidden), weights.take("joint.pred.bias", width)
-    # A search starts on the blank's row, if there is one: it is zero from NeMo, but transformers trains it.
+    # Decoding starts from the blank's embedding, if any. NeMo keeps it at zero, but transformers trains it.
     start_embedding = embedding[tokens] if options.blank_as_pad else None
     return Prediction(embedding[:tokens], layers, *projection, start_embedding)

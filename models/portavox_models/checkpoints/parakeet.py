@@ -1,11 +1,11 @@
-"""transformers' Parakeet models, which are NeMo's FastConformers under other names."""
+"""Builds transformers' Parakeet models, which are NeMo's FastConformers with other names for the weights."""
 
 import json
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from portavox_models.checkpoints import nemo_heads as heads
+from portavox_models.checkpoints import nemo_heads
 from portavox_models.checkpoints.files import Files
 from portavox_models.checkpoints.options import (
     Count,
@@ -24,6 +24,7 @@ from portavox_models.nn.model import Model
 from portavox_models.nn.weights import Stored, Weights
 from portavox_models.text.vocabulary import Vocabulary
 
+# Parts of weights' names in transformers, and the same parts in NeMo.
 _NEMO_NAMES = {
     "encoder.subsampling.layers.": "encoder.pre_encode.conv.",
     "encoder.subsampling.linear.": "encoder.pre_encode.out.",
@@ -117,18 +118,19 @@ class _Transducer(SomeOptions):
     durations: Annotated[list[Frames], Field(min_length=1)] = Field(default=[0, 1, 2, 3, 4])
 
     def head(self, weights: Weights, dim: int, tdt: bool) -> TransducerHead:
-        durations, hidden = self.durations if tdt else [], self.decoder_hidden_size
+        durations = self.durations if tdt else []
+        hidden = self.decoder_hidden_size
         prednet = {"pred_hidden": hidden, "pred_rnn_layers": self.num_decoder_layers}
         jointnet = {"joint_hidden": hidden, "activation": self.hidden_act}
         greedy = {"max_symbols": self.max_symbols_per_step}
-        return heads.transducer_head(
+        return nemo_heads.transducer_head(
             weights,
             dim,
             self.blank,
-            heads.PredictionOptions.read({"prednet": prednet}, ""),
-            heads.JointOptions.read({"jointnet": jointnet, "num_extra_outputs": len(durations)}, ""),
-            heads.DecodingOptions.read({"greedy": greedy, "durations": durations}, ""),
-            heads.LossOptions(),
+            nemo_heads.PredictionOptions.read({"prednet": prednet}, ""),
+            nemo_heads.JointOptions.read({"jointnet": jointnet, "num_extra_outputs": len(durations)}, ""),
+            nemo_heads.DecodingOptions.read({"greedy": greedy, "durations": durations}, ""),
+            nemo_heads.LossOptions(),
         )
 
 
@@ -143,12 +145,12 @@ def build(config: dict[str, Any], features: object, files: Files, stored: dict[s
     try:
         encoder = ConformerEncoder(conformer, weights)
         head = (
-            heads.ctc_head(weights / "ctc_head", encoder.dim, options.blank)
+            nemo_heads.ctc_head(weights / "ctc_head", encoder.dim, options.blank)
             if isinstance(options, _Ctc)
             else options.head(weights, encoder.dim, tdt=kind == "parakeet_tdt")
         )
         weights.check_all_taken()
-    except CheckpointError as error:  # speak of a weight by the name that it has in the user's file
+    except CheckpointError as error:  # name the weight as the user's file does
         raise CheckpointError(_rename(str(error), {new: old for old, new in _NEMO_NAMES.items()})) from error
     return Model(encoder, head, _vocabulary(files, options.blank))
 
@@ -164,8 +166,8 @@ def _vocabulary(files: Files, size: int) -> Vocabulary:
 
     definition = files.json("tokenizer.json")
     try:
-        # Text is cut at each added token, and the spaces around it go astray. Parakeet's digits are
-        # added tokens, though its plain vocabulary has them too.
+        # The tokenizer splits text at each added token, which misplaces the spaces around it. So drop
+        # the added tokens that the plain vocabulary has too, such as Parakeet's digits.
         plain = len(definition["model"]["vocab"])
         definition["added_tokens"] = [each for each in definition["added_tokens"] if each["id"] >= plain]
         loaded: Any = Tokenizer.from_str(json.dumps(definition))

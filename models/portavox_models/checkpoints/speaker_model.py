@@ -1,4 +1,4 @@
-"""The weights that tell voices apart: 3D-Speaker's CAM++, from a file or from its makers' repository."""
+"""Reads the weights of the speaker embedding model, 3D-Speaker's CAM++, from a file or from ModelScope."""
 
 import hashlib
 import logging
@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 def read(file: str | Path | None) -> dict[str, Stored]:
+    """Read the weights from `file`, or from the cached download if it is None."""
     path = Path(file).expanduser() if file else _downloaded()
     try:
         reader = read_safetensors if path.suffix == ".safetensors" else read_pickles
@@ -31,7 +32,7 @@ def read(file: str | Path | None) -> dict[str, Stored]:
         raise CheckpointError(f"{path}: {error.strerror or error}.") from error
     except CheckpointError as error:
         raise CheckpointError(f"{path}: {error}") from error
-    except Exception as error:  # PyTorch's reader raises whatever a stray byte leads to
+    except Exception as error:  # on damaged data, PyTorch's reader can raise nearly any exception
         raise CheckpointError(f"{path} is not a file of weights.") from error
 
 
@@ -53,6 +54,6 @@ def _downloaded() -> Path:
             file.seek(0)
             if not _is_intact(content := file.read()):
                 raise CheckpointError(f"{FILE} arrived damaged and was discarded. Try again.")
-        with write_atomically(target) as whole:
-            whole.write(content)
+        with write_atomically(target) as cached:
+            cached.write(content)
     return target

@@ -1,4 +1,4 @@
-"""The starter's RNN-T head. Only its adapter is special: the rest is any transducer's."""
+"""Builds the starter model's RNN-T head: an ordinary transducer on an adapter over wav2vec2's CTC head."""
 
 from pathlib import Path
 
@@ -16,40 +16,42 @@ from portavox_models.nn.weights import Weights
 
 WEIGHTS = Path(__file__).parents[1] / "starter" / "head.safetensors"
 FORMAT = "1"
-FLOOR = 24.0  # nats: CTC log-probabilities below minus this all look alike
-NEAR = 10.0  # nats: the range in which a label counts as a rival
-GAIN = 4.0  # on the stored output layer, whose corrections must reach FLOOR from a small start
-CUES = 4  # vectors of one value a label
+FLOOR_NATS = 24.0  # CTC log-probabilities are clipped at minus this
+RIVAL_RANGE_NATS = 10.0  # a label with a log-probability above minus this counts as a rival
+OUTPUT_GAIN = 4.0  # scales the output layer, so that small weights can give corrections of FLOOR_NATS
+FEATURES_PER_LABEL = 4  # is a new best label; is a repeated one; is the previous letter; is a rival
 
 
 class Adapter(nn.Module):
-    """The CTC head's view of the encoder's frames -> the joint's input. It never looks ahead.
+    """Turns encoder frames into the joint's input by way of the CTC head, without looking ahead.
 
-    The first values of its output are the CTC evidence, which the joint adds to its logits unchanged, so
-    that training only has to learn corrections.
+    Its output begins with the CTC log-probabilities. The joint adds those to its logits unchanged, so
+    training only has to learn corrections.
     """
 
     def __init__(self, ctc: CtcHead, mix: nn.Module):
         super().__init__()
-        self.ctc, self.mix = ctc, mix
+        self.ctc = ctc
+        self.mix = mix
 
     def forward(self, encoded: Tensor) -> Tensor:
         log_probs = self.ctc.log_probs(encoded)
-        labels, best = torch.arange(self.ctc.labels, device=encoded.device), log_probs.argmax(2)
+        labels = torch.arange(self.ctc.labels, device=encoded.device)
+        best = log_probs.argmax(2)
         leader = labels == best[..., None]
         # One frame cannot tell the second "l" of "hello" from a held first one. The letter before it can.
         earlier = labels == _letter_before(best, self.ctc.blank)[..., None]
-        rivals = (log_probs / NEAR + 1).clamp(min=0)
-        cues: Tensor = self.mix(torch.cat([leader & ~earlier, leader & earlier, earlier, rivals], 2))
-        return torch.cat([(log_probs + FLOOR).clamp(min=0).to(cues.dtype), cues], 2)
+        rivals = (log_probs / RIVAL_RANGE_NATS + 1).clamp(min=0)
+        mixed: Tensor = self.mix(torch.cat([leader & ~earlier, leader & earlier, earlier, rivals], 2))
+        return torch.cat([(log_probs + FLOOR_NATS).clamp(min=0).to(mixed.dtype), mixed], 2)
 
 
 def _letter_before(best: Tensor, blank: int) -> Tensor:
-    """For each frame, the last label other than the blank that came before its run of equal labels."""
+    """Return, for each frame, the last non-blank label before that frame's run of equal labels."""
     time = torch.arange(best.shape[1], device=best.device)
     previous = F.pad(best, (1, 0), value=blank)[:, :-1]
-    last_spoken = previous.gather(1, (time * (previous != blank)).cummax(1).values)
-    return last_spoken.gather(1, (time * (best != previous)).cummax(1).values)
+    last_letter = previous.gather(1, (time * (previous != blank)).cummax(1).values)
+    return last_letter.gather(1, (time * (best != previous)).cummax(1).values)
 
 
 def transducer_head(ctc: CtcHead, path: Path = WEIGHTS) -> TransducerHead:
@@ -58,7 +60,8 @@ def transducer_head(ctc: CtcHead, path: Path = WEIGHTS) -> TransducerHead:
         if (file.metadata() or {}).get("format") != FORMAT:
             raise CheckpointError(f"{path.name} is not a starter head of format {FORMAT}.")
     weights = Weights(load_file(path))
-    labels, mix = ctc.labels, weights / "adapter.mix"
+    labels = ctc.labels
+    mix = weights / "adapter.mix"
     adapter = Adapter(ctc, Linear(mix.take("weight", -1, -1), mix.take("bias", -1), sensitive=True))
     bias = weights.take("lstm.bias_ih_l0", -1) + weights.take("lstm.bias_hh_l0", -1)
     prediction = Prediction(
@@ -67,8 +70,8 @@ def transducer_head(ctc: CtcHead, path: Path = WEIGHTS) -> TransducerHead:
         F.pad(weights.take("project.weight", -1, -1), (0, 0, labels, 0)),
         F.pad(weights.take("project.bias", -1), (labels, 0)),
     )
-    output = torch.cat([torch.eye(labels), GAIN * weights.take("output.weight", labels, -1)], 1)
-    bias = GAIN * weights.take("output.bias", labels) - FLOOR
+    output = torch.cat([torch.eye(labels), OUTPUT_GAIN * weights.take("output.weight", labels, -1)], 1)
+    bias = OUTPUT_GAIN * weights.take("output.bias", labels) - FLOOR_NATS
     head = TransducerHead(adapter, prediction, Linear(output, bias, sensitive=True), ctc.blank)
     weights.check_all_taken()
     return head

@@ -1,4 +1,4 @@
-"""A folder in the layout of the transformers library, as a `Model`."""
+"""Builds a `Model` from a folder in the layout of the transformers library."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ _ARCHITECTURES = {
 
 
 def check_architecture(config: dict[str, Any]) -> str:
-    """The model type, if it is one that we run."""
+    """Return the config's model type, or raise CheckpointError if it is not supported."""
     kind, named = config.get("model_type"), config.get("architectures")
     if not isinstance(kind, str) or kind not in _ARCHITECTURES:
         raise unsupported("model_type", kind, f"Portavox runs {', '.join(_ARCHITECTURES)}")
@@ -45,6 +45,7 @@ def build(files: Files, decoder: str) -> Model:
 
 
 def _feature_options(files: Files) -> object:
+    """Return the feature extractor's options, from the newer file or else the older one."""
     if "processor_config.json" in files:
         processor = files.json("processor_config.json")
         if "feature_extractor" in processor:

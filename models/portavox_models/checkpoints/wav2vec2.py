@@ -1,4 +1,4 @@
-"""transformers' wav2vec2 CTC models."""
+"""Builds transformers' wav2vec2 CTC models."""
 
 from typing import Annotated, Any, Literal
 
@@ -34,7 +34,7 @@ class _Encoder(SomeOptions):
 
 
 class _Rest(SomeOptions):
-    """These configs gather years of training options that transformers itself ignores."""
+    """The options outside the encoder. Unknown ones are ignored, as transformers itself ignores them."""
 
     vocab_size: Size = 32
     pad_token_id: Annotated[int, Field(ge=0)] = 0
@@ -82,7 +82,8 @@ def build(config: dict[str, Any], features: object, files: Files, stored: dict[s
 
 def _vocabulary(files: Files, rest: _Rest) -> Vocabulary:
     settings = files.json("tokenizer_config.json") if "tokenizer_config.json" in files else {}
-    options, ids = _Tokenizer.read(settings, "tokenizer"), files.json("vocab.json")
+    options = _Tokenizer.read(settings, "tokenizer")
+    ids = files.json("vocab.json")
     if not all(isinstance(id, int) for id in ids.values()):
         raise CheckpointError("vocab.json holds several vocabularies, which is not supported.")
     delimiter = options.word_delimiter_token
@@ -93,5 +94,5 @@ def _vocabulary(files: Files, rest: _Rest) -> Vocabulary:
     tokens = [" " if token == space else token for token in tokens]
     if options.do_lower_case or "".join(token for token in tokens if len(token) == 1).isupper():
         tokens = [token.lower() for token in tokens]
-    # In a pause these models often say the space twice, with a blank between.
+    # In a pause these models often emit the space twice, with a blank between.
     return Vocabulary(tokens, tight_punctuation=False, single_spaces=True)

@@ -11,7 +11,7 @@ _STEPS = (Step(1, 0), Step(1, 1), Step(1, 2))  # stay, move on, skip a blank
 
 
 def ctc_lattice(log_probs: Tensor, labels: Tensor, counts: list[int], blank: int) -> Lattice:
-    """One grid for each row of labels [B, U], all over the same log-probabilities [T, V].
+    """Build one grid for each row of labels [B, U], all over the same log-probabilities [T, V].
 
     Position 2i + 1 is label i and even positions are blanks. An arc emits the position where it lands.
     """
@@ -19,7 +19,8 @@ def ctc_lattice(log_probs: Tensor, labels: Tensor, counts: list[int], blank: int
     states[:, 1:-2:2] = labels
     emitted = states.unfold(1, len(_STEPS), 1)  # [B, W, K]
 
-    # One more frame, a certain blank, joins the paths that end on the last label to those that end after it.
+    # A path may end on the last label or on the blank after it. An extra frame in which the blank has
+    # probability 1 brings both kinds to the same end node.
     padded = F.pad(log_probs, (0, 0, 0, 2), value=-math.inf)
     padded[-2, blank].fill_(0)
     weights = padded[:, emitted].transpose(0, 1)

@@ -13,8 +13,10 @@ from portavox_models.losses.transducer import Topology, frame_slices
 
 Reduction = Literal["none", "sum", "mean", "mean_batch", "mean_volume"]
 
-# Logits that are in FP32 at one time. A CPU wants them in its cache; an accelerator wants few launches.
-_CPU_SLICE, _ACCELERATOR_SLICE = 1 << 18, 1 << 24
+# How many logits are converted to FP32 at a time. On a CPU they should fit its cache, and on an
+# accelerator larger slices need fewer kernel launches.
+MAX_CPU_SLICE_LOGITS = 1 << 18
+MAX_ACCELERATOR_SLICE_LOGITS = 1 << 24
 
 
 def rnnt_loss(
@@ -30,7 +32,7 @@ def rnnt_loss(
     sigma: float = 0.0,
     check: bool = False,
 ) -> Tensor:
-    """The RNN-T negative log-likelihood in nats, in FP32. It is infinite where no alignment exists.
+    """Return the RNN-T negative log-likelihood in nats, in FP32. It is infinite where no alignment exists.
 
     Args:
         logits: [B, T, U + 1, V] raw scores in FP32, BF16 or FP16. Padding may hold anything.
@@ -63,7 +65,7 @@ def tdt_loss(
     sigma: float = 0.0,
     check: bool = False,
 ) -> Tensor:
-    """The token-and-duration transducer's loss. The other arguments are those of `rnnt_loss`.
+    """Return the token-and-duration transducer's loss. The other arguments are those of `rnnt_loss`.
 
     The last `len(durations)` logits choose a duration in frames. `blank` counts among the ones before.
     """
@@ -87,7 +89,7 @@ def multiblank_loss(
     sigma: float = 0.0,
     check: bool = False,
 ) -> Tensor:
-    """The multi-blank transducer's loss. The other arguments are those of `rnnt_loss`.
+    """Return the multi-blank transducer's loss. The other arguments are those of `rnnt_loss`.
 
     Output `blank - 1 - i` is a big blank that skips `durations[i]` frames.
     """
@@ -119,8 +121,10 @@ class _Batch:
     ends: list[tuple[int, int]]  # the frames and labels of each utterance
 
     def slices(self, logits: Tensor) -> Iterator[tuple[tuple[int, slice, slice], Tensor]]:
-        """Indices that cover the logits but not their padding, each with its arcs' outputs."""
-        budget = min(_CPU_SLICE if logits.is_cpu else _ACCELERATOR_SLICE, logits.numel() // 4)
+        """Yield indices that cover the logits but not their padding, each with its arcs' outputs."""
+        budget = min(
+            MAX_CPU_SLICE_LOGITS if logits.is_cpu else MAX_ACCELERATOR_SLICE_LOGITS, logits.numel() // 4
+        )
         for utterance, (frames, labels) in enumerate(self.ends):
             positions = slice(labels + 1)
             for span in frame_slices(frames, (labels + 1) * logits.shape[-1], budget):
@@ -128,7 +132,10 @@ class _Batch:
 
 
 class _Costs(torch.autograd.Function):
-    """Keeps a few numbers per node for the backward pass, where autograd would keep a whole softmax."""
+    """Computes each utterance's cost and its gradient.
+
+    It keeps a few numbers per node for the backward pass, where autograd would keep a whole softmax.
+    """
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, batch: _Batch, options: _Options, training: bool) -> Tensor:
@@ -140,10 +147,10 @@ class _Costs(torch.autograd.Function):
         lattice = batch.topology.lattice(weights.sub_(options.sigma), batch.ends)
 
         if training or options.check:
-            likelihood, backward, shares = lattice.forward_backward()
+            likelihood, backward, posteriors = lattice.forward_backward()
             if options.check:
                 _check_agreement(likelihood, backward)
-            ctx.save_for_backward(logits, shares)
+            ctx.save_for_backward(logits, posteriors)
             ctx.batch, ctx.options = batch, options
         else:
             likelihood = lattice.log_likelihood()
@@ -152,10 +159,13 @@ class _Costs(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, scales: Tensor) -> tuple[Tensor, None, None, None]:
-        (logits, shares), batch, options = ctx.saved_tensors, ctx.batch, ctx.options
+        logits, posteriors = ctx.saved_tensors
+        batch, options = ctx.batch, ctx.options
         gradients = torch.zeros_like(logits)
         for index, outputs in batch.slices(logits):
-            gradient = batch.topology.gradient(logits[index], outputs, shares[index], options.fastemit_lambda)
+            gradient = batch.topology.gradient(
+                logits[index], outputs, posteriors[index], options.fastemit_lambda
+            )
             if options.clamp > 0:
                 gradient.clamp_(-options.clamp, options.clamp)
             # Scaling before the cast lets a loss scaler rescue what FP16 would round to zero.
@@ -176,7 +186,9 @@ def _loss(
     ends = _checked_lengths(logits, targets, logit_lengths, target_lengths)
     counts = [labels for _, labels in ends]
     tokens = logits.shape[-1] - len(durations)
-    if not len(big_blanks) <= (blank := blank + tokens if blank < 0 else blank) < tokens:
+    if blank < 0:
+        blank += tokens
+    if not len(big_blanks) <= blank < tokens:
         raise ValueError(f"blank must be an output from {len(big_blanks)} to {tokens - 1}, not {blank}")
     labels = _checked_labels(targets, counts, tokens, blanks=range(blank - len(big_blanks), blank + 1))
 
@@ -190,6 +202,7 @@ def _loss(
 def _checked_lengths(
     logits: Tensor, targets: Tensor, logit_lengths: Tensor, target_lengths: Tensor
 ) -> list[tuple[int, int]]:
+    """Check the arguments' shapes, and return each utterance's numbers of frames and labels."""
     if logits.dim() != 4 or not logits.is_floating_point() or not len(logits):
         raise ValueError(f"logits must be floats [B, T, U + 1, V] with B > 0, not {_describe(logits)}")
     for name, tensor, dimensions in [
@@ -202,24 +215,28 @@ def _checked_lengths(
             raise ValueError(f"{name} must be integers {wanted}, not {_describe(tensor)}")
 
     frames, labels = logit_lengths.tolist(), target_lengths.tolist()
-    for name, lengths, most in [
+    for name, lengths, limit in [
         ("logit_lengths", frames, logits.shape[1]),
         ("target_lengths", labels, min(targets.shape[1], logits.shape[2] - 1)),
     ]:
-        if min(lengths) < 0 or max(lengths) > most:
+        if min(lengths) < 0 or max(lengths) > limit:
             shapes = f"logits {list(logits.shape)} and targets {list(targets.shape)}"
-            raise ValueError(f"{name} must be from 0 to {most} for {shapes}, not {lengths}")
+            raise ValueError(f"{name} must be from 0 to {limit} for {shapes}, not {lengths}")
     return list(zip(frames, labels, strict=True))
 
 
 def _checked_labels(targets: Tensor, counts: list[int], tokens: int, blanks: range) -> Tensor:
-    """The targets on the host, with zeros for padding. On a GPU a bad index would poison the process."""
+    """Check the targets on the host, and return them with zeros for padding.
+
+    On a GPU, an index out of range would make the device unusable for the rest of the process.
+    """
     labels = targets.cpu()[:, : max(counts)].long()
     used = torch.arange(max(counts)) < torch.tensor(counts)[:, None]
     is_blank = (labels >= blanks.start) & (labels < blanks.stop)
-    if len(wrong := labels[used & ((labels < 0) | (labels >= tokens) | is_blank)]):
+    wrong = labels[used & ((labels < 0) | (labels >= tokens) | is_blank)]
+    if len(wrong):
         raise ValueError(f"targets must be from 0 to {tokens - 1} and not a blank, but hold {int(wrong[0])}")
-    return labels * used
+    return labels.masked_fill(~used, 0)
 
 
 def _describe(tensor: Tensor) -> str:
@@ -228,7 +245,8 @@ def _describe(tensor: Tensor) -> str:
 
 def _check_agreement(forward: Tensor, backward: Tensor) -> None:
     forward, backward = torch.stack([forward, backward]).cpu()
-    if len(wrong := (~torch.isclose(forward, backward, rtol=1e-4, atol=1e-3)).nonzero()):
+    wrong = (~torch.isclose(forward, backward, rtol=1e-4, atol=1e-3)).nonzero()
+    if len(wrong):
         first = int(wrong[0])
         raise FloatingPointError(
             f"the forward and backward log-likelihoods of utterance {first} disagree: "

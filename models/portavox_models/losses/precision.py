@@ -1,4 +1,4 @@
-"""The only steps that read half-precision logits. Everything after them is FP32."""
+"""Softmax from half-precision logits to FP32. No other step of a loss reads half precision."""
 
 import warnings
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The arcs of RNN-T, TDT and multi-blank lattices: their weights from logits, and the way back."""
+"""The arcs of RNN-T, TDT and multi-blank lattices: their weights from logits, and the logits' gradient."""
 
 import math
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ class Topology:
         self._is_label = self._outputs == _LABEL
 
     def outputs(self, labels: Tensor) -> Tensor:
-        """[..., U + 1, K] the output that each arc emits, given labels [..., U]."""
+        """Return the output that each arc emits [..., U + 1, K], given labels [..., U]."""
         following = torch.nn.functional.pad(labels, (0, 1))
         return torch.where(self._is_label, following[..., None], self._outputs)
 
@@ -45,29 +45,30 @@ class Topology:
         return logits[..., : logits.shape[-1] - self._duration_count]
 
     def weights(self, logits: Tensor, outputs: Tensor) -> Tensor:
-        """[T, U + 1, K] log-probabilities of the arcs, given logits [T, U + 1, V]."""
+        """Return the arcs' log-probabilities [T, U + 1, K], given logits [T, U + 1, V]."""
         weights = log_softmax(self._token_logits(logits)).gather(-1, outputs.expand(len(logits), -1, -1))
         if self._duration_count:
             weights += log_softmax(logits[..., -self._duration_count :]).index_select(-1, self._durations)
         return weights
 
     def label_logprobs(self, weights: Tensor) -> Tensor:
-        """The next label's log-probability at each node, whatever its duration."""
+        """Return the next label's log-probability at each node, summed over its durations."""
         return weights[..., : self._duration_count or 1].logsumexp(-1).clamp_(max=0)
 
-    def gradient(self, logits: Tensor, outputs: Tensor, shares: Tensor, fastemit_lambda: float) -> Tensor:
-        """[T, U + 1, V] FP32 gradient of the cost, given each arc's share of the likelihood."""
-        boosted = shares * (1 + fastemit_lambda * self._is_label) if fastemit_lambda else shares
+    def gradient(self, logits: Tensor, outputs: Tensor, posteriors: Tensor, fastemit_lambda: float) -> Tensor:
+        """Return the cost's FP32 gradient [T, U + 1, V], given each arc's posterior."""
+        boosted = posteriors * (1 + fastemit_lambda * self._is_label) if fastemit_lambda else posteriors
         gradient = _through_softmax(self._token_logits(logits), outputs, boosted)
         if not self._duration_count:
             return gradient
-        of_durations = _through_softmax(logits[..., -self._duration_count :], self._durations, shares)
+        of_durations = _through_softmax(logits[..., -self._duration_count :], self._durations, posteriors)
         return torch.cat([gradient, of_durations], -1)
 
     def lattice(self, weights: Tensor, ends: list[tuple[int, int]]) -> Lattice:
-        """Take over weights [B, T + 1, U + 1, K], removing the labels that land on or past the last frame.
+        """Build a lattice from weights [B, T + 1, U + 1, K], which are changed in place.
 
-        That makes every path finish with a blank. Other arcs that overshoot lead nowhere, so they can stay.
+        Label arcs that land on or past the last frame are removed, so every path finishes with a blank.
+        Other arcs that overshoot lead nowhere, so they can stay.
         """
         frames = torch.tensor([frames for frames, _ in ends]).to(weights.device)[:, None, None, None]
         landing = torch.arange(weights.shape[1], device=weights.device)[:, None, None] + self._frames
@@ -76,9 +77,10 @@ class Topology:
         )
 
 
-def _through_softmax(logits: Tensor, outputs: Tensor, shares: Tensor) -> Tensor:
-    gradient = softmax(logits).mul_(shares.sum(-1, keepdim=True))
-    return gradient.scatter_add_(-1, outputs.expand_as(shares), -shares)
+def _through_softmax(logits: Tensor, outputs: Tensor, posteriors: Tensor) -> Tensor:
+    """Return the gradient of the arcs' posterior-weighted cost with respect to the logits."""
+    gradient = softmax(logits).mul_(posteriors.sum(-1, keepdim=True))
+    return gradient.scatter_add_(-1, outputs.expand_as(posteriors), -posteriors)
 
 
 def frame_slices(frames: int, per_frame: int, budget: int) -> list[slice]:

@@ -1,4 +1,4 @@
-"""A checkpoint's tensors, handed out by name so that none is missed or left over."""
+"""Hands out a checkpoint's tensors by name, and checks that none is missing or left over."""
 
 from collections.abc import Callable, Mapping
 
@@ -7,29 +7,36 @@ from torch import Tensor
 from portavox_models.errors import CheckpointError
 from portavox_models.progress import load_progress
 
-Stored = Tensor | Callable[[], Tensor]  # or the function that reads it
+MAX_NAMED_WEIGHTS = 5  # in the error about unused weights
+
+Stored = Tensor | Callable[[], Tensor]  # a tensor, or a function that reads it from the file
 
 
 class Weights:
-    """Nothing that is read is kept here, so a tensor lives only as long as its kernel."""
+    """A checkpoint's tensors below one prefix.
+
+    It keeps no tensor that it has read, so each one lives only as long as the module that took it.
+    """
 
     def __init__(self, tensors: Mapping[str, Stored], prefix: str = "", taken: set[str] | None = None):
-        self._tensors, self._prefix = tensors, prefix
+        self._tensors = tensors
+        self._prefix = prefix
         self._taken = set() if taken is None else taken
 
     def __truediv__(self, name: str | int) -> "Weights":
-        """The weights below `name`, as in `weights / "layers" / 3`."""
+        """Return the weights below `name`, as in `weights / "layers" / 3`."""
         return Weights(self._tensors, f"{self._prefix}{name}.", self._taken)
 
     def __contains__(self, name: str) -> bool:
         return self._prefix + name in self._tensors
 
     def take(self, name: str, *shape: int) -> Tensor:
-        """The tensor in FP32. It must have `shape`, where -1 stands for any size."""
+        """Return a tensor in FP32. It must have `shape`, where -1 stands for any size."""
         name = self._prefix + name
         if name not in self._tensors:
             raise CheckpointError(f"The checkpoint lacks the weight {name}.")
-        tensor = stored if isinstance(stored := self._tensors[name], Tensor) else stored()
+        stored = self._tensors[name]
+        tensor = stored if isinstance(stored, Tensor) else stored()
         if tensor.dim() != len(shape) or any(
             size not in (-1, found) for size, found in zip(shape, tensor.shape, strict=True)
         ):
@@ -46,8 +53,9 @@ class Weights:
         self._taken.update(key for key in self._tensors if key == name or key.startswith(name + "."))
 
     def check_all_taken(self) -> None:
-        if left := sorted(set(self._tensors) - self._taken):
-            more = f" and {len(left) - 5} more" if len(left) > 5 else ""
-            raise CheckpointError(
-                f"The checkpoint has weights that its config does not explain: {', '.join(left[:5])}{more}."
-            )
+        """Raise CheckpointError if a weight was neither taken nor skipped."""
+        if unused := sorted(set(self._tensors) - self._taken):
+            names = ", ".join(unused[:MAX_NAMED_WEIGHTS])
+            if len(unused) > MAX_NAMED_WEIGHTS:
+                names += f" and {len(unused) - MAX_NAMED_WEIGHTS} more"
+            raise CheckpointError(f"The checkpoint has weights that its config does not explain: {names}.")

@@ -1,4 +1,4 @@
-"""Training data for the starter's head: what the frozen model hears, and when each letter is said."""
+"""Training data for the starter's head: the frozen model's CTC outputs, and each letter's onset."""
 
 import json
 from dataclasses import dataclass
@@ -30,11 +30,15 @@ class Clip:
 
 @torch.no_grad()
 def load_clips(manifest: Path, model: Model, cache: Path, every: int = 1) -> list[Clip]:
-    """`model` is wav2vec2 with its CTC head, and the manifest's files are named as in LibriSpeech."""
+    """Run every `every`-th clip of a manifest through `model`, which is wav2vec2 with its CTC head.
+
+    The files must be named as in LibriSpeech, with the speaker first.
+    """
     assert isinstance(model.head, CtcHead)
     clips = []
     for row in map(json.loads, manifest.read_text().splitlines()[::every]):
-        audio, text = manifest.parent / row["audio_filepath"], row["text"]
+        audio = manifest.parent / row["audio_filepath"]
+        text = row["text"]
         encoded = _encoded(model, audio, cache / f"{audio.stem}.safetensors")
         clips.append(
             Clip(audio.stem.split("-")[0], text, model.head.log_probs(encoded), *_align(model, encoded, text))
@@ -43,6 +47,7 @@ def load_clips(manifest: Path, model: Model, cache: Path, every: int = 1) -> lis
 
 
 def _encoded(model: Model, audio: Path, cached: Path) -> Tensor:
+    """Return the encoder's frames for a file, from the cache if they are there."""
     try:
         with safe_open(cached, "pt") as file:
             if file.metadata() == CACHE_FORMAT:
@@ -59,6 +64,7 @@ def _encoded(model: Model, audio: Path, cached: Path) -> Tensor:
 
 
 def _align(model: Model, encoded: Tensor, text: str) -> tuple[Tensor, Tensor]:
+    """Return a text's tokens, and the first frame of each in a forced alignment."""
     (aligned,) = score_candidates(model, encoded, [text])
     tokens = [token for word in aligned.words for token in word.tokens]
     onsets = [round(token.start / model.encoder.frame_seconds) for token in tokens]

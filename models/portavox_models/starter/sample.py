@@ -11,5 +11,6 @@ PATH = Path(__file__).with_name("sample.wav")
 
 
 def waveform() -> Waveform:
+    """Return the clip as 16 kHz mono samples."""
     with wave.open(str(PATH)) as file:
         return np.asarray(np.frombuffer(file.readframes(file.getnframes()), "<i2") / 2**15, np.float32)

@@ -19,10 +19,10 @@ from portavox_models import checkpoints
 from portavox_models.accelerator.placement import Placement
 from portavox_models.cache import cache_folder
 from portavox_models.checkpoints.starter_head import (
-    CUES,
-    FLOOR,
+    FEATURES_PER_LABEL,
+    FLOOR_NATS,
     FORMAT,
-    GAIN,
+    OUTPUT_GAIN,
     WEIGHTS,
     Adapter,
     transducer_head,
@@ -37,42 +37,46 @@ from portavox_models.nn.model import Model
 from portavox_models.starter.corpus import Clip, load_clips
 from portavox_models.text.vocabulary import Vocabulary
 
-TUNING_SPEAKERS = 4  # of dev.jsonl, never trained on
+TUNING_SPEAKERS = 4  # speakers of dev.jsonl that are held out from training
 EPOCHS = 8  # longer training memorises the text
 CLIPS_PER_STEP = 6
 SPAN_FRAMES = 30
 LEARNING_RATE = 5e-3
-GATE = 3.0  # a gate unit's first activation
-CAUTION = 0.1  # the price of a correction, for each nat
-EMBEDDING, PREDICTION, JOINT = 64, 96, 128
+GATE_ACTIVATION = 3.0  # the initial activation of a gate unit
+CORRECTION_COST_PER_NAT = 0.1  # penalises departures from the CTC head's log-probabilities
+EMBEDDING_DIM = 64
+PREDICTION_DIM = 96
+JOINT_DIM = 128
 
 
-class Trainee(nn.Module):
-    """The head of `starter_head.py`, in the layout in which it is trained and stored."""
+class TrainableHead(nn.Module):
+    """The head of `checkpoints/starter_head.py`, in the layout in which it is trained and stored."""
 
     def __init__(self, model: Model):
         super().__init__()
-        (self.space,), labels = model.vocabulary.encode(" "), model.head.labels
+        [self.space] = model.vocabulary.encode(" ")
+        labels = model.head.labels
         # Clips hold the CTC head's output already, so here that head only passes it on.
         ctc = CtcHead(Linear(torch.eye(labels)), model.head.blank).requires_grad_(False)
-        mix = nn.Linear(CUES * labels, JOINT)
+        mix = nn.Linear(FEATURES_PER_LABEL * labels, JOINT_DIM)
         self.adapter = Adapter(ctc, mix)
-        self.embedding = nn.Embedding(labels, EMBEDDING)
-        self.lstm = nn.LSTM(EMBEDDING, PREDICTION, batch_first=True)
-        self.project = nn.Linear(PREDICTION, JOINT)
-        self.output = nn.Linear(JOINT, labels)
-        # Once a frame's leading letter has been said, the blank must win. From a random start that rule is
-        # learnt badly, so each letter, new or repeated, gets a unit that the LSTM only has to switch off.
+        self.embedding = nn.Embedding(labels, EMBEDDING_DIM)
+        self.lstm = nn.LSTM(EMBEDDING_DIM, PREDICTION_DIM, batch_first=True)
+        self.project = nn.Linear(PREDICTION_DIM, JOINT_DIM)
+        self.output = nn.Linear(JOINT_DIM, labels)
+        # Once a frame's best letter has been emitted, the blank must win. That rule is learnt badly from
+        # random weights, so each letter, new or repeated, starts with a gate unit for the LSTM to control.
         gates = slice(2 * labels)
         with torch.no_grad():
-            mix.weight[gates] = 2 * GATE * torch.eye(2 * labels, CUES * labels)
+            mix.weight[gates] = 2 * GATE_ACTIVATION * torch.eye(2 * labels, FEATURES_PER_LABEL * labels)
             mix.weight[:, [ctc.blank, labels + ctc.blank]] = 0
-            mix.bias[gates] = -GATE
+            mix.bias[gates] = -GATE_ACTIVATION
             self.output.weight.zero_()
             self.output.bias.zero_()
-            self.output.weight[ctc.blank, gates] = FLOOR / GAIN / GATE
+            self.output.weight[ctc.blank, gates] = FLOOR_NATS / OUTPUT_GAIN / GATE_ACTIVATION
 
     def export(self, path: Path) -> TransducerHead:
+        """Save the weights, and return the head as it loads from that file."""
         trained = {name: weight.detach() for name, weight in self.named_parameters() if weight.requires_grad}
         save_file(trained, path, {"format": FORMAT})
         return transducer_head(self.adapter.ctc, path)
@@ -83,12 +87,14 @@ class Trainee(nn.Module):
 
     def join(self, frames: Tensor, predictions: Tensor) -> Tensor:
         evidence, mixed = frames.tensor_split([self.adapter.ctc.labels], -1)
-        logits: Tensor = GAIN * self.output((mixed + predictions).relu_()) + evidence
+        logits: Tensor = OUTPUT_GAIN * self.output((mixed + predictions).relu_()) + evidence
         return logits
 
     def loss(self, clips: list[Clip]) -> Tensor:
-        """Nats a token. The RNN-T loss alone lets a token's probability spread over frames, where greedy
-        search misses it, so the cost of the one path that follows the CTC alignment is added.
+        """Return the training loss in nats per token.
+
+        The RNN-T loss alone lets a token's probability spread over frames, where greedy decoding misses it.
+        So the cost of the one path that follows the CTC alignment is added.
         """
         tokens = pad_sequence([clip.tokens for clip in clips], batch_first=True)
         frames = self.adapter(pad_sequence([clip.log_probs for clip in clips], batch_first=True))
@@ -97,28 +103,32 @@ class Trainee(nn.Module):
         return on_path / sum(len(clip.tokens) for clip in clips) + self._span_loss(rows)
 
     def _path_cost(self, clip: Clip, frames: Tensor, predictions: Tensor) -> Tensor:
-        """Each token at its onset, and a blank to leave each frame.
+        """Return the cross-entropy of emitting each token at its onset, and a blank to leave each frame.
 
         Before a pause the model cannot know if a word will follow, and may rightly withhold the space.
-        So it also learns to say a space that is still owed when the next word begins.
+        So it also learns to emit a delayed space when the next word begins.
         """
         time = torch.arange(len(clip.log_probs))
         spaces = (clip.tokens == self.space).nonzero()[:, 0]
-        said = torch.searchsorted(clip.onsets, time, right=True)
+        emitted = torch.searchsorted(clip.onsets, time, right=True)
         times = torch.cat([clip.onsets, clip.onsets[spaces + 1], time])
-        counts = torch.cat([torch.arange(len(clip.tokens)), spaces, said])
+        counts = torch.cat([torch.arange(len(clip.tokens)), spaces, emitted])
         labels = torch.cat([clip.tokens, clip.tokens[spaces], torch.full_like(time, self.adapter.ctc.blank)])
         return F.cross_entropy(self.join(frames[times], predictions[counts]), labels, reduction="sum")
 
     def _correction_cost(self, clip: Clip, frames: Tensor, predictions: Tensor) -> Tensor:
-        """The encoder makes too few mistakes to learn much from, so departing from it has a price."""
-        said = torch.searchsorted(clip.onsets, torch.arange(len(clip.log_probs)))
-        unsaid = (clip.log_probs.argmax(1) != F.pad(clip.tokens, (1, 0), value=-1)[said]).nonzero()[:, 0]
-        logits = self.join(frames[unsaid], predictions[said[unsaid]])
-        return CAUTION * F.smooth_l1_loss(logits, frames[unsaid, : logits.shape[1]].detach(), reduction="sum")
+        """Penalise departures from the CTC head, which makes too few errors to learn much from."""
+        emitted = torch.searchsorted(clip.onsets, torch.arange(len(clip.log_probs)))
+        unemitted = (clip.log_probs.argmax(1) != F.pad(clip.tokens, (1, 0), value=-1)[emitted]).nonzero()[
+            :, 0
+        ]
+        logits = self.join(frames[unemitted], predictions[emitted[unemitted]])
+        return CORRECTION_COST_PER_NAT * F.smooth_l1_loss(
+            logits, frames[unemitted, : logits.shape[1]].detach(), reduction="sum"
+        )
 
     def _span_loss(self, rows: list[tuple[Clip, Tensor, Tensor]]) -> Tensor:
-        """The RNN-T loss over a random span of each clip, whose lattice is far smaller than the clip's."""
+        """Return the RNN-T loss over a random span of each clip, whose lattice is much smaller."""
         spans = []
         for clip, frames, predictions in rows:
             start = random.randint(0, len(clip.log_probs) - SPAN_FRAMES)
@@ -136,6 +146,7 @@ class Trainee(nn.Module):
 
 
 def batches(clips: list[Clip]) -> list[list[Clip]]:
+    """Group clips of similar length into batches, in random order."""
     clips = sorted(clips, key=lambda clip: len(clip.log_probs) * random.uniform(0.9, 1.1))
     groups = [clips[first : first + CLIPS_PER_STEP] for first in range(0, len(clips), CLIPS_PER_STEP)]
     return random.sample(groups, len(groups))
@@ -161,18 +172,18 @@ def main() -> None:
     model = checkpoints.find("starter").build("ctc")
     model.requires_grad_(False)
     to_backend(model.encoder, Placement(precision="bf16"))
-    # The encoder was trained on train.jsonl, so only dev.jsonl shows its real mistakes, and counts for more.
+    # The encoder was trained on train.jsonl, so only dev.jsonl shows its real errors. It is sampled more.
     train = load_clips(args.speech / "train.jsonl", model, args.cache, every=4)
     dev = load_clips(args.speech / "dev.jsonl", model, args.cache)
-    aside = sorted({clip.speaker for clip in dev})[:TUNING_SPEAKERS]
-    tuning = [clip for clip in dev if clip.speaker in aside]
-    dev = [clip for clip in dev if clip.speaker not in aside]
-    trainee = Trainee(model)
-    wer = word_error_rate(CtcSearch(trainee.adapter.ctc), model.vocabulary, tuning)
-    print(f"CTC head on speakers {aside}: WER {wer:.2%}")
+    held_out = sorted({clip.speaker for clip in dev})[:TUNING_SPEAKERS]
+    tuning = [clip for clip in dev if clip.speaker in held_out]
+    dev = [clip for clip in dev if clip.speaker not in held_out]
+    head = TrainableHead(model)
+    wer = word_error_rate(CtcSearch(head.adapter.ctc), model.vocabulary, tuning)
+    print(f"CTC head on speakers {held_out}: WER {wer:.2%}")
 
     epochs = [batches(dev + random.sample(train, len(train) // 2)) for _ in range(EPOCHS)]
-    optimizer = torch.optim.AdamW(trainee.parameters(), weight_decay=0.01)
+    optimizer = torch.optim.AdamW(head.parameters(), weight_decay=0.01)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, LEARNING_RATE, sum(map(len, epochs)), pct_start=0.1
     )
@@ -180,13 +191,13 @@ def main() -> None:
         total = 0.0
         for clips in epoch:
             optimizer.zero_grad()
-            loss = trainee.loss(clips)
+            loss = head.loss(clips)
             loss.backward()
-            nn.utils.clip_grad_norm_(trainee.parameters(), 1.0)
+            nn.utils.clip_grad_norm_(head.parameters(), 1.0)
             optimizer.step()
             schedule.step()
             total += loss.item()
-        wer = word_error_rate(TransducerSearch(trainee.export(args.out)), model.vocabulary, tuning)
+        wer = word_error_rate(TransducerSearch(head.export(args.out)), model.vocabulary, tuning)
         print(f"Epoch {number}: loss {total / len(epoch):.4f}, WER {wer:.2%}", flush=True)
 
 

@@ -14,13 +14,17 @@ from rapidfuzz.distance import LCSseq, Levenshtein
 
 from portavox_models.steps import Steps
 
-NGRAM_WORDS = 4  # fewer words in a row are often equal by chance
-MIN_UNIQUE_NGRAMS = 6  # in a row. One wrong word makes four, which the other side may have somewhere else
-MAX_LCS_CELLS = 1 << 27  # LCS keeps a bit for each cell
-MAX_LEVENSHTEIN_WORDS = 1 << 17  # on either side. It needs no table, but holds the GIL while it runs
-MIN_REPEATS = 4  # of the average n-gram, for a window to count as repetitive
-MAX_ERROR_WORDS = 100  # a longer stretch with no n-gram from the other side is not there at all
-MAX_CHANCE_WORDS, MAX_CHANCE_RUN_WORDS = 20, 6  # that unrelated texts may share: near each other; in a row
+NGRAM_WORDS = 4  # shorter runs of words are often equal by chance
+# A run of unique n-grams must be this long to divide the words. One wrong word creates four new n-grams,
+# which the other side may have somewhere else.
+MIN_UNIQUE_NGRAMS = 6
+MAX_LCS_CELLS = 1 << 27  # the longest common subsequence takes one bit of memory for each pair of words
+MAX_LEVENSHTEIN_WORDS = 1 << 17  # on either side; the edit distance holds the GIL while it runs
+MIN_REPEATS = 4  # a window is repetitive if its average n-gram occurs this often
+MAX_ERROR_WORDS = 100  # a longer stretch without a shared n-gram counts as missing from the other side
+# Unrelated texts may share this many words by chance: near each other, and in one run.
+MAX_CHANCE_WORDS = 20
+MAX_CHANCE_RUN_WORDS = 6
 
 Anchor = tuple[int, int]  # a word's index in the text, and in the transcript
 
@@ -29,7 +33,7 @@ class _Side(NamedTuple):
     """Some of one side's words, in order."""
 
     indices: Sequence[int]
-    words: list[int]  # equal words have the same id, from 2
+    words: list[int]  # equal words have the same id. Ids 0 and 1 are reserved for separators
 
     def part(self, start: int, stop: int) -> "_Side":
         return _Side(self.indices[start:stop], self.words[start:stop])
@@ -39,30 +43,32 @@ class _Side(NamedTuple):
         return list(map(hash, zip(*(self.words[shift:] for shift in range(NGRAM_WORDS)), strict=False)))
 
 
-def find_anchors(text: Sequence[str], heard: Sequence[str]) -> Steps[list[Anchor]]:
+def find_anchors(text: Sequence[str], transcript: Sequence[str]) -> Steps[list[Anchor]]:
     """Return pairs of equal words that belong to runs of at least `NGRAM_WORDS`, in order."""
     ids: dict[str, int] = {}
-    written, said = (
+    text_side, transcript_side = (
         _Side(range(len(side)), [ids.setdefault(word, len(ids) + 2) for word in side])
-        for side in (text, heard)
+        for side in (text, transcript)
     )
     yield
-    written, said = _without_unshared_stretches(written, said)
+    text_side, transcript_side = _without_unshared_stretches(text_side, transcript_side)
     yield
-    unique = _unique_anchors(written, said)
+    unique = _unique_anchors(text_side, transcript_side)
     anchors: list[Anchor] = []
-    for (i, j), (next_i, next_j) in pairwise([(-1, -1), *unique, (len(written.words), len(said.words))]):
+    for (i, j), (next_i, next_j) in pairwise(
+        [(-1, -1), *unique, (len(text_side.words), len(transcript_side.words))]
+    ):
         if min(next_i - i, next_j - j) > NGRAM_WORDS:
-            anchors += yield from _align(written.part(i + 1, next_i), said.part(j + 1, next_j))
-        if next_i < len(written.words):
-            anchors.append((written.indices[next_i], said.indices[next_j]))
-    return _without_coincidences(anchors, len(text), len(heard))
+            anchors += yield from _align(text_side.part(i + 1, next_i), transcript_side.part(j + 1, next_j))
+        if next_i < len(text_side.words):
+            anchors.append((text_side.indices[next_i], transcript_side.indices[next_j]))
+    return _without_coincidences(anchors, len(text), len(transcript))
 
 
-def _without_unshared_stretches(text: _Side, heard: _Side) -> tuple[_Side, _Side]:
+def _without_unshared_stretches(text: _Side, transcript: _Side) -> tuple[_Side, _Side]:
     """Drop the long stretches that only one side has, so that the rest advances at the same rate on both."""
-    text_ngrams, heard_ngrams = text.ngrams(), heard.ngrams()
-    shared = set(heard_ngrams).intersection(text_ngrams)
+    text_ngrams, transcript_ngrams = text.ngrams(), transcript.ngrams()
+    shared = set(transcript_ngrams).intersection(text_ngrams)
 
     def shorten(side: _Side, ngrams: list[int], separator: int) -> _Side:
         indices: list[int] = []
@@ -78,35 +84,37 @@ def _without_unshared_stretches(text: _Side, heard: _Side) -> tuple[_Side, _Side
             stop = start + NGRAM_WORDS
         return _Side(indices, words)
 
-    return shorten(text, text_ngrams, separator=0), shorten(heard, heard_ngrams, separator=1)
+    return shorten(text, text_ngrams, separator=0), shorten(transcript, transcript_ngrams, separator=1)
 
 
-def _unique_anchors(text: _Side, heard: _Side) -> list[Anchor]:
+def _unique_anchors(text: _Side, transcript: _Side) -> list[Anchor]:
     """Return the words of the runs that occur once on each side and lie on the longest chain of n-grams.
 
     Repeated n-grams take part in the chain, so that one moved sentence cannot outweigh many repeats.
     """
-    text_ngrams, heard_ngrams = text.ngrams(), heard.ngrams()
-    heard_counts, seen = Counter(heard_ngrams), Counter[int]()
+    text_ngrams, transcript_ngrams = text.ngrams(), transcript.ngrams()
+    transcript_counts = Counter(transcript_ngrams)
+    seen = Counter[int]()
     starts: defaultdict[int, list[int]] = defaultdict(list)
     for i, ngram in enumerate(text_ngrams):
-        if ngram in heard_counts:
+        if ngram in transcript_counts:
             starts[ngram].append(i)
     candidates = []
-    for j, ngram in enumerate(heard_ngrams):
+    for j, ngram in enumerate(transcript_ngrams):
         if in_text := starts.get(ngram):
-            candidates.append((in_text[seen[ngram] * len(in_text) // heard_counts[ngram]], j))
+            # Pair the repeats of an n-gram in proportion: first with first, and last with last.
+            candidates.append((in_text[seen[ngram] * len(in_text) // transcript_counts[ngram]], j))
             seen[ngram] += 1
     unique = [
         (i, j)
         for i, j in _longest_increasing(candidates)
-        if heard_counts[heard_ngrams[j]] == len(starts[heard_ngrams[j]]) == 1
+        if transcript_counts[transcript_ngrams[j]] == len(starts[transcript_ngrams[j]]) == 1
     ]
     return _words_of([ngram for run in _runs(unique) if len(run) >= MIN_UNIQUE_NGRAMS for ngram in run])
 
 
 def _longest_increasing(pairs: list[Anchor]) -> list[Anchor]:
-    """Of pairs whose second index rises, return the longest chain in which the first rises too."""
+    """Given pairs sorted by their second index, return the longest chain whose first index rises too."""
     ends: list[int] = []  # the lowest first index on which a chain of each length ends
     lengths = []
     for i, _ in pairs:
@@ -120,38 +128,48 @@ def _longest_increasing(pairs: list[Anchor]) -> list[Anchor]:
     return chain[::-1]
 
 
-def _align(text: _Side, heard: _Side) -> Steps[list[Anchor]]:
+def _align(text: _Side, transcript: _Side) -> Steps[list[Anchor]]:
     """Find the anchors of a window that has no unique run."""
     yield
-    text_ngrams, heard_ngrams = text.ngrams(), heard.ngrams()
-    if set(heard_ngrams).isdisjoint(text_ngrams):
+    text_ngrams, transcript_ngrams = text.ngrams(), transcript.ngrams()
+    if set(transcript_ngrams).isdisjoint(text_ngrams):
         return []
-    is_repetitive = any(len(each) >= MIN_REPEATS * len(set(each)) for each in (text_ngrams, heard_ngrams))
-    rows, columns = len(text.words), len(heard.words)
-    if max(rows, columns) > MAX_LEVENSHTEIN_WORDS if is_repetitive else rows * columns > MAX_LCS_CELLS:
-        i, j = _middle(text_ngrams, heard_ngrams)
-        del text_ngrams, heard_ngrams
-        first = yield from _align(text.part(0, i), heard.part(0, j))
-        second = yield from _align(text.part(i, rows), heard.part(j, columns))
+    is_repetitive = any(
+        len(each) >= MIN_REPEATS * len(set(each)) for each in (text_ngrams, transcript_ngrams)
+    )
+    rows, columns = len(text.words), len(transcript.words)
+    if is_repetitive:
+        is_too_large = max(rows, columns) > MAX_LEVENSHTEIN_WORDS
+    else:
+        is_too_large = rows * columns > MAX_LCS_CELLS
+    if is_too_large:
+        i, j = _middle(text_ngrams, transcript_ngrams)
+        del text_ngrams, transcript_ngrams  # or every level of the recursion would keep its own
+        first = yield from _align(text.part(0, i), transcript.part(0, j))
+        second = yield from _align(text.part(i, rows), transcript.part(j, columns))
         return first + second
-    if is_repetitive:  # LCS would drift into a neighbouring repeat, since to it a skip costs nothing
-        blocks = Levenshtein.editops(text.words, heard.words, score_hint=columns // 4).as_matching_blocks()
+    if is_repetitive:  # LCS would drift into a neighbouring repeat, because it skips words at no cost
+        blocks = Levenshtein.editops(
+            text.words, transcript.words, score_hint=columns // 4
+        ).as_matching_blocks()
         ngrams = [(each.a + n, each.b + n) for each in blocks for n in range(each.size - NGRAM_WORDS + 1)]
     else:
-        blocks = LCSseq.editops(text_ngrams, heard_ngrams).as_matching_blocks()
+        blocks = LCSseq.editops(text_ngrams, transcript_ngrams).as_matching_blocks()
         ngrams = [(each.a + n, each.b + n) for each in blocks for n in range(each.size)]
-    return [(text.indices[i], heard.indices[j]) for i, j in _words_of(ngrams)]
+    return [(text.indices[i], transcript.indices[j]) for i, j in _words_of(ngrams)]
 
 
-def _middle(text_ngrams: list[int], heard_ngrams: list[int]) -> Anchor:
-    """Choose where to halve a window: in the middle of its shorter side, at the same words on the other."""
-    if len(text_ngrams) < len(heard_ngrams):
-        j, i = _middle(heard_ngrams, text_ngrams)
+def _middle(text_ngrams: list[int], transcript_ngrams: list[int]) -> Anchor:
+    """Choose where to halve a window: in the middle of its shorter side, and at the same words opposite."""
+    if len(text_ngrams) < len(transcript_ngrams):
+        j, i = _middle(transcript_ngrams, text_ngrams)
         return i, j
-    middle_i, middle_j = len(text_ngrams) // 2, len(heard_ngrams) // 2
-    near_middle = {ngram: j for j, ngram in enumerate(heard_ngrams[middle_j:][:MAX_ERROR_WORDS], middle_j)}
+    middle_i, middle_j = len(text_ngrams) // 2, len(transcript_ngrams) // 2
+    near_middle = {
+        ngram: j for j, ngram in enumerate(transcript_ngrams[middle_j:][:MAX_ERROR_WORDS], middle_j)
+    }
     cuts = [(i, near_middle[ngram]) for i, ngram in enumerate(text_ngrams) if ngram in near_middle]
-    # Each cut votes for a rough offset between the sides. Of the well supported, the most central wins.
+    # Each cut votes for a rough offset between the sides. The most central cut with enough votes wins.
     votes = Counter((i - j) // MAX_ERROR_WORDS for i, j in cuts)
     enough = max(votes.values(), default=0) / 4
     supported = [(i, j) for i, j in cuts if votes[(i - j) // MAX_ERROR_WORDS] >= enough and i and j]
@@ -181,18 +199,19 @@ def _runs(pairs: list[Anchor]) -> list[list[Anchor]]:
     return runs
 
 
-def _without_coincidences(anchors: list[Anchor], text_length: int, heard_length: int) -> list[Anchor]:
+def _without_coincidences(anchors: list[Anchor], text_length: int, transcript_length: int) -> list[Anchor]:
     """Drop short runs that lie far from the others, since any two long texts share a few phrases."""
     clusters: list[list[Anchor]] = []
     for i, j in anchors:
         if not clusters or max(i - clusters[-1][-1][0], j - clusters[-1][-1][1]) > MAX_ERROR_WORDS:
             clusters.append([])
         clusters[-1].append((i, j))
-    bounded = [[(-1, -1)], *clusters, [(text_length, heard_length)]]
+    bounded = [[(-1, -1)], *clusters, [(text_length, transcript_length)]]
     shorter_gaps = [min(b[0][0] - a[-1][0], b[0][1] - a[-1][1]) for a, b in pairwise(bounded)]
     kept = []
     for cluster, around in zip(clusters, pairwise(shorter_gaps), strict=True):
         is_long = len(cluster) > MAX_CHANCE_WORDS or max(map(len, _runs(cluster))) > MAX_CHANCE_RUN_WORDS
-        if is_long or max(around) <= MAX_ERROR_WORDS:  # or one side has little else that it could be
+        # If one side has few other words nearby, the cluster is no coincidence either.
+        if is_long or max(around) <= MAX_ERROR_WORDS:
             kept += cluster
     return kept

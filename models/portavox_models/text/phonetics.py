@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
-CACHED_WORDS = 1024
+MAX_CACHED_WORDS = 1024
 VOWELS = "aeiouyаеиоуыэюяієαεηιουω"
 
 # Spellings of one sound, mostly English ones. They apply to a word in this order.
@@ -34,11 +34,12 @@ _RESPELLINGS = [
         (r"(?<=..[^aeiou])e$", ""),
     ]
 ]
+# Maps every vowel to "a", and easily confused consonants to one of them.
 _CLASSES = str.maketrans("bfvdgθjʃnбдгвзж" + VOWELS, "ppptktssmпткфсш" + "a" * len(VOWELS))
 _REPEATS = re.compile(r"(\D)\1+")
 _LETTER_NAMES = "ei bi si di i ef ji eich ai jei kei el em en o pi kiu ar es ti iu vi dabliu eks wai zi"
 _NAME_OF = dict(zip(string.ascii_lowercase, _LETTER_NAMES.split(), strict=True))
-# What one edit of each key of a `Sound` adds to a distance.
+# The cost of one edit in a `Sound`'s letters, phones and classes.
 EDIT_COSTS = 0.3, 1.1, 0.9
 
 
@@ -64,12 +65,11 @@ def letter_names(acronym: str) -> list[str]:
 
 def distance(one: Sound, other: Sound) -> float:
     """Return a weighted edit distance. Another spelling costs 0.3, a similar sound 1.4, and any other 2.3."""
-    return sum(
-        cost * edits for cost, edits in zip(EDIT_COSTS, map(Levenshtein.distance, one, other), strict=True)
-    )
+    edits_by_key = map(Levenshtein.distance, one, other)
+    return sum(cost * edits for cost, edits in zip(EDIT_COSTS, edits_by_key, strict=True))
 
 
-@lru_cache(CACHED_WORDS)  # each word of a text is in many spans
+@lru_cache(MAX_CACHED_WORDS)  # the search for near misses asks for each word many times
 def _respelled(word: str) -> str:
     for pattern, sound in _RESPELLINGS:
         word = pattern.sub(sound, word)

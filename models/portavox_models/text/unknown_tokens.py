@@ -1,4 +1,7 @@
-"""A model writes `<unk>` for every character that its vocabulary lacks. The neighbours often tell which."""
+"""Restores characters that a model wrote as `<unk>`, where their neighbours show what they were.
+
+A model writes `<unk>` for every character that its vocabulary lacks.
+"""
 
 import re
 from collections.abc import Set
@@ -8,7 +11,7 @@ UNKNOWN = "⁇"  # as SentencePiece shows it
 _SMALL, _CAPITAL = "[а-яёіїєґ]", "[А-ЯЁІЇЄҐ]"
 _CYRILLIC, _GREEK = "[\u0400-\u04ff]", "[\u0386-\u03ce]"
 
-# In order, since a rule sees what those before it wrote.
+# Each character, with the context that implies it. The order matters: a rule sees what earlier ones wrote.
 _CONTEXTS = {
     "’": rf"(?<={_CYRILLIC})⁇(?=[яюєїЯЮЄЇ])",  # the Ukrainian apostrophe
     "Ё": rf"(?:^|(?<=^ )|(?<=[.!?] ))⁇(?={_SMALL})"  # a sentence begins
@@ -22,7 +25,7 @@ _RULES = {character: re.compile(context) for character, context in _CONTEXTS.ite
 
 
 def restore(text: str, alphabet: Set[str]) -> str:
-    """Replace each UNKNOWN whose context names a character outside `alphabet`. The length stays."""
+    """Replace each UNKNOWN whose context implies a character outside `alphabet`, keeping the length."""
     if UNKNOWN in text:
         for character, rule in _RULES.items():
             if character not in alphabet:

@@ -1,4 +1,4 @@
-"""Token ids to text and back."""
+"""The tokenizer: converts token ids to text and back."""
 
 import re
 import unicodedata
@@ -13,7 +13,7 @@ _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 class Vocabulary:
-    """The tokens of a model, without the blanks that follow them.
+    """A model's tokens, not counting the blanks that follow them among its outputs.
 
     `pieces` holds each token's text: a leading space starts a word, and a control token is empty.
     `alphabet` holds the characters that `encode` can spell. With `is_characters`, the space is a token
@@ -28,12 +28,14 @@ class Vocabulary:
         tight_punctuation: bool = True,
         single_spaces: bool = False,
     ):
-        """`tokens` are written as SentencePiece writes them. Without `tokenize` they are characters.
+        """Take `tokens` as SentencePiece writes them. Without `tokenize`, they are single characters.
 
-        By default one space goes before a mark that ends a word, as in NeMo, and all others stay.
+        `tight_punctuation` removes one space before a mark that ends a word, as NeMo does.
+        `single_spaces` collapses every run of spaces.
         """
         self._single_spaces = single_spaces
-        self._tokenize, self.is_characters = tokenize, tokenize is None
+        self._tokenize = tokenize
+        self.is_characters = tokenize is None
         self._spellings = [_spelling(token, subwords=tokenize is not None) for token in tokens]
         self.pieces: Sequence[str] = tuple(map(readable, self._spellings))
         plain = {piece: id for id, piece in enumerate(self.pieces) if not _TAG.fullmatch(tokens[id])}
@@ -41,46 +43,52 @@ class Vocabulary:
         self.alphabet = frozenset(self._characters) | frozenset(" " if tokenize else "")
         inner = "".join(piece for piece in plain if not piece.startswith(" "))
         marks = "".join(mark for mark in set(inner) if unicodedata.category(mark).startswith("P"))
-        self._gap = _gaps(marks) if marks and tight_punctuation else None
+        self._space_before_mark = _space_before_marks(marks) if marks and tight_punctuation else None
 
     def __len__(self) -> int:
         return len(self.pieces)
 
     def spell(self, ids: Iterable[int]) -> list[str]:
-        """What each token adds to the text, given its neighbours. Join some, and make them `readable`."""
+        """Return the text that each token adds, given its neighbours.
+
+        Byte-fallback tokens come as surrogates, so pass any joined spellings through `readable`.
+        """
         spellings = [self._spellings[id] for id in ids]
-        text = restore(joined := "".join(spellings), self.alphabet)
-        gaps = list(self._gap.finditer(text)) if self._gap else []
-        if text == joined and not gaps:
+        joined = "".join(spellings)
+        text = restore(joined, self.alphabet)
+        spaces = list(self._space_before_mark.finditer(text)) if self._space_before_mark else []
+        if text == joined and not spaces:
             return spellings
         characters = list(text)
-        for gap in gaps:
-            characters[gap.start()] = ""
-        return ["".join(characters[a:b]) for a, b in pairwise(accumulate(map(len, spellings), initial=0))]
+        for space in spaces:
+            characters[space.start()] = ""
+        bounds = accumulate(map(len, spellings), initial=0)
+        return ["".join(characters[start:stop]) for start, stop in pairwise(bounds)]
 
     def decode(self, ids: Iterable[int]) -> str:
         return self.join(self.spell(ids))
 
     def join(self, spellings: Iterable[str]) -> str:
+        """Join the results of `spell` into a finished text."""
         text = readable("".join(spellings))
         return " ".join(text.split()) if self._single_spaces else text.strip()
 
     def encode(self, text: str) -> list[int]:
-        """The ids that the model was trained to give for `text`, which must keep to the alphabet."""
-        if strange := sorted(set(text) - self.alphabet):
-            raise InputError(f"The model cannot spell {', '.join(map(repr, strange))}.")
+        """Tokenise `text` as in the model's training. Raises InputError for characters outside `alphabet`."""
+        if unspellable := sorted(set(text) - self.alphabet):
+            raise InputError(f"The model cannot spell {', '.join(map(repr, unspellable))}.")
         return self._tokenize(text) if self._tokenize else [self._characters[letter] for letter in text]
 
 
 def readable(spelling: str) -> str:
-    """Put together the characters that came as bytes."""
-    if spelling.isprintable():  # which a lone surrogate is not
+    """Decode the surrogates that stand for byte-fallback tokens into whole characters."""
+    if spelling.isprintable():  # then it holds no surrogates, which are not printable
         return spelling
     return spelling.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def _spelling(token: str, subwords: bool) -> str:
-    """A byte-fallback token is only a part of a character, which a lone surrogate stands for."""
+    """Return a token's text. A byte-fallback token may be part of a character, so it gives a surrogate."""
     if byte := _BYTE.fullmatch(token):
         return bytes.fromhex(byte[1]).decode(errors="surrogateescape")
     if _TAG.fullmatch(token):
@@ -88,8 +96,8 @@ def _spelling(token: str, subwords: bool) -> str:
     return token.replace("▁", " ")
 
 
-def _gaps(marks: str) -> re.Pattern[str]:
-    """The space before a mark that ends a word. Not before 'tis, -5 or ¿, nor before a dash between words."""
+def _space_before_marks(marks: str) -> re.Pattern[str]:
+    """Match the space before a mark that ends a word, but not before 'tis, -5, ¿ or a free dash."""
     never = "".join(mark for mark in marks if unicodedata.category(mark) in ("Ps", "Pd")) + "¿¡«&/"
     mark = f"[{re.escape(marks)}]"
     return re.compile(rf"\s(?={mark})(?=[,;:?!]|(?![{re.escape(never)}]){mark}+(?!\S))")

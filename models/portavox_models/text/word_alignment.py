@@ -1,6 +1,6 @@
-"""Which words of a text are which words of a transcript, where either may hold much that the other lacks.
+"""Word alignment between a text and a transcript, either of which may hold much that the other lacks.
 
-Runs of equal words are the anchors. Between two anchors an edit distance pairs the rest.
+Runs of equal words serve as anchors. Between two anchors, a weighted edit distance pairs the other words.
 """
 
 import math
@@ -13,23 +13,33 @@ from rapidfuzz.distance import Indel
 
 from portavox_models.results import Word
 from portavox_models.steps import Steps, at_once
-from portavox_models.text import verbalising as spoken
+from portavox_models.text import verbalising
 from portavox_models.text.anchors import find_anchors
 from portavox_models.text.normalising import without_accents
 
-REACH = 50  # words from an anchor, beyond which none is paired
-LONGEST_PHRASE = 16  # words that may say what one word does, as in 1,234,567
-MAX_VERBALISED_CHARACTERS = 100  # characters in a phrase whose readings are tried
-ALIKE = 0.5  # the share of letters in common. Unrelated phrases have about 0.35
-MOST_WRONG = 3  # words in a row that may stand for others that they are nothing like
+MAX_ANCHOR_DISTANCE_WORDS = 50  # words that are further from every anchor are never paired
+MAX_PHRASE_WORDS = 16  # one written word, such as 1,234,567, may be spoken as this many
+MAX_VERBALISED_CHARACTERS = 100  # the readings of a longer phrase are not tried
+MIN_SIMILARITY = 0.5  # the share of letters that similar phrases have in common; unrelated ones have 0.35
+MAX_SUBSTITUTED_WORDS = 3  # this many words in a row may be paired with words that are not similar
 
-# What each edit gains. A long stretch costs no more than a few words, so a stray "the" does not split it.
-SAME, SAME_LETTER, OTHER, LIKENESS, JOINED = 1.0, 0.2, -1.5, 2.5, -1.1
-LEFT_OUT, STRETCH, OUTER_STRETCH = -1.0, -4.0, -2.0
+# The edit distance maximises the sum of these scores.
+SAME_SCORE = 1.0  # for two phrases that differ in style at most
+SAME_SCORE_PER_LETTER = 0.2
+MAX_SCORED_LETTERS = 10
+SUBSTITUTION_SCORE = -1.5
+SUBSTITUTION_SCORE_PER_SIMILARITY = 2.5
+SUBSTITUTION_SCORE_PER_EXTRA_WORD = -1.1  # where one word is paired with several
+SKIPPED_WORD_SCORE = -1.0
+# Skipping a stretch of any length costs as much as a few words, so that a stray "the" does not split it.
+SKIPPED_STRETCH_SCORE = -4.0
+SKIPPED_OUTER_STRETCH_SCORE = -2.0  # at the very start or end
+
+_Cell = tuple[int, int]  # of the edit distance: how many words of the text and of the transcript are used up
 
 
 class Link(NamedTuple):
-    """Words of the text, and the words that were heard in their place. Either may be none."""
+    """Some words of the text, and the transcript's words in their place. Either range may be empty."""
 
     text: range
     transcript: range
@@ -41,47 +51,57 @@ class Link(NamedTuple):
 
 
 class Match(NamedTuple):
+    """The alignment of a whole text with a whole transcript."""
+
     pairs: list[Link]
-    gaps: list[Link]  # all that lies before each pair, and after the last. None of it is paired
+    gaps: list[Link]  # the unpaired words before each pair, and after the last
 
     def in_order(self) -> Iterator[tuple[Link, bool]]:
-        """Every word of both sides once, and whether it is paired."""
+        """Yield links that cover every word of both sides once, each with whether it is one of `pairs`."""
         for index, gap in enumerate(self.gaps):
             if gap.text or gap.transcript:
                 yield gap, False
-            yield from ((pair, True) for pair in self.pairs[index : index + 1])
+            if index < len(self.pairs):
+                yield self.pairs[index], True
 
 
-def match(text: Sequence[str], heard: Sequence[str], languages: Sequence[str] = ()) -> Match:
-    """Numbers may be read in any of `languages`. Every word must have `spoken.letters`."""
-    return at_once(match_in_steps(text, heard, languages))
+def match(text: Sequence[str], transcript: Sequence[str], languages: Sequence[str] = ()) -> Match:
+    """Align the words of a text with those of a transcript. Numbers may be read in any of `languages`.
+
+    `verbalising.letters` must not be empty for any word.
+    """
+    return at_once(match_in_steps(text, transcript, languages))
 
 
-def match_in_steps(text: Sequence[str], heard: Sequence[str], languages: Sequence[str] = ()) -> Steps[Match]:
+def match_in_steps(
+    text: Sequence[str], transcript: Sequence[str], languages: Sequence[str] = ()
+) -> Steps[Match]:
     """Do what `match` does, pausing often enough for other work to go on."""
-    written = _Side(text, (yield from _letters(text)), languages)
-    said = _Side(heard, (yield from _letters(heard)), languages)
-    anchors = yield from find_anchors(written.letters, said.letters)
+    text_side = _Side(text, (yield from _letters(text)), languages)
+    transcript_side = _Side(transcript, (yield from _letters(transcript)), languages)
+    anchors = yield from find_anchors(text_side.letters, transcript_side.letters)
     pairs: list[Link] = []
-    for (last_i, last_j), (i, j) in pairwise([(-1, -1), *anchors, (len(text), len(heard))]):
+    for (last_i, last_j), (i, j) in pairwise([(-1, -1), *anchors, (len(text), len(transcript))]):
         if i > last_i + 1 and j > last_j + 1:
             gap = Link(range(last_i + 1, i), range(last_j + 1, j))
-            pairs += _credible((yield from _edit(written, said, gap)), written, said)
+            in_gap = yield from _align_gap(text_side, transcript_side, gap)
+            pairs += _without_unrelated_phrases(in_gap, text_side, transcript_side)
         if i < len(text):
-            pairs.append(Link(range(i, i + 1), range(j, j + 1), True))
-    return Match(pairs, _gaps(pairs, len(text), len(heard)))
+            pairs.append(Link(range(i, i + 1), range(j, j + 1), same=True))
+    return Match(pairs, _gaps(pairs, len(text), len(transcript)))
 
 
 def merge_words(words: Sequence[Word]) -> Word:
-    """With the confidence of their least likely token that is not punctuation."""
-    logprobs = [token.logprob for word in words for token in word.tokens if spoken.letters(token.text)]
+    """Merge words into one, whose confidence is that of their least likely token, punctuation aside."""
+    tokens = [token for word in words for token in word.tokens]
+    logprobs = [token.logprob for token in tokens if verbalising.letters(token.text)]
     confidence = math.exp(min(logprobs)) if logprobs else min(word.confidence for word in words)
     return Word(" ".join(word.word for word in words), words[0].start, words[-1].end, confidence)
 
 
 def spread_over_time(words: Sequence[str], start: float, end: float, confidence: float) -> Iterator[Word]:
-    """Words that were heard as one, such as "twenty five" as "25", divide its time by their letters."""
-    ends = list(accumulate((len(spoken.letters(word)) for word in words), initial=0))
+    """Divide a span of time among words by their lengths, as for "twenty five" transcribed as "25"."""
+    ends = list(accumulate((len(verbalising.letters(word)) for word in words), initial=0))
     times = [round(start + (end - start) * count / ends[-1], 4) for count in ends]
     return (Word(word, *span, confidence) for word, span in zip(words, pairwise(times), strict=True))
 
@@ -90,83 +110,113 @@ def _letters(words: Sequence[str]) -> Steps[list[str]]:
     letters: dict[str, str] = {}
     for word in words:
         if word not in letters:
-            letters[word] = spoken.letters(word)
+            letters[word] = verbalising.letters(word)
             yield
     return [letters[word] for word in words]
 
 
 class _Side:
+    """The words of the text, or those of the transcript."""
+
     def __init__(self, words: Sequence[str], letters: list[str], languages: Sequence[str]) -> None:
-        self.words, self.letters, self.languages = words, letters, languages or ("en",)
+        self.words = words
+        self.letters = letters  # of each word
+        self.languages = languages or ("en",)
 
     def joined(self, span: range) -> str:
         return without_accents("".join(self.letters[span.start : span.stop]))
 
     def phrases(self, indices: Sequence[int]) -> Steps[dict[str, list[tuple[int, int]]]]:
-        """By the letters of each way to say it, every short run of these words, as a slice of `indices`."""
+        """Map the letters of each reading of each short run of words to that run's slice of `indices`."""
         found = defaultdict(list)
         for first, start in enumerate(indices):
             yield
-            for count, last in enumerate(indices[first : first + LONGEST_PHRASE], 1):
-                if last >= start + count:
+            for count, last in enumerate(indices[first : first + MAX_PHRASE_WORDS], 1):
+                if last >= start + count:  # `indices` skips some words here
                     break
-                said = {"".join(self.letters[start : last + 1])}
-                if (
-                    count <= MOST_WRONG
-                    and len(phrase := " ".join(self.words[start : last + 1])) <= MAX_VERBALISED_CHARACTERS
-                ):
-                    for language in self._languages_of(phrase):
-                        said.update(way.replace(" ", "") for way in spoken.readings(phrase, language))
-                for way in said:
-                    found[way.replace("'", "").replace("ß", "ss")].append((first, first + count))
+                for reading in self._readings(start, last + 1):
+                    found[reading.replace("'", "").replace("ß", "ss")].append((first, first + count))
         return found
 
+    def short_runs(self, indices: Sequence[int]) -> Iterator[tuple[int, int, str]]:
+        """Yield each run of words that may be substituted: its start and stop in `indices`, and letters."""
+        for first, start in enumerate(indices):
+            for count, last in enumerate(indices[first : first + MAX_SUBSTITUTED_WORDS], 1):
+                if last < start + count:
+                    yield first, first + count, self.joined(range(start, last + 1))
+
+    def _readings(self, start: int, stop: int) -> set[str]:
+        """Return the letters of some words as they are written, and in each way that they may be read."""
+        readings = {"".join(self.letters[start:stop])}
+        if stop - start > MAX_SUBSTITUTED_WORDS:
+            return readings
+        phrase = " ".join(self.words[start:stop])
+        if len(phrase) <= MAX_VERBALISED_CHARACTERS:
+            for language in self._languages_of(phrase):
+                readings.update(each.replace(" ", "") for each in verbalising.readings(phrase, language))
+        return readings
+
     def _languages_of(self, phrase: str) -> Sequence[str]:
-        """The readings of several numbers multiply, and one language shows that "5 dollars 50" is "$5.50"."""
-        if sum(any(map(str.isdigit, word)) for word in phrase.split()) > 1:
+        """Return the languages in which to read a phrase.
+
+        The readings of several numbers multiply, so such a phrase gets only one language. That is enough
+        to show that "5 dollars 50" is "$5.50".
+        """
+        numbers = [word for word in phrase.split() if any(map(str.isdigit, word))]
+        if len(numbers) > 1:
             return ["en"] if "en" in self.languages else self.languages[:1]
-        return self.languages if spoken.depends_on_language(phrase) else ["en"]
+        return self.languages if verbalising.depends_on_language(phrase) else ["en"]
 
 
-def _gaps(links: list[Link], texts: int, heards: int) -> list[Link]:
+def _gaps(links: list[Link], text_length: int, transcript_length: int) -> list[Link]:
     starts = [(0, 0), *((link.text.stop, link.transcript.stop) for link in links)]
-    stops = [*((link.text.start, link.transcript.start) for link in links), (texts, heards)]
+    stops = [*((link.text.start, link.transcript.start) for link in links), (text_length, transcript_length)]
     return [Link(range(a, c), range(b, d)) for (a, b), (c, d) in zip(starts, stops, strict=True)]
 
 
-def _near_anchors(span: range) -> list[int]:
-    return list(span) if len(span) <= 2 * REACH else [*span[:REACH], *span[-REACH:]]
+def _near_anchors(gap: range) -> list[int]:
+    """Return the indices of a gap's words, without the middle of a long gap."""
+    if len(gap) <= 2 * MAX_ANCHOR_DISTANCE_WORDS:
+        return list(gap)
+    return [*gap[:MAX_ANCHOR_DISTANCE_WORDS], *gap[-MAX_ANCHOR_DISTANCE_WORDS:]]
 
 
-def _edit(text: _Side, heard: _Side, gap: Link) -> Steps[list[Link]]:
-    """The pairs on the best way through a gap."""
+def _align_gap(text: _Side, transcript: _Side, gap: Link) -> Steps[list[Link]]:
+    """Return the best-scoring pairs among the words between two anchors, by dynamic programming."""
     rows, columns = _near_anchors(gap.text), _near_anchors(gap.transcript)
-    arrivals = yield from _pairings(text, heard, rows, columns)
-    outer = {(0, 0)} if not (gap.text.start or gap.transcript.start) else set()
-    if (gap.text.stop, gap.transcript.stop) == (len(text.words), len(heard.words)):
-        outer.add((len(rows), len(columns)))
+    pairs_ending_at = yield from _possible_pairs(text, transcript, rows, columns)
+    outer_cells = set()
+    if (gap.text.start, gap.transcript.start) == (0, 0):
+        outer_cells.add((0, 0))
+    if (gap.text.stop, gap.transcript.stop) == (len(text.words), len(transcript.words)):
+        outer_cells.add((len(rows), len(columns)))
 
-    # For each cell: its score, the cell before it, and whether the step is a pair and is the same.
-    best: dict[tuple[int, int], tuple[float, tuple[int, int], bool | None]] = {(0, 0): (0, (0, 0), None)}
-    above = [(-math.inf, (0, 0))] * (len(columns) + 1)  # where a stretch down each column had best begin
+    # For each cell: its best score, the cell before it, and `Link.same` of that step (None for a skip).
+    best: dict[_Cell, tuple[float, _Cell, bool | None]] = {(0, 0): (0, (0, 0), None)}
+    # The best cell so far from which to skip a stretch, with its score: in each column, and in this row.
+    above = [(-math.inf, (0, 0))] * (len(columns) + 1)
     for i in range(len(rows) + 1):
         yield
         left = -math.inf, (0, 0)
         for j in range(len(columns) + 1):
-            stretch = OUTER_STRETCH if (i, j) in outer else STRETCH
+            stretch_score = SKIPPED_OUTER_STRETCH_SCORE if (i, j) in outer_cells else SKIPPED_STRETCH_SCORE
             if i or j:
-                ways = [(best[cell][0] + gain, cell, same) for cell, gain, same in arrivals[i, j]]
-                ways += [
-                    (best[cell][0] + LEFT_OUT, cell, None)
-                    for cell in ((i - 1, j), (i, j - 1))
-                    if cell in best
+                ways: list[tuple[float, _Cell, bool | None]] = [
+                    (best[cell][0] + score, cell, same) for cell, score, same in pairs_ending_at[i, j]
                 ]
-                ways += [(score + stretch, cell, None) for score, cell in (above[j], left)]
+                for cell in (i - 1, j), (i, j - 1):
+                    if cell in best:
+                        ways.append((best[cell][0] + SKIPPED_WORD_SCORE, cell, None))
+                for score, cell in above[j], left:
+                    ways.append((score + stretch_score, cell, None))
                 best[i, j] = max(ways, key=lambda way: way[0])
-            here = best[i, j][0] + stretch - STRETCH, (i, j)
-            above[j], left = max(above[j], here), max(left, here)
+            # A stretch that starts at an outer cell gets the same discount as one that ends there.
+            here = best[i, j][0] + stretch_score - SKIPPED_STRETCH_SCORE, (i, j)
+            above[j] = max(above[j], here)
+            left = max(left, here)
 
-    pairs, (i, j) = [], (len(rows), len(columns))
+    pairs = []
+    i, j = len(rows), len(columns)
     while i or j:
         _, (a, b), same = best[i, j]
         if same is not None:
@@ -175,41 +225,47 @@ def _edit(text: _Side, heard: _Side, gap: Link) -> Steps[list[Link]]:
     return pairs[::-1]
 
 
-def _pairings(
-    text: _Side, heard: _Side, rows: list[int], columns: list[int]
-) -> Steps[dict[tuple[int, int], list[tuple[tuple[int, int], float, bool | None]]]]:
-    """For each cell, the pairs that end there: where each starts, its gain, and whether it is the same."""
-    arrivals: dict[tuple[int, int], list[tuple[tuple[int, int], float, bool | None]]] = defaultdict(list)
-    written = yield from text.phrases(rows)
-    said = yield from heard.phrases(columns)
-    for way in sorted(written.keys() & said.keys()):
-        for a, i in written[way]:
-            for b, j in said[way]:
-                arrivals[i, j].append(((a, b), SAME + SAME_LETTER * min(len(way), 10), True))
-    runs = list(_short_runs(heard, columns))
-    words = [(b, j, theirs) for b, j, theirs in runs if j - b == 1]
-    for a, i, ours in _short_runs(text, rows):
+def _possible_pairs(
+    text: _Side, transcript: _Side, rows: list[int], columns: list[int]
+) -> Steps[dict[_Cell, list[tuple[_Cell, float, bool]]]]:
+    """Return the pairs that may end at each cell: each one's first cell, its score, and `Link.same`."""
+    ending_at: dict[_Cell, list[tuple[_Cell, float, bool]]] = defaultdict(list)
+    text_phrases = yield from text.phrases(rows)
+    transcript_phrases = yield from transcript.phrases(columns)
+    for reading in sorted(text_phrases.keys() & transcript_phrases.keys()):
+        score = SAME_SCORE + SAME_SCORE_PER_LETTER * min(len(reading), MAX_SCORED_LETTERS)
+        for a, i in text_phrases[reading]:
+            for b, j in transcript_phrases[reading]:
+                ending_at[i, j].append(((a, b), score, True))
+
+    # In a substitution, at least one side is a single word.
+    runs = list(transcript.short_runs(columns))
+    single_words = [(b, j, letters) for b, j, letters in runs if j - b == 1]
+    for a, i, text_letters in text.short_runs(rows):
         yield
-        for b, j, theirs in runs if i - a == 1 else words:
-            extra, likeness = i - a + j - b - 2, Indel.normalized_similarity(ours, theirs)
-            if not extra or likeness >= ALIKE:
-                arrivals[i, j].append(((a, b), OTHER + LIKENESS * likeness + JOINED * extra, False))
-    return arrivals
+        for b, j, transcript_letters in runs if i - a == 1 else single_words:
+            extra_words = (i - a) + (j - b) - 2
+            similarity = Indel.normalized_similarity(text_letters, transcript_letters)
+            if not extra_words or similarity >= MIN_SIMILARITY:
+                score = SUBSTITUTION_SCORE + SUBSTITUTION_SCORE_PER_SIMILARITY * similarity
+                score += SUBSTITUTION_SCORE_PER_EXTRA_WORD * extra_words
+                ending_at[i, j].append(((a, b), score, False))
+    return ending_at
 
 
-def _short_runs(side: _Side, indices: list[int]) -> Iterator[tuple[int, int, str]]:
-    for first, start in enumerate(indices):
-        for count, last in enumerate(indices[first : first + MOST_WRONG], 1):
-            if last < start + count:
-                yield first, first + count, side.joined(range(start, last + 1))
+def _without_unrelated_phrases(pairs: list[Link], text: _Side, transcript: _Side) -> Iterator[Link]:
+    """Drop long runs of substitutions whose letters are not similar.
 
-
-def _credible(pairs: list[Link], text: _Side, heard: _Side) -> Iterator[Link]:
-    """The odd wrong word stands for what was said there. A whole wrong phrase was not said."""
+    A few wrong words are probably recognition errors, but a whole wrong phrase was not spoken there.
+    """
     for same, group in groupby(pairs, lambda pair: pair.same):
         run = list(group)
-        ours = range(run[0].text.start, run[-1].text.stop)
-        theirs = range(run[0].transcript.start, run[-1].transcript.stop)
-        is_odd = len(run) <= MOST_WRONG and len(ours) < len(text.words)
-        if same or is_odd or Indel.normalized_similarity(text.joined(ours), heard.joined(theirs)) >= ALIKE:
+        in_text = range(run[0].text.start, run[-1].text.stop)
+        in_transcript = range(run[0].transcript.start, run[-1].transcript.stop)
+        is_short = len(run) <= MAX_SUBSTITUTED_WORDS and len(in_text) < len(text.words)
+        if same or is_short:
+            yield from run
+            continue
+        similarity = Indel.normalized_similarity(text.joined(in_text), transcript.joined(in_transcript))
+        if similarity >= MIN_SIMILARITY:
             yield from run

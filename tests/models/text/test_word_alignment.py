@@ -1,4 +1,4 @@
-"""Which words of a text are which words of a transcript."""
+"""Aligning the words of a text with those of a transcript."""
 
 import random
 from itertools import pairwise
@@ -6,22 +6,21 @@ from itertools import pairwise
 import pytest
 
 from portavox_models.steps import at_once
-from portavox_models.text import anchors
-from portavox_models.text import word_alignment as matching
+from portavox_models.text import anchors, verbalising, word_alignment
 from portavox_models.text.word_alignment import match
 from support.scripts import KINDS, equal_pairs, make_case
 
 
-def differences(text, heard, languages=("en", "de")):
-    """What is not the same on the two sides, and whether it is paired."""
-    text, heard = text.split(), heard.split()
+def differences(text, transcript, languages=("en", "de")):
+    """Return the words that differ between the two sides, each with whether they are paired."""
+    text, transcript = text.split(), transcript.split()
     return [
         (
             " ".join(text[index] for index in link.text),
-            " ".join(heard[index] for index in link.transcript),
+            " ".join(transcript[index] for index in link.transcript),
             is_paired,
         )
-        for link, is_paired in match(text, heard, languages).in_order()
+        for link, is_paired in match(text, transcript, languages).in_order()
         if not link.same
     ]
 
@@ -64,8 +63,9 @@ def test_styles_of_the_same_words(one, other):
 
 
 def test_a_row_of_numbers_is_not_read_as_a_whole_in_every_language(monkeypatch):
-    readings, asked = matching.spoken.readings, []
-    monkeypatch.setattr(matching.spoken, "readings", lambda *what: asked.append(what) or readings(*what))
+    readings = verbalising.readings
+    asked = []
+    monkeypatch.setattr(verbalising, "readings", lambda *what: asked.append(what) or readings(*what))
     assert differences("20 30 40", "zwanzig dreißig vierzig") == []
     assert {phrase for phrase, language in asked if language == "de"} == {"20", "30", "40"}
 
@@ -98,17 +98,19 @@ def test_long_stretches_on_either_side_leave_the_rest_in_place(seed):
     def prose(count):
         return draw.choices(words, [1 / rank for rank in range(1, 501)], k=count)
 
-    heard = prose(800)
-    script = [(prose(1)[0] if draw.random() < 0.03 else word, place) for place, word in enumerate(heard)]
+    transcript = prose(800)
+    script = [
+        (prose(1)[0] if draw.random() < 0.03 else word, position) for position, word in enumerate(transcript)
+    ]
     script[500:500] = [(word, None) for word in prose(150)]
     del script[300:450]
-    found = match([word for word, _ in script], heard)
+    found = match([word for word, _ in script], transcript)
     links = [link for link, _ in found.in_order()]
     assert all(
         (a.text.stop, a.transcript.stop) == (b.text.start, b.transcript.start) for a, b in pairwise(links)
     )
-    places = {index: pair.transcript.start for pair in found.pairs for index in pair.text}
-    assert sum(places.get(index) != place for index, (_, place) in enumerate(script)) <= 6
+    paired_with = {index: pair.transcript.start for pair in found.pairs for index in pair.text}
+    assert sum(paired_with.get(index) != position for index, (_, position) in enumerate(script)) <= 6
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -126,12 +128,12 @@ def test_very_long_repeats_are_halved_between_the_same_words(monkeypatch):
 
 @pytest.mark.parametrize("kind", ["errors", "twice"])
 def test_a_long_script_keeps_its_anchors_close_together(kind):
-    """Words more than `REACH` from an anchor are never paired, and the work grows with a gap's square."""
+    """Words far from every anchor are never paired, and the work grows with a gap's square."""
     case = make_case(kind, 88_000)
     found = at_once(anchors.find_anchors(case.script, case.heard))
     assert all(case.script[i] == case.heard[j] for i, j in found)
     steps = [(c - a, d - b) for (a, b), (c, d) in pairwise(found)]
-    assert 0 < min(map(min, steps)) <= max(map(max, steps)) < 2 * matching.REACH
+    assert 0 < min(map(min, steps)) <= max(map(max, steps)) < 2 * word_alignment.MAX_ANCHOR_DISTANCE_WORDS
     assert len(found) > 0.85 * case.correct
 
 

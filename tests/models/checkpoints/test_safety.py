@@ -7,6 +7,7 @@ import json
 import os
 import pickle
 import random
+import re
 import sys
 import tarfile
 import zipfile
@@ -69,11 +70,23 @@ def build(tmp_path, files):
 
 
 @pytest.mark.parametrize("old_format", [False, True])
-@pytest.mark.parametrize("protocol", [2, 4])
-def test_code_in_the_weights_is_not_run(old_format, protocol, tmp_path):
-    with pytest.raises(CheckpointError, match="mkdir"):
+@pytest.mark.parametrize(("protocol", "message"), [(2, "mkdir"), (4, "protocol 4")])
+def test_code_in_the_weights_is_not_run(old_format, protocol, message, tmp_path):
+    with pytest.raises(CheckpointError, match=message):
         build(tmp_path, {WEIGHTS: saved({"weight": MakesAFolder(tmp_path / "ran")}, old_format, protocol)})
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("old_format", [False, True])
+@pytest.mark.parametrize("protocol", [4, 5])
+def test_a_newer_pickle_protocol_is_refused_with_advice_that_works(old_format, protocol, tmp_path):
+    file = tmp_path / WEIGHTS
+    file.write_bytes(saved(state_of(members("jasper")), old_format, protocol))
+    advice = re.escape("torch.save(torch.load(FILE, weights_only=False), FILE)")
+    with pytest.raises(CheckpointError, match=f"protocol {protocol}.*{advice}"):
+        build(tmp_path, {WEIGHTS: file.read_bytes()})
+    torch.save(torch.load(file, weights_only=False), file)
+    assert build(tmp_path, {WEIGHTS: file.read_bytes()}).vocabulary
 
 
 def test_code_in_the_config_is_not_run(tmp_path):
@@ -149,7 +162,7 @@ def test_an_archive_cannot_fill_the_disk(tmp_path, cache):
 
 
 def runs(model):
-    """Whether it loads. What loads must also run, and any other exception fails the test."""
+    """Return whether a model loads. One that loads must also run, and only CheckpointError may be raised."""
     try:
         built = find(model).build()
     except CheckpointError:
@@ -161,7 +174,7 @@ def runs(model):
 
 
 def damaged(data, rng):
-    """Headers and indexes lie at the ends of a file, so most of the damage goes there."""
+    """Damage some bytes, mostly at the ends of the file, where headers and indexes lie."""
     data, reach = bytearray(data), min(len(data), rng.choice([600, 20_000, len(data)]))
     for _ in range(rng.choice([1, 1, 4, 30])):
         data[rng.choice([1, -1]) * rng.randrange(reach)] = rng.randrange(256)

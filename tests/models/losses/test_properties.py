@@ -8,7 +8,6 @@ import torch
 
 from portavox_models.losses import multiblank_loss, rnnt_loss, tdt_loss
 from portavox_models.losses.ctc import ctc_lattice
-from portavox_models.losses.lattice import _add_paths
 from portavox_models.losses.transducer import Topology
 from portavox_models.steps import at_once
 from support.lattices import cost_of, ctc_paths, rnnt_cost_in_fp64, transducer_paths
@@ -21,7 +20,7 @@ KINDS = {
 
 
 def random_batch(kind, seed):
-    """Ragged, with NaN and impossible labels as padding, and the blank anywhere."""
+    """Make a ragged batch, with NaN and impossible labels as padding, and the blank anywhere."""
     rng, generator = random.Random(seed), torch.Generator().manual_seed(seed)
     _, argument, choices = KINDS[kind]
     shape = {argument: choices[seed % len(choices)]} if argument else {}
@@ -63,7 +62,7 @@ def test_costs_and_gradients_equal_the_sum_over_paths(kind, seed):
 
 @pytest.mark.parametrize("durations", [(), (0, 1, 2)])
 def test_a_text_much_longer_than_its_clip_is_swept_in_steps_and_in_linear_memory(durations, monkeypatch):
-    monkeypatch.setattr("portavox_models.losses.lattice._MAX_BLOCK_WAVES", 4)
+    monkeypatch.setattr("portavox_models.losses.lattice.MAX_BLOCK_WAVEFRONTS", 4)
     frames, labels = 2, [1, 2, 3] * 10
     logits = torch.randn(frames + 1, 31, 5 + len(durations), generator=torch.Generator().manual_seed(0))
     topology = Topology(0, logits.device, durations)
@@ -74,7 +73,7 @@ def test_a_text_much_longer_than_its_clip_is_swept_in_steps_and_in_linear_memory
     [best] = lattice.best_paths()
     assert tuple(move.frame for move in best if lattice.steps[move.kind].positions) == max(paths)[1]
     assert len(list(lattice.log_likelihood_in_steps())) >= len(labels) // 4
-    scores = at_once(lattice._sweep(_add_paths))
+    scores = at_once(lattice.forward_scores_in_steps())
     assert scores.untyped_storage().nbytes() < 4 * scores.nbytes
 
 

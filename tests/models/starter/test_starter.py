@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from portavox_models import Recognizer, checkpoints
-from portavox_models.checkpoints import starter_head as head
+from portavox_models.checkpoints import starter_head
 from portavox_models.starter import sample
 from portavox_models.starter.corpus import load_clips
-from portavox_models.starter.train import Trainee
+from portavox_models.starter.train import TrainableHead
 from support import read_audio, short_clips
 
 
@@ -18,9 +18,9 @@ def starter():
     return Recognizer.load("starter", device="cpu", precision="fp32")
 
 
-def test_the_sample_is_heard_through_a_small_transducer_head(starter):
+def test_the_sample_is_transcribed_through_a_small_transducer_head(starter):
     assert starter.loss_type == "rnnt"
-    assert head.WEIGHTS.stat().st_size < 5_000_000
+    assert starter_head.WEIGHTS.stat().st_size < 5_000_000
     assert (
         starter.transcribe([sample.waveform()])[0].text == sample.PATH.with_suffix(".txt").read_text().strip()
     )
@@ -51,18 +51,18 @@ def test_the_recipe_learns_and_its_weights_load_as_the_same_function(tmp_path):
     clips = load_clips(manifest, model, tmp_path)
 
     torch.manual_seed(0)
-    trainee = Trainee(model)
-    optimizer, losses = torch.optim.Adam(trainee.parameters(), 3e-3), []
+    head = TrainableHead(model)
+    optimizer, losses = torch.optim.Adam(head.parameters(), 3e-3), []
     for _ in range(30):
         optimizer.zero_grad()
-        losses.append(trainee.loss(clips))
+        losses.append(head.loss(clips))
         losses[-1].backward()
         optimizer.step()
     assert losses[-1] < losses[0] / 2
 
-    loaded, tokens = trainee.export(tmp_path / "head.safetensors"), clips[0].tokens[None, :20]
+    loaded, tokens = head.export(tmp_path / "head.safetensors"), clips[0].tokens[None, :20]
     with torch.no_grad():
         log_probs = clips[0].log_probs[None]
-        expected = trainee.join(trainee.adapter(log_probs)[0, :, None], trainee.predict_all(tokens))
+        expected = head.join(head.adapter(log_probs)[0, :, None], head.predict_all(tokens))
         found = loaded.join(loaded.project(log_probs)[0, :, None], loaded.predict_all(tokens))
     torch.testing.assert_close(found.log_softmax(2), expected.log_softmax(2), atol=1e-3, rtol=1e-4)

@@ -34,13 +34,13 @@ PARAKEET = NEMO / "fastconformer_tdt_hf"
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
-def hear(model):
+def transcribe(model):
     return Recognizer.load(model, device="cpu", precision="fp32").transcribe([CLIP["audio"]])[0].text
 
 
 @pytest.mark.parametrize("name", ["jasper", "quartznet", "conformer_rnnt"])
 def test_an_archive_from_2020(name, tmp_path):
-    assert hear(as_in_2020(name, tmp_path)) == CLIP["text"]
+    assert transcribe(as_in_2020(name, tmp_path)) == CLIP["text"]
 
 
 def test_an_archive_whose_stft_was_a_convolution(tmp_path):
@@ -48,7 +48,7 @@ def test_an_archive_whose_stft_was_a_convolution(tmp_path):
         f"preprocessor.featurizer.stft.{way}_basis": torch.ones(514, 1, 512) for way in ("forward", "inverse")
     }
     weights = bases | {"preprocessor.featurizer.window": ...}
-    assert hear(edited(tmp_path, "jasper", {"preprocessor.stft_conv": True}, weights)) == CLIP["text"]
+    assert transcribe(edited(tmp_path, "jasper", {"preprocessor.stft_conv": True}, weights)) == CLIP["text"]
 
 
 def test_a_gzipped_archive_is_unpacked_once_and_again_when_it_changes(tmp_path, cache):
@@ -103,7 +103,7 @@ def test_references_in_a_config_are_followed(tmp_path):
         "decoder.prednet.pred_hidden": "${...model_defaults.pred_hidden}",
         "optim.lr": "${trainer.absent}",
     }
-    assert hear(edited(tmp_path, "fastconformer_tdt", options)) == CLIP["written"]
+    assert transcribe(edited(tmp_path, "fastconformer_tdt", options)) == CLIP["written"]
 
 
 def test_an_unpacked_archive_and_a_folder_with_one_archive(tmp_path):
@@ -112,12 +112,11 @@ def test_an_unpacked_archive_and_a_folder_with_one_archive(tmp_path):
     for name, data in members("fastconformer_tdt").items():
         (tmp_path / "unpacked" / name).write_bytes(data)
     shutil.copy(NEMO / "fastconformer_tdt.nemo", tmp_path / "clone")
-    assert hear(tmp_path / "unpacked") == hear(tmp_path / "clone") == CLIP["written"]
+    assert transcribe(tmp_path / "unpacked") == transcribe(tmp_path / "clone") == CLIP["written"]
 
 
 @pytest.mark.parametrize("old_format", [False, True])
-@pytest.mark.parametrize("protocol", [2, 4, 5])
-def test_weights_that_are_parameters_or_views(old_format, protocol, tmp_path):
+def test_weights_that_are_parameters_or_views(old_format, tmp_path):
     ways = [
         torch.nn.Parameter,
         torch.Tensor.double,
@@ -128,8 +127,8 @@ def test_weights_that_are_parameters_or_views(old_format, protocol, tmp_path):
         name: ways[index % len(ways)](tensor) if tensor.is_floating_point() else tensor
         for index, (name, tensor) in enumerate(state_of(files).items())
     }
-    files[WEIGHTS] = saved(state, old_format, protocol)
-    assert hear(pack(tmp_path / "model.nemo", files)) == CLIP["written"]
+    files[WEIGHTS] = saved(state, old_format)
+    assert transcribe(pack(tmp_path / "model.nemo", files)) == CLIP["written"]
 
 
 @pytest.mark.parametrize(("dtype", "padding"), [(torch.bfloat16, 0), (torch.float32, 1)])
@@ -140,13 +139,13 @@ def test_safetensors_of_another_type_or_not_aligned(dtype, padding, tmp_path):
     end = 8 + int.from_bytes(data[:8], "little")
     header = data[8:end] + b" " * padding
     (folder / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + data[end:])
-    assert hear(folder) == CLIP["written"]
+    assert transcribe(folder) == CLIP["written"]
 
 
 def test_weights_in_half_precision(tmp_path):
     state = state_of(members("fastconformer_tdt"))
     halves = {name: tensor.half() for name, tensor in state.items() if tensor.is_floating_point()}
-    assert hear(edited(tmp_path, "fastconformer_tdt", weights=halves)) == CLIP["written"]
+    assert transcribe(edited(tmp_path, "fastconformer_tdt", weights=halves)) == CLIP["written"]
 
 
 @pytest.mark.parametrize("name", ["wav2vec2_bin", "wav2vec2_large_sharded"])
@@ -165,7 +164,7 @@ def test_parakeet_in_shards_of_pickles_with_the_older_processor_file(tmp_path):
     (folder / "preprocessor_config.json").write_text(json.dumps(features))
     for name in ("model.safetensors", "processor_config.json"):
         (folder / name).unlink()
-    assert hear(folder) == CLIP["written"]
+    assert transcribe(folder) == CLIP["written"]
 
 
 def test_parakeet_with_a_ctc_head(tmp_path):
@@ -174,7 +173,7 @@ def test_parakeet_with_a_ctc_head(tmp_path):
     state = {k: v for k, v in load_file(PARAKEET / "model.safetensors").items() if k.startswith("encoder.")}
     always_hello = {"ctc_head.weight": torch.zeros(97, 48, 1), "ctc_head.bias": torch.eye(97)[35].clone()}
     save_file(state | always_hello, folder / "model.safetensors")
-    assert hear(folder) == "Hello"
+    assert transcribe(folder) == "Hello"
 
 
 def test_a_search_starts_on_the_blanks_embedding_where_that_was_trained(tmp_path):

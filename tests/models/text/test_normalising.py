@@ -69,7 +69,7 @@ def test_what_cannot_be_spelled_is_named(typed, named):
     assert f"cannot spell {named}." in str(error.value)
 
 
-def test_a_long_complaint_is_cut_short():
+def test_a_long_error_message_is_cut_short():
     with pytest.raises(InputError, match="and 480 more characters"):
         normalize(PLAIN, "".join(map(chr, range(0x4E00, 0x4E00 + 500))))
 

@@ -227,7 +227,7 @@ def test_with_no_name_a_hub_that_refuses_or_never_answers_gives_the_starter(
     find("starter")
     hub.faults = {where: fault}
     if fault == "hang":
-        monkeypatch.setattr(client, "LISTING_SECONDS", 0.05)
+        monkeypatch.setattr(client, "LISTING_TIMEOUT_SECONDS", 0.05)
     assert find(None).name == "starter"
     [warning] = warnings(caplog)
     assert "starter" in warning and "parakeet-tdt-0.6b-v3" in warning and "\n" not in warning
