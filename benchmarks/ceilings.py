@@ -20,7 +20,7 @@ import numpy as np
 import typer
 from common import RATE, read_clips
 
-from portavox.pipeline.suspect_spans import find_doubts
+from portavox.pipeline.repair.suspect_spans import find_suspect_spans
 from portavox_models.cache import cache_folder
 from portavox_models.results import Word
 from portavox_models.tasks import Transcribe
@@ -133,7 +133,7 @@ def main(manifest: Path, clips: int = 40, seconds: int = 10):
     recording = record_tokens(waveforms)
     words = [[Word(*word) for word in clip["words"]] for clip in json.loads(recording.read_text())]
     confident = [
-        number for number, waveform in enumerate(waveforms) if not find_doubts(waveform, words[number])
+        number for number, waveform in enumerate(waveforms) if not find_suspect_spans(waveform, words[number])
     ]
     print(f"{len(pcm) - len(confident)} of {len(pcm)} clips reach the VAD")
 

@@ -11,6 +11,7 @@ from portavox.audio.inputs import opened
 from portavox.evaluation.ensemble_fitting import fit, try_row
 from portavox.evaluation.excerpts import Excerpt
 from portavox.evaluation.manifests import read_manifest
+from portavox.request import TranscribeRequest
 
 MODELS = ["parakeet", "nvidia/parakeet-ctc-0.6b"]
 
@@ -27,11 +28,14 @@ def halves(
 
     async def work(row, ticket):
         async with opened(row.audio) as file:
-            return await try_row(row, Excerpt(file, row, transcriber.limits, None, float("inf")), ticket)
+            return await try_row(
+                row, Excerpt(file, row, transcriber.limits, None, float("inf")), ticket, resolved
+            )
 
     sets = {}
     with Transcriber("ensemble", extra_model=model, precision=precision) as transcriber:
-        default = transcriber.options((), (), "mix", None).choose
+        resolved = transcriber.resolve(TranscribeRequest())
+        default = resolved.choose
         for path, _, every in (each.partition(":") for each in manifests):
             rows = read_manifest(Path(path)).rows[:: int(every or 1)]
             trials = {row: outcome.result() for row, outcome in transcriber.run_each(work, rows)}

@@ -18,8 +18,9 @@ from common import CHUNK_SECONDS, GAP_SECONDS, RATE
 
 from portavox.audio import Recording
 from portavox.engine import Engine
-from portavox.pipeline.options import Options
 from portavox.pipeline.pipeline import Pipeline
+from portavox.pipeline.resolved_request import resolve
+from portavox.request import TranscribeRequest
 from portavox.settings import PipelineSettings
 from portavox.streaming import buffer, pace
 from portavox.streaming.endpointing import EndpointingOptions
@@ -31,7 +32,11 @@ from support.live import silence
 
 async def uploaded(engine, row):
     with row["path"].open("rb") as file, engine.admit() as ticket:
-        return (await Pipeline(Recording(file), ticket, Options()).run()).text
+        return (
+            await Pipeline(
+                Recording(file), ticket, resolve(TranscribeRequest(), ticket.choice, engine.settings)
+            ).run()
+        ).text
 
 
 async def spoken(engine, rows, detection):
@@ -39,7 +44,9 @@ async def spoken(engine, rows, detection):
     audio = np.concatenate([part for row in rows for part in (decode(row), silence(GAP_SECONDS))])
     events, size = asyncio.Queue(), round(CHUNK_SECONDS * RATE)
     with engine.admit() as ticket:
-        session = Session(ticket, math.inf, events.put)
+        session = Session(
+            ticket, resolve(TranscribeRequest(), ticket.choice, engine.settings), math.inf, events.put
+        )
         session.buffer.set_endpointing(detection)
         running = asyncio.create_task(session.run())
         idle = len(asyncio.all_tasks())  # each transcription in progress adds a task

@@ -97,6 +97,10 @@ class PipelineSettings(ModelSettings):
     ensemble: FilePath | None = Field(
         None, description="A file from `portavox ensemble`, by which the ensemble chooses among the models."
     )
+    repair: bool = Field(True, description="Drop hallucinated words, and retry speech that got none.")
+    language_bias: bool = Field(
+        True, description="Keep a multilingual model's words in their language, and restore missing letters."
+    )
     max_batch_size: int = Field(CPU.max_batch_size, ge=1, description="Most clips in a batch." + _MORE_ON_GPU)
     max_batch_seconds: float = Field(
         CPU.max_batch_seconds, gt=0, description="Most padded audio in a batch, in seconds." + _MORE_ON_GPU

@@ -16,8 +16,9 @@ from portavox.audio.inputs import Audio, opened, size_of, snapshot
 from portavox.engine import Choice, Engine, Ticket
 from portavox.formats.alignment import Alignment
 from portavox.pipeline.alignment import aligner as alignment
-from portavox.pipeline.options import Channels, Options, Speakers
 from portavox.pipeline.pipeline import Pipeline, audio_limits
+from portavox.pipeline.resolved_request import ResolvedRequest, resolve
+from portavox.request import Channels, Speakers, TranscribeRequest, parse_speakers
 from portavox.settings import PipelineSettings, validated
 from portavox.transcript import Transcription
 from portavox_models.errors import InputError, PortavoxError
@@ -125,12 +126,21 @@ class Transcriber:
             recordings = map(snapshot, recordings)
         if isinstance(languages, str):
             raise InputError("`languages` is a list of codes. For one, pass `language`.")
-        options = self.options([language or "", *languages], keywords, channels, track, prompt, model)
-        options, limits = options.with_speakers(speakers), self.limits
+        request = TranscribeRequest(
+            model=model,
+            languages=[language or "", *languages],
+            keywords=keywords,
+            prompt=prompt or "",
+            channels=channels,
+            track=track,
+            speakers=parse_speakers(speakers),
+            detect_language=True,
+        )
+        resolved = self.resolve(request)
 
         async def work(numbered: tuple[int, Audio], ticket: Ticket) -> Transcription:
             async with opened(numbered[1], sample_rate) as file:
-                return await Pipeline(options.recording(file, limits), ticket, options, detects=True).run()
+                return await Pipeline(resolved.recording(file, self.limits), ticket, resolved).run()
 
         return _in_order(self.run_each(work, enumerate(recordings), lambda numbered: size_of(numbered[1])))
 
@@ -147,27 +157,20 @@ class Transcriber:
         """When each word of `text` is spoken, and where the text and the recording differ."""
         script, models = alignment.checked_script(text), self._open_engine().models
         aligner = models.recognizers_of(self._named(model))[0]
-        options = Options.checked(aligner, [language or ""], track=track)
+        request = TranscribeRequest(languages=[language or ""], track=track)
+        resolved = resolve(request, aligner, self._open_engine().settings)
 
         async def work(_: object, ticket: Ticket) -> Alignment:
             models.use(ticket, aligner)
             async with opened(audio, sample_rate) as file:
-                return await alignment.align(options.recording(file, self.limits), ticket, options, script)
+                return await alignment.align(resolved.recording(file, self.limits), ticket, resolved, script)
 
         [aligned] = _in_order(self.run_each(work, [(0, audio)]))
         return aligned
 
-    def options(
-        self,
-        languages: Sequence[str],
-        keywords: Sequence[str],
-        channels: Channels,
-        track: int | None,
-        prompt: str | None = None,
-        model: str | None = None,
-    ) -> Options:
-        """For Portavox's own commands, like `run_each`."""
-        return Options.checked(self._named(model), languages, keywords, channels, track, prompt=prompt or "")
+    def resolve(self, request: TranscribeRequest) -> ResolvedRequest:
+        """Check a request against the loaded models. Like `run_each`, it is for Portavox's own commands."""
+        return resolve(request, self._named(request.model), self._open_engine().settings)
 
     def run_each(
         self,

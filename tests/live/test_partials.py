@@ -14,7 +14,7 @@ from portavox.streaming.session import Session
 from portavox.transcript import Span
 from portavox_models.results import Word
 from support import clips
-from support.fake_model import FakeModel, running_engine, timed_words
+from support.fake_model import FakeModel, resolved_for, running_engine, timed_words
 
 RATE = 16_000
 
@@ -126,7 +126,7 @@ async def counting(model=None):
             await asyncio.sleep(0.001)
 
     async with running_engine(model) as engine:
-        session = Session(engine.admit(), math.inf, send)
+        session = Session(engine.admit(), resolved_for(engine), math.inf, send)
         running = asyncio.create_task(session.run())
         yield session, speak, events, model
         running.cancel()

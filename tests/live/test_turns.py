@@ -20,7 +20,7 @@ from portavox_models.tasks import (
     Transcribe,
 )
 from support import clips
-from support.fake_model import FakeModel, running_engine, synchronous, timed_words
+from support.fake_model import FakeModel, resolved_for, running_engine, synchronous, timed_words
 from support.live import RATE, silence
 
 VOICE = np.concatenate([clip["audio"] for clip in clips()], dtype=np.float32)
@@ -53,7 +53,7 @@ class Scripted(FakeModel):
 class Talk:
     def __init__(self, model, engine):
         self.model, self.engine, self.ticket, self.events = model, engine, engine.admit(), []
-        self.session = Session(self.ticket, math.inf, self._note)
+        self.session = Session(self.ticket, resolved_for(engine), math.inf, self._note)
 
     async def say(self, *parts, step=0.25, paced=False):
         """As if the device took no time."""

@@ -8,7 +8,7 @@ import pytest
 from scipy import signal
 
 from portavox.audio import Recording
-from portavox.pipeline.echo import without_echo
+from portavox.pipeline.echo.canceller import without_echo
 from support.calls import cleaned, is_kept, is_only_hiss, placed, read_voices, recorded
 from support.recordings import RATE, with_libsndfile
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from portavox.pipeline.echo import without_echo
+from portavox.pipeline.echo.canceller import without_echo
 from support import read_audio
 from support.recordings import RATE
 

@@ -23,6 +23,8 @@ import numpy as np
 
 from portavox.engine import Engine
 from portavox.engine.scheduler import RTF_PRIOR_AUDIO_SECONDS
+from portavox.pipeline.resolved_request import resolve
+from portavox.request import TranscribeRequest
 from portavox.settings import PipelineSettings
 from portavox_models.capabilities import Capabilities
 from portavox_models.results import SAMPLE_RATE, Transcript, Word
@@ -201,6 +203,11 @@ async def running_engine(*models, limits=None, unload_after=None, clock=time.mon
         await asyncio.gather(running, return_exceptions=True)
         for model in models:
             model.release()
+
+
+def resolved_for(engine, **fields):
+    """Return a request with these fields, resolved for the engine's default model."""
+    return resolve(TranscribeRequest(**fields), engine.models.default, engine.settings)
 
 
 def pretend_speed(engine, real_time_factor):

@@ -5,7 +5,6 @@ import sys
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
 from typing import Literal
 
 from portavox.audio.inputs import opened, size_of
@@ -15,8 +14,8 @@ from portavox.cli.outputs import write_whole
 from portavox.engine import Ticket
 from portavox.formats import replies
 from portavox.formats.subtitles import Layout
-from portavox.pipeline.options import Channels
 from portavox.pipeline.pipeline import Pipeline
+from portavox.request import TranscribeRequest
 from portavox.server.multi_device.pool import Advance, Pool
 from portavox.transcriber import Transcriber
 from portavox.transcript import Transcription
@@ -25,38 +24,26 @@ from portavox_models.errors import PortavoxError
 Format = Literal["text", "json", "srt", "vtt"]
 
 
-@dataclass(frozen=True)
-class Wishes:
-    """What is asked of each recording. Only a loaded model can check it."""
+def prepare_work(
+    request: TranscribeRequest, transcriber: Transcriber, advance: Advance
+) -> Callable[[Input, Ticket], Awaitable[Transcription]]:
+    """Resolve the request on one device, and return the function that transcribes each input there."""
+    resolved = transcriber.resolve(request)
 
-    languages: Sequence[str]
-    keywords: Sequence[str]
-    channels: Channels
-    track: int | None
-    prompt: str
-    speakers: str | None
-    shows_language: bool
+    async def work(item: Input, ticket: Ticket) -> Transcription:
+        async with opened(sys.stdin.buffer if item.path == STANDARD_INPUT else item.path) as file:
+            pipeline = Pipeline(resolved.recording(file, transcriber.limits), ticket, resolved)
+            reported = 0.0
+            try:
+                async for _ in pipeline.stream():
+                    progress = pipeline.progress
+                    advance(progress - reported)
+                    reported = progress
+            finally:
+                advance(1 - reported)
+            return pipeline.transcription
 
-    def prepare(
-        self, transcriber: Transcriber, advance: Advance
-    ) -> Callable[[Input, Ticket], Awaitable[Transcription]]:
-        options = transcriber.options(self.languages, self.keywords, self.channels, self.track, self.prompt)
-        options = options.with_speakers(self.speakers)
-
-        async def work(item: Input, ticket: Ticket) -> Transcription:
-            async with opened(sys.stdin.buffer if item.path == STANDARD_INPUT else item.path) as file:
-                recording, counted = options.recording(file, transcriber.limits), 0.0
-                pipeline = Pipeline(recording, ticket, options, detects=self.shows_language)
-                try:
-                    async for _ in pipeline.stream():
-                        heard = pipeline.progress
-                        advance(heard - counted)
-                        counted = heard
-                finally:
-                    advance(1 - counted)
-                return pipeline.transcription
-
-        return work
+    return work
 
 
 class Results:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -47,13 +48,20 @@ def transcribe(
     """Transcribe recordings of any length. Results go to stdout, progress to stderr."""
     from portavox.cli.files import STANDARD_INPUT, find_inputs
     from portavox.cli.outputs import name_outputs, unwritten
-    from portavox.cli.results import Results, Wishes
-    from portavox.pipeline.options import check_speakers
+    from portavox.cli.results import Results, prepare_work
+    from portavox.request import TranscribeRequest, parse_speakers
     from portavox.server.multi_device.devices import devices_of
     from portavox.server.multi_device.pool import open_pool
 
-    if speakers is not None:  # before any download
-        check_speakers(speakers)
+    request = TranscribeRequest(
+        languages=language or (),
+        keywords=keyword or (),
+        prompt=prompt,
+        channels=channels,
+        track=track,
+        speakers=parse_speakers(speakers),
+        detect_language=format == "json",
+    )
     if beside and output_dir:
         raise PortavoxError("Give --beside or --output-dir, not both.")
     if not files and sys.stdin.isatty():
@@ -69,9 +77,8 @@ def transcribe(
     if not (inputs := inputs if overwrite else list(unwritten(inputs))):
         return
     results = Results(inputs, format, Layout(max_line_length, max_line_count), labelled=several)
-    wishes = Wishes(language or (), keyword or (), channels, track, prompt, speakers, format == "json")
     devices = devices_of(settings.device)[: len(inputs)]  # a recording is heard on one device
-    with open_pool(settings, devices, wishes.prepare, results.advance) as pool:
+    with open_pool(settings, devices, partial(prepare_work, request), results.advance) as pool:
         results.gather(pool)
     if results.failed and len(inputs) > 1:
         note(f"portavox: {results.failed} of {len(inputs)} files failed")

@@ -6,7 +6,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
@@ -19,8 +19,9 @@ from portavox.errors import RequestError
 from portavox.evaluation.excerpts import Decoded, Excerpt
 from portavox.evaluation.manifests import Problem, Row, read_manifest
 from portavox.pipeline.alignment import scoring
-from portavox.pipeline.options import Options
 from portavox.pipeline.pipeline import Pipeline
+from portavox.pipeline.resolved_request import ResolvedRequest
+from portavox.request import TranscribeRequest
 from portavox.server.multi_device.devices import devices_of
 from portavox.server.multi_device.pool import Advance, open_pool
 from portavox.settings import PipelineSettings, ScoreSettings
@@ -31,7 +32,7 @@ from portavox_models.results import Candidate, Style
 from portavox_models.scoring.limits import ScoreLimits
 
 Answer = TypeVar("Answer")
-RowWork = Callable[[Row, Excerpt, Ticket, Options], Awaitable[Answer]]
+RowWork = Callable[[Row, Excerpt, Ticket, ResolvedRequest], Awaitable[Answer]]
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,19 @@ class Run(Generic[Answer]):
     precision: str
 
 
-async def transcribe_row(row: Row, excerpt: Excerpt, ticket: Ticket, options: Options) -> str:
-    transcription = await Pipeline(excerpt, ticket, options).run()
+async def transcribe_row(row: Row, excerpt: Excerpt, ticket: Ticket, resolved: ResolvedRequest) -> str:
+    transcription = await Pipeline(excerpt, ticket, resolved).run()
     excerpt.add_warnings_of(transcription)
     return transcription.text
 
 
 async def score_row(
-    settings: ScoreSettings, style: Style, row: Row, excerpt: Excerpt, ticket: Ticket, options: Options
+    settings: ScoreSettings,
+    style: Style,
+    row: Row,
+    excerpt: Excerpt,
+    ticket: Ticket,
+    resolved: ResolvedRequest,
 ) -> tuple[Candidate, str, float]:
     """A row beyond a limit is scored in pieces, or refused if that limit was given."""
     spelled = await asyncio.to_thread(ticket.model.normalize, row.text, style)
@@ -60,10 +66,10 @@ async def score_row(
         ScoreLimits(characters=settings.max_score_characters, total_characters=sys.maxsize).check([spelled])
     is_long = await asyncio.to_thread(excerpt.is_longer_than, settings.max_score_seconds)
     if is_long or len(spelled) > settings.max_score_characters:
-        candidates, transcription = await scoring.score_in_pieces(excerpt, ticket, options, row.text, style)
+        candidates, transcription = await scoring.score_in_pieces(excerpt, ticket, resolved, row.text, style)
     else:
         candidates, transcription = await scoring.transcribe_and_score(
-            excerpt, ticket, options, [row.text], style
+            excerpt, ticket, resolved, [row.text], style
         )
     excerpt.add_warnings_of(transcription)
     return candidates[0], transcription.text, excerpt.seconds
@@ -163,13 +169,14 @@ def _prepare(
     """A row's answer comes with its seconds and its warnings."""
     decoded: dict[int | None, Decoded] = {}
     rows_done: Counter[int | None] = Counter()
-    default_options = transcriber.options(languages, keywords, "mix", track)
-    options_by_language: dict[str | None, Options] = {None: default_options}
+    request = TranscribeRequest(languages=languages, keywords=keywords, track=track)
+    default = transcriber.resolve(request)
+    resolved_by_language: dict[str | None, ResolvedRequest] = {None: default}
     refusals: dict[str | None, str] = {}
     for language in row_languages:
         code = "en" if language.lower() in ENGLISH else language
         try:
-            options_by_language[language] = transcriber.options([code], keywords, "mix", track)
+            resolved_by_language[language] = transcriber.resolve(replace(request, languages=[code]))
         except RequestError as error:  # leaving such rows out would flatter the model
             refusals[language] = f"The row's language was not used. {error}"
 
@@ -180,8 +187,8 @@ def _prepare(
                 decoded[group] = Decoded(row.audio, transcriber.limits, track)
             async with opened(row.audio) as file:
                 excerpt = Excerpt(file, row, transcriber.limits, track, max_seconds, decoded.get(group))
-                options = options_by_language.get(row.language, default_options)
-                answer = await work(row, excerpt, ticket, options)
+                resolved = resolved_by_language.get(row.language, default)
+                answer = await work(row, excerpt, ticket, resolved)
         finally:
             rows_done[group] += 1
             if rows_done[group] == group_size and group in decoded:

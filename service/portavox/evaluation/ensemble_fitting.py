@@ -19,8 +19,9 @@ from portavox.engine import Ticket
 from portavox.engine.ensemble import Rating, Selector, Weights, features
 from portavox.evaluation.excerpts import Excerpt
 from portavox.evaluation.manifests import Row
-from portavox.pipeline.options import Options
 from portavox.pipeline.pipeline import Pipeline
+from portavox.pipeline.resolved_request import ResolvedRequest, resolve
+from portavox.request import TranscribeRequest
 from portavox.text import whisper_normalized
 from portavox_models.results import SAMPLE_RATE
 
@@ -36,12 +37,13 @@ class Trial(NamedTuple):
     ratings: dict[str, Rating]
 
 
-async def try_row(row: Row, excerpt: Excerpt, ticket: Ticket, _: Options) -> Trial:
+async def try_row(row: Row, excerpt: Excerpt, ticket: Ticket, for_row: ResolvedRequest) -> Trial:
     """Case, punctuation and digits count for nothing, since the models differ in them by design.
 
     The row's language is not sent, since it would rule out the models that do not know it.
     """
-    waveform, options = await asyncio.to_thread(excerpt.read), Options.checked(ticket.choice)
+    waveform = await asyncio.to_thread(excerpt.read)
+    resolved = resolve(TranscribeRequest(), ticket.choice, for_row.settings)
     reference = whisper_normalized(row.text, row.language)
     trial = Trial(len(reference.split()), {}, {})
 
@@ -50,11 +52,10 @@ async def try_row(row: Row, excerpt: Excerpt, ticket: Ticket, _: Options) -> Tri
         trial.ratings[name] = trial.ratings[name].plus(rating)  # a long row has several pieces
         return name
 
-    for member in options.members:
-        assert member.model
+    for member in resolved.members:
         trial.ratings[member.model.name] = Rating()
         async with opened(waveform, SAMPLE_RATE) as file:
-            alone = replace(options, members=(member,), choose=note)
+            alone = replace(resolved, members=(member,), choose=note)
             heard = await Pipeline(Recording(file), ticket, alone).run()
         found = jiwer.process_words(reference, whisper_normalized(heard.text, row.language))
         trial.errors[member.model.name] = found.substitutions + found.deletions + found.insertions

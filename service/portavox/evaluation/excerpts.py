@@ -15,7 +15,7 @@ from portavox.audio import AudioLimits, Recording
 from portavox.audio.source import Samples
 from portavox.audio.warnings import TRUNCATED
 from portavox.evaluation.manifests import Row
-from portavox.pipeline.stitching import missed_speech
+from portavox.pipeline.stitching import missed_speech_warnings
 from portavox.transcript import Span, Transcription, TranscriptWarning
 from portavox_models.errors import InputError
 from portavox_models.results import SAMPLE_RATE
@@ -113,7 +113,7 @@ class Excerpt(Recording):
             if warning.start is None or warning.end is None or not offset:
                 self._transcription_warnings.append(warning)
             elif warning.code == "missed_speech":
-                self._transcription_warnings += missed_speech(
+                self._transcription_warnings += missed_speech_warnings(
                     [Span(offset + warning.start, offset + warning.end)]
                 )
             else:

@@ -1,40 +1,45 @@
-"""Cutting a long waveform into pieces: at every long pause, and else where it is quietest."""
+"""Cut a long waveform into chunks for the model: at every long pause, and otherwise where it is quietest."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from portavox.pipeline import levels
-from portavox.pipeline.levels import FRAME, STEP
-from portavox.pipeline.spans import runs
+from portavox.pipeline.levels import FRAME_SAMPLES, FRAME_SECONDS
+from portavox.pipeline.spans import true_spans
 from portavox.pipeline.vad import find_voice
 from portavox.transcript import Span
-from portavox_models.results import SAMPLE_RATE, Waveform
+from portavox_models.results import SAMPLE_RATE, Waveform, Word
 
-LONGEST_PIECE = 30 * SAMPLE_RATE
+MAX_CHUNK_SAMPLES = 30 * SAMPLE_RATE
 # A lossy codec pads a clip by up to a few frames. That must not get a clip of 30 s cut in two.
 CODEC_PADDING_SAMPLES = SAMPLE_RATE // 4
-# Seconds without a voice. Cutting at shorter pauses takes away the context that conversation needs.
-PAUSE = 2.5
-MARGIN = 0.4  # of a pause, left to the speech on each side
+# Cutting at shorter pauses than this takes away the context that conversation needs.
+MIN_PAUSE_SECONDS = 2.5
+PAUSE_MARGIN_SECONDS = 0.4  # of a pause, kept with the speech on each side of it
 
-# Where there is no such pause. These lengths are in frames.
-EARLIEST_CUT, LATEST_CUT = 400, 1_200
-BREATH = 20  # longer than the silence inside a word
-BREATH_DEPTH = 1e-3  # its power, against that of the loudest sound on its quieter side
-NEARBY = 150
-OVERLAP = 100  # on each side of a cut that may fall in speech
+# For speech that has no such pause.
+MIN_CUT_FRAMES = 400
+MAX_CUT_FRAMES = 1_200
+BREATH_FRAMES = 20  # longer than the silence inside a word
+MAX_BREATH_POWER_RATIO = 1e-3  # to the loudest sound on the breath's quieter side
+NEARBY_FRAMES = 150  # how far to look for that sound
+OVERLAP_FRAMES = 100  # on each side of a cut that may fall inside a word
 
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
+    """A part of one channel that is short enough for the model."""
+
     waveform: Waveform
     offset: int  # of its first sample in the recording
-    shared: int = 0  # how many of its last samples begin the next piece too
-    lead: int = 0  # how many of its first samples ended the last one
-    is_pause: bool = False  # it holds no voice, so no model need hear it
-    known: int = 0  # how many of its first samples have their words already, and are only context
+    overlap_after: int = 0  # how many of its last samples also begin the next chunk
+    overlap_before: int = 0  # how many of its first samples also ended the previous chunk
+    is_pause: bool = False  # it holds no speech, so the model is not run on it
+    context_samples: int = 0  # how many of its first samples have their words already, in a live turn
 
     @property
     def span(self) -> Span:
@@ -42,78 +47,107 @@ class Chunk:
 
     @property
     def own(self) -> Span:
-        """Its span, up to the middle of each overlap."""
-        return Span(
-            self.span.start + self.lead / 2 / SAMPLE_RATE, self.span.end - self.shared / 2 / SAMPLE_RATE
-        )
+        """Return its span without the outer half of each overlap, which belongs to the neighbour."""
+        start, end = self.span
+        return Span(start + self.overlap_before / 2 / SAMPLE_RATE, end - self.overlap_after / 2 / SAMPLE_RATE)
+
+    @property
+    def next_start(self) -> float:
+        """Return the time at which the next chunk starts."""
+        return self.span.end - self.overlap_after / SAMPLE_RATE
+
+
+class ChunkResult(NamedTuple):
+    """A transcribed chunk. Times are on its recording's clock."""
+
+    span: Span
+    next_start: float  # of the next chunk, which is before the end of `span` where the two overlap
+    words: Sequence[Word] = ()
+    missed: Sequence[Span] = ()  # speech that got no words
+    waveform: Waveform = np.empty(0, np.float32)
 
 
 class Chunker:
-    """Takes a waveform block by block. Up to 30 s stays whole."""
+    """Takes one channel block by block, and cuts it into chunks. A clip of up to 30 s stays whole."""
 
     def __init__(self) -> None:
         self._held: Waveform = np.empty(0, np.float32)
-        self._levels: Waveform = np.empty(0, np.float32)  # of the start of what is held
+        self._levels: Waveform = np.empty(0, np.float32)  # of the first frames of the held audio
         self._offset = 0
-        self._shared = 0  # how many of the held samples ended the last piece
+        self._overlap = 0  # how many of the held samples also ended the previous chunk
 
     def feed(self, block: Waveform) -> list[Chunk]:
+        """Add audio, and return the chunks that it completes."""
         self._held = np.concatenate([self._held, block]) if len(self._held) else block
-        pieces = []
-        while len(self._held) > LONGEST_PIECE + (0 if self._offset else CODEC_PADDING_SAMPLES):
-            pieces += self._cut_at_pause() or [self._cut_where_quietest()]
-        return pieces
+        chunks = []
+        while len(self._held) > MAX_CHUNK_SAMPLES + (0 if self._offset else CODEC_PADDING_SAMPLES):
+            chunks += self._cut_at_pause() or [self._cut_where_quietest()]
+        return chunks
 
     def held(self) -> Chunk:
-        return Chunk(np.ascontiguousarray(self._held), self._offset, lead=self._shared)
+        """Return the audio that is not yet in a chunk, without removing it."""
+        return Chunk(np.ascontiguousarray(self._held), self._offset, overlap_before=self._overlap)
 
     def finish(self) -> list[Chunk]:
-        """What is held, cut at its pauses if it ends a long recording."""
-        pieces = []
+        """Return the last chunks. The end of a long recording is cut at its pauses, as the rest was."""
+        chunks = []
         while self._offset and (more := self._cut_at_pause()):
-            pieces += more
-        return [*pieces, self.held()]
+            chunks += more
+        return [*chunks, self.held()]
 
-    def _cut(self, frames: int, overlap: int = 0, is_pause: bool = False) -> Chunk:
-        waveform = self._held[: (frames + overlap) * FRAME].copy()
-        piece = Chunk(waveform, self._offset, 2 * overlap * FRAME, self._shared, is_pause)
-        self._held, self._levels = self._held[(frames - overlap) * FRAME :], self._levels[frames - overlap :]
-        self._offset += (frames - overlap) * FRAME
-        self._shared = piece.shared
-        return piece
+    def _cut(self, frames: int, overlap_frames: int = 0, is_pause: bool = False) -> Chunk:
+        waveform = self._held[: (frames + overlap_frames) * FRAME_SAMPLES].copy()
+        chunk = Chunk(waveform, self._offset, 2 * overlap_frames * FRAME_SAMPLES, self._overlap, is_pause)
+        dropped_frames = frames - overlap_frames
+        self._held = self._held[dropped_frames * FRAME_SAMPLES :]
+        self._levels = self._levels[dropped_frames:]
+        self._offset += dropped_frames * FRAME_SAMPLES
+        self._overlap = chunk.overlap_after
+        return chunk
 
     def _cut_at_pause(self) -> list[Chunk]:
-        """The speech up to the first pause, and the pause. It would skew the normalising of a clip."""
-        if (pause := self._find_pause()) is None:
+        """Cut off the speech up to the first pause, and then the pause.
+
+        A pause is a chunk of its own, because it would skew the normalisation of the speech's features.
+        """
+        pause = self._find_pause()
+        if pause is None:
             return []
-        start, end = (round(time / STEP) for time in pause.widened(-MARGIN))
-        if not pause.start:
+        start, end = (round(time / FRAME_SECONDS) for time in pause.widened(-PAUSE_MARGIN_SECONDS))
+        if pause.start == 0:
             return [self._cut(end, is_pause=True)]
         return [self._cut(start), self._cut(end - start, is_pause=True)]
 
     def _find_pause(self) -> Span | None:
-        """Quiet stretches are candidates, since a soft voice may follow a loud one. The detector decides."""
-        unmeasured = self._held[len(self._levels) * FRAME : LONGEST_PIECE]
+        """Find the first long pause. The VAD checks each quiet stretch, which could be a soft voice."""
+        unmeasured = self._held[len(self._levels) * FRAME_SAMPLES : MAX_CHUNK_SAMPLES]
         self._levels = np.concatenate([self._levels, levels.measure(unmeasured)])
-        quiet = self._levels <= levels.QUIET * levels.loud_level(self._levels) + levels.DITHER
-        quiet[: self._shared // FRAME] = False
-        candidates = (run for run in runs(quiet, STEP) if run.seconds >= PAUSE)
-        voiceless = (span for run in candidates for span in run.without(self._voice(run)))
-        return next((span for span in voiceless if span.seconds >= PAUSE), None)
+        threshold = levels.QUIET_POWER_RATIO * levels.loud_level(self._levels) + levels.DITHER_POWER
+        is_quiet = self._levels <= threshold
+        is_quiet[: self._overlap // FRAME_SAMPLES] = False
+        quiet = (span for span in true_spans(is_quiet, FRAME_SECONDS) if span.seconds >= MIN_PAUSE_SECONDS)
+        voiceless = (part for span in quiet for part in span.without(self._voice_in(span)))
+        return next((span for span in voiceless if span.seconds >= MIN_PAUSE_SECONDS), None)
 
     def _cut_where_quietest(self) -> Chunk:
-        """Unless that is between words, the two pieces overlap."""
-        reach = self._levels[EARLIEST_CUT - BREATH // 2 : LATEST_CUT + BREATH // 2]
-        around = sliding_window_view(reach, BREATH).mean(axis=1)
-        tied = runs(around == around.min(), 1)[-1]  # digital silence ties over a stretch
-        cut = EARLIEST_CUT + int(tied.start + tied.end) // 2
-        speech = min(self._levels[cut - NEARBY : cut].max(), self._levels[cut : cut + NEARBY].max())
-        place = Span(cut * STEP, cut * STEP)
-        is_clear = around.min() <= BREATH_DEPTH * speech or (
-            around.min() <= levels.QUIET * speech
-            and not any(map(place.meets, find_voice(self._held, place.widened(1))))
-        )
-        return self._cut(cut, 0 if is_clear else OVERLAP)
+        """Cut at the quietest point. Unless that is clearly between words, the two chunks overlap."""
+        candidates = self._levels[MIN_CUT_FRAMES - BREATH_FRAMES // 2 : MAX_CUT_FRAMES + BREATH_FRAMES // 2]
+        smoothed = sliding_window_view(candidates, BREATH_FRAMES).mean(axis=1)
+        quietest = smoothed.min()
+        # In digital silence many frames are equally quiet. Take the middle of the last such stretch.
+        tied = true_spans(smoothed == quietest, 1)[-1]
+        cut = MIN_CUT_FRAMES + int(tied.start + tied.end) // 2
+        before, after = self._levels[cut - NEARBY_FRAMES : cut], self._levels[cut : cut + NEARBY_FRAMES]
+        speech = min(before.max(), after.max())
+        if quietest <= MAX_BREATH_POWER_RATIO * speech:
+            return self._cut(cut)
+        point = Span(cut * FRAME_SECONDS, cut * FRAME_SECONDS)
+        is_quiet = quietest <= levels.QUIET_POWER_RATIO * speech
+        if is_quiet and not any(map(point.meets, find_voice(self._held, point.widened(1)))):
+            return self._cut(cut)
+        return self._cut(cut, OVERLAP_FRAMES)
 
-    def _voice(self, run: Span) -> list[Span]:
-        return [] if levels.is_still(self._levels, run.widened(-MARGIN)) else find_voice(self._held, run)
+    def _voice_in(self, span: Span) -> list[Span]:
+        if levels.is_still(self._levels, span.widened(-PAUSE_MARGIN_SECONDS)):
+            return []
+        return find_voice(self._held, span)

@@ -1,4 +1,4 @@
-"""ChunkResult a piece with every model of an ensemble, and keeping the words of one."""
+"""Transcribe each chunk with every model of an ensemble, and keep the words of one."""
 
 import asyncio
 from collections.abc import Coroutine, Sequence
@@ -6,82 +6,86 @@ from dataclasses import dataclass, field, replace
 
 from portavox.engine import Lane, Ticket
 from portavox.engine.ensemble import Rating
-from portavox.pipeline.chunk_transcriber import ChunkResult, ChunkTranscriber
-from portavox.pipeline.chunking import Chunk
-from portavox.pipeline.language.neighbours import Around, Neighbours
-from portavox.pipeline.options import Options
+from portavox.pipeline.chunk_transcriber import ChunkTranscriber, FirstPass, run_stages
+from portavox.pipeline.chunking import Chunk, ChunkResult
+from portavox.pipeline.resolved_request import ResolvedRequest
+from portavox.pipeline.stage import ChunkWork, Stages, task_for
 from portavox_models.results import Waveform
-from portavox_models.tasks import (
-    TranscribeResult,
-)
-
-Heard = asyncio.Future[TranscribeResult]
-
-
-def listener_for(ticket: Ticket, options: Options, neighbours: Neighbours) -> ChunkTranscriber:
-    return (_Panel if options.members else ChunkTranscriber)(ticket, options, neighbours)
+from portavox_models.tasks import TranscribeResult
 
 
 @dataclass(frozen=True, slots=True)
-class _Verdict(TranscribeResult):
+class _Selection(TranscribeResult):
+    """The chosen member's result, along with those of all members."""
+
     winner: str = ""
-    results: dict[str, TranscribeResult] = field(default_factory=dict)  # every member's first hearing
+    results: dict[str, TranscribeResult] = field(default_factory=dict)
 
 
-class _Panel(ChunkTranscriber):
-    """Only the winner goes on to steer and recover, so a piece's words are those that it gives alone."""
+class EnsembleTranscriber(ChunkTranscriber):
+    """Only the chosen member's words go through the stages, so they are what that model gives alone."""
 
-    has_partials = False  # a second or two is too little to choose by, and words are never taken back
+    has_partials = False  # a second or two is too little to choose by, and sent words cannot be taken back
 
-    def __init__(self, ticket: Ticket, options: Options, neighbours: Neighbours) -> None:
-        super().__init__(ticket, options, neighbours)
-        members = (ChunkTranscriber(ticket, own, neighbours) for own in options.members)
-        self._members = {member.model.name: member for member in members}
-
-    def submit(self, waveform: Waveform, lane: Lane) -> Heard:
-        hearings = [member.submit(waveform, lane) for member in self._members.values()]
-        verdict = asyncio.create_task(self._judge(hearings))
-        verdict.add_done_callback(lambda _: [hearing.cancel() for hearing in hearings])
-        return verdict
-
-    def review(self, piece: Chunk, result: Heard | None, lane: Lane) -> Coroutine[None, None, ChunkResult]:
-        arounds = {
-            name: member.place(piece, result and _share(result, name), lane)
-            for name, member in self._members.items()
+    def __init__(
+        self, ticket: Ticket, resolved: ResolvedRequest, stages: Stages, channel: int | None = None
+    ) -> None:
+        super().__init__(ticket, resolved, stages, channel)
+        self._members = {
+            member.model.name: ChunkTranscriber(ticket, member, stages, channel)
+            for member in resolved.members
         }
-        if result is None:
-            return self.mend(piece, None, Around(), lane)
-        return self._mend_the_winner(piece, result, arounds, lane)
 
-    async def _judge(self, hearings: Sequence[Heard]) -> TranscribeResult:
-        assert self.options.choose
-        results = dict(zip(self._members, await asyncio.gather(*hearings), strict=True))
-        winner = self.options.choose({name: Rating.of(result) for name, result in results.items()})
-        return _Verdict(
-            results[winner].transcript, frames=results[winner].frames, winner=winner, results=results
-        )
+    def submit(self, waveform: Waveform, lane: Lane) -> FirstPass:
+        first_passes = []
+        for member in self.resolved.members:
+            task = replace(task_for(waveform, member, self._stages), with_entropies=True)
+            first_passes.append(self.ticket.submit(task, lane, member.model))
 
-    async def _mend_the_winner(
-        self, piece: Chunk, result: Heard, arounds: dict[str, Around], lane: Lane
-    ) -> ChunkResult:
-        verdict = await result
-        assert isinstance(verdict, _Verdict)
-        name = verdict.winner
-        hearing = await self._members[name].mend(piece, result, arounds[name], lane)
-        self.ticket.metrics.ensemble_wins.labels(name).inc()
-        return hearing._replace(words=[replace(word, model=name) for word in hearing.words])
+        def cancel_members(_: object) -> None:
+            for first_pass in first_passes:
+                first_pass.cancel()
+
+        selection = asyncio.create_task(self._select(first_passes))
+        selection.add_done_callback(cancel_members)
+        return selection
+
+    def process(
+        self, chunk: Chunk, first_pass: FirstPass | None, lane: Lane
+    ) -> Coroutine[None, None, ChunkResult]:
+        works = {}
+        for name, member in self._members.items():
+            own = None if first_pass is None else _result_of_member(first_pass, name)
+            works[name] = member.announce(chunk, own, lane)
+        if first_pass is None:
+            return run_stages(next(iter(works.values())))
+        return self._run_winner(first_pass, works)
+
+    async def _select(self, first_passes: Sequence[FirstPass]) -> TranscribeResult:
+        assert self.resolved.choose
+        results = dict(zip(self._members, await asyncio.gather(*first_passes), strict=True))
+        winner = self.resolved.choose({name: Rating.of(result) for name, result in results.items()})
+        return _Selection(results[winner].transcript, winner=winner, results=results)
+
+    async def _run_winner(self, first_pass: FirstPass, works: dict[str, ChunkWork]) -> ChunkResult:
+        selection = await first_pass
+        assert isinstance(selection, _Selection)
+        result = await run_stages(works[selection.winner])
+        self.ticket.metrics.ensemble_wins.labels(selection.winner).inc()
+        return result._replace(words=[replace(word, model=selection.winner) for word in result.words])
 
 
-def _share(verdict: Heard, name: str) -> Heard:
-    """One member's own hearing. A failure is reported by whoever waits for the verdict."""
-    own: Heard = asyncio.Future()
+def _result_of_member(selection: FirstPass, name: str) -> FirstPass:
+    """Return a future for one member's result. It is cancelled on a failure, which `selection` reports."""
+    own: FirstPass = asyncio.Future()
 
     def pass_on(_: object) -> None:
-        found = None if verdict.cancelled() or verdict.exception() else verdict.result()
-        if isinstance(found, _Verdict):
-            own.set_result(found.results[name])
-        else:
+        if selection.cancelled() or selection.exception():
             own.cancel()
+            return
+        selected = selection.result()
+        assert isinstance(selected, _Selection)
+        own.set_result(selected.results[name])
 
-    verdict.add_done_callback(pass_on)
+    selection.add_done_callback(pass_on)
     return own

@@ -1,4 +1,4 @@
-"""A recording's way through the engine: decode, cut, hear, stitch, label.
+"""Transcribe a recording of any length: decode it, cut it into chunks, transcribe those, and stitch them.
 
 Decoding stays only a little ahead of the device, so memory does not grow with a recording's length.
 """
@@ -8,25 +8,24 @@ import math
 from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Generator, Iterator
 from contextlib import aclosing, suppress
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from portavox.audio import AudioLimits, Recording
 from portavox.audio.source import Samples
 from portavox.engine import Ticket
-from portavox.pipeline.chunk_transcriber import ChunkResult
-from portavox.pipeline.chunking import Chunk, Chunker
-from portavox.pipeline.diarization.stage import Labeller
-from portavox.pipeline.ensemble import listener_for
-from portavox.pipeline.language.detection import main_language, other_languages, with_languages
-from portavox.pipeline.language.low_confidence import find_low_confidence, low_confidence_warnings
-from portavox.pipeline.language.neighbours import Neighbours
-from portavox.pipeline.options import Options
-from portavox.pipeline.stitching import Segmenter, missed_speech
+from portavox.pipeline.chunk_transcriber import ChunkTranscriber
+from portavox.pipeline.chunking import Chunk, Chunker, ChunkResult
+from portavox.pipeline.ensemble import EnsembleTranscriber
+from portavox.pipeline.resolved_request import ResolvedRequest
+from portavox.pipeline.stage import Stages
+from portavox.pipeline.stages import create_stages
+from portavox.pipeline.stitching import Segmenter, missed_speech_warnings
 from portavox.settings import PipelineSettings
 from portavox.telemetry import tracing
-from portavox.transcript import UNDETERMINED, Segment, Span, Transcription
+from portavox.transcript import Segment, Span, Transcription
 
-ChannelPiece = tuple[int | None, Chunk]  # the channel is None where they are mixed
+Channel = int | None  # None where the channels are mixed
 
 
 def audio_limits(settings: PipelineSettings) -> AudioLimits:
@@ -38,36 +37,42 @@ def audio_limits(settings: PipelineSettings) -> AudioLimits:
     )
 
 
-class Pipeline:
-    def __init__(
-        self,
-        recording: Recording,
-        ticket: Ticket,
-        options: Options,
-        detects: bool = False,
-        streamed: bool = False,
-    ) -> None:
-        """`detects` is for a result that shows its language. If `streamed`, speakers come in stretches."""
-        self._recording, self._ticket, self._options, self._detects = recording, ticket, options, detects
-        self._language = options.language
-        self._labeller = Labeller(ticket, options, streamed) if options.speakers else None
-        self._heard_until = 0.0
-        self._segments: list[Segment] = []
-        self._warnings = options.warnings
-        self._missed: list[Span] = []
+def create_chunk_transcriber(
+    ticket: Ticket, resolved: ResolvedRequest, stages: Stages, channel: Channel = None
+) -> ChunkTranscriber:
+    """Create the transcriber that suits the request's model or ensemble."""
+    if resolved.members:
+        return EnsembleTranscriber(ticket, resolved, stages, channel)
+    return ChunkTranscriber(ticket, resolved, stages, channel)
 
-    @property
-    def transcription(self) -> Transcription:
-        """All that `stream` has given so far."""
-        warnings = self._warnings + self._recording.warnings + missed_speech(self._missed)
-        return Transcription(tuple(self._segments), self._recording.duration, warnings, self._language)
+
+class _Running(NamedTuple):
+    """A chunk that is being transcribed."""
+
+    channel: Channel
+    task: asyncio.Task[ChunkResult]
+
+
+class Pipeline:
+    """Transcribes one recording. Call `run` for the whole result, or `stream` for segments as they come."""
+
+    def __init__(
+        self, recording: Recording, ticket: Ticket, resolved: ResolvedRequest, first_stages: Stages = ()
+    ) -> None:
+        """`first_stages` are the caller's own, and come before those that the request calls for."""
+        self._recording = recording
+        self._ticket = ticket
+        self._resolved = resolved
+        self._stages = [*first_stages, *create_stages(ticket, resolved)]
+        self._transcribed_until = 0.0
+        self.transcription = Transcription((), 0.0)  # complete once `stream` has ended
 
     @property
     def progress(self) -> float:
-        """Roughly how much of the recording has been heard, from 0 to 1. Its length is not yet known."""
-        if not self._heard_until:
+        """Estimate the share that has been transcribed, from 0 to 1. The whole length is not known yet."""
+        if not self._transcribed_until:
             return 0.0
-        return min(self._heard_until / self._recording.duration, 1) * self._recording.progress
+        return min(self._transcribed_until / self._recording.duration, 1) * self._recording.progress
 
     async def run(self) -> Transcription:
         async for _ in self.stream():
@@ -75,84 +80,100 @@ class Pipeline:
         return self.transcription
 
     async def stream(self) -> AsyncGenerator[list[Segment]]:
-        """After each piece, the segments that it settles, in order of time. There may be none."""
-        segmenter, labeller, recording = Segmenter(), self._labeller, self._recording
-        if labeller:
-            await labeller.start()
-        async with aclosing(self._hearings()) as hearings:
-            async for channel, hearing in hearings:
-                self._missed += hearing.missed
-                self._ticket.metrics.missed_speech.inc(sum(stretch.seconds for stretch in hearing.missed))
-                self._ticket.metrics.audio.inc(hearing.next_start - hearing.span.start)
-                segments, before = segmenter.split(hearing, channel), math.inf
-                self._heard_until = max([self._heard_until, *(segment.end for segment in segments)])
-                if labeller:
-                    segments, before = await labeller.add(segments, hearing), labeller.held_since
-                apart = recording.channels if recording.separate else 0
-                self._segments += (ready := segmenter.order(segments, apart, before))
-                if self._ticket.started:  # until then the engine may still refuse, and nothing is to be sent
+        """After each chunk, yield a list of the segments that have become final, in order of time."""
+        for stage in self._stages:
+            await stage.start()
+        segmenter = Segmenter()
+        segments: list[Segment] = []
+        missed: list[Span] = []
+        async with aclosing(self._chunk_results()) as results:
+            async for channel, result in results:
+                missed += result.missed
+                self._ticket.metrics.missed_speech.inc(sum(span.seconds for span in result.missed))
+                self._ticket.metrics.audio.inc(result.next_start - result.span.start)
+                new = await self._process_segments(segmenter.split(result, channel), result)
+                open_channels = self._recording.channels if self._recording.separate else 0
+                held_since = min((stage.held_since for stage in self._stages), default=math.inf)
+                ready = segmenter.release(new, open_channels, held_since)
+                segments += ready
+                if self._ticket.started:  # until then the engine may still refuse, so nothing may be sent
                     yield ready
-        self._segments += (ready := segmenter.order(await labeller.release() if labeller else []))
-        await self._name_languages()
+        ready = segmenter.release(await self._process_segments([], None))
+        self.transcription = await self._finish(segments + ready, missed)
         yield ready
 
-    async def _name_languages(self) -> None:
-        model, options = self._ticket.model, self._options
-        self._warnings += await other_languages(model, (each.words for each in self._segments), options)
-        unreliable = await find_low_confidence(model, self._segments, options)
-        self._warnings += low_confidence_warnings(unreliable)
-        if self._segments and (self._detects or self._language != UNDETERMINED):
-            self._segments = await with_languages(model, self._segments, options, unreliable)
-            self._language = main_language(self._segments)
+    async def _process_segments(self, segments: list[Segment], result: ChunkResult | None) -> list[Segment]:
+        self._transcribed_until = max([self._transcribed_until, *(segment.end for segment in segments)])
+        for stage in self._stages:
+            segments = await stage.process_segments(segments, result)
+        return segments
 
-    async def _hearings(self) -> AsyncGenerator[tuple[int | None, ChunkResult]]:
-        """In order, though a piece that is heard again ends after those behind it."""
-        window: deque[tuple[int | None, asyncio.Task[ChunkResult]]] = deque()
-        neighbours: defaultdict[int | None, Neighbours] = defaultdict(lambda: Neighbours(looks_ahead=True))
-        reader, more = _pieces(self._recording), True
+    async def _finish(self, segments: list[Segment], missed: list[Span]) -> Transcription:
+        resolved = self._resolved
+        whole = Transcription(tuple(segments), self._recording.duration, resolved.warnings, resolved.language)
+        for stage in self._stages:
+            whole = await stage.finish(whole, resolved)
+        warnings = whole.warnings + self._recording.warnings + missed_speech_warnings(missed)
+        return replace(whole, warnings=warnings)
+
+    async def _chunk_results(self) -> AsyncGenerator[tuple[Channel, ChunkResult]]:
+        """Yield each chunk's result in order of time, with as many chunks in flight as the ticket allows."""
+        in_flight: deque[_Running] = deque()
+        reader = _read_chunks(self._recording, self._stages)
+        has_more = True
         try:
-            while more:
-                with tracing.span("decode"):
-                    if self._recording.is_instant:
-                        pieces, more = next(reader)
-                    else:
-                        pieces, more = await asyncio.get_running_loop().run_in_executor(None, next, reader)
-                for channel, piece in pieces:
-                    while window and (window[0][1].done() or not self._ticket.has_room):
-                        if window[0][1].done():
-                            oldest, task = window.popleft()
-                            yield oldest, task.result()
-                        else:  # not for the tasks alone, which may be waiting for this very piece
-                            running: list[asyncio.Future[Any]] = [window[0][1], *self._ticket.pending]
-                            await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-                    listener = listener_for(self._ticket, self._options, neighbours[channel])
-                    window.append((channel, listener.hear(piece, self._ticket.lane)))
-            for each in neighbours.values():
-                each.end()
-            for channel, task in window:
+            while has_more:
+                chunks, has_more = await self._decode_next(reader)
+                for channel, chunk in chunks:
+                    while await self._must_take_oldest(in_flight):
+                        oldest = in_flight.popleft()
+                        yield oldest.channel, oldest.task.result()
+                    transcriber = create_chunk_transcriber(
+                        self._ticket, self._resolved, self._stages, channel
+                    )
+                    in_flight.append(_Running(channel, transcriber.transcribe(chunk, self._ticket.lane)))
+            for stage in self._stages:
+                stage.on_audio_end()
+            for channel, task in in_flight:
                 yield channel, await task
         finally:
-            for _, task in window:
+            for _, task in in_flight:
                 if not task.cancel() and not task.cancelled():
-                    task.exception()  # a request stops at its first error and never reads the others
-            with suppress(ValueError):  # still running on its thread, which lets go of it after this step
+                    task.exception()  # mark it as read: a request stops at its first error
+            with suppress(ValueError):  # the reader is still running on its thread, and ends after this step
                 reader.close()
 
+    async def _decode_next(self, reader: "_ChunkReader") -> tuple[list[tuple[Channel, Chunk]], bool]:
+        with tracing.span("decode"):
+            if self._recording.is_instant:  # decoding it costs less than handing it to a thread
+                return next(reader)
+            return await asyncio.get_running_loop().run_in_executor(None, next, reader)
 
-def _pieces(recording: Recording) -> Generator[tuple[list[ChannelPiece], bool]]:
-    """The next few pieces, and whether more follow. A short clip takes one step."""
-    cutters: defaultdict[int | None, Chunker] = defaultdict(Chunker)
-    for block in _blocks(recording):
+    async def _must_take_oldest(self, in_flight: deque[_Running]) -> bool:
+        """Wait until the oldest chunk is done, and return True, or until there is room for another."""
+        while in_flight:
+            if in_flight[0].task.done():
+                return True
+            if self._ticket.has_room:
+                return False
+            # Wake for any task on the device too: the oldest chunk may be waiting for the next one's words.
+            running: list[asyncio.Future[Any]] = [in_flight[0].task, *self._ticket.pending]
+            await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+        return False
+
+
+_ChunkReader = Generator[tuple[list[tuple[Channel, Chunk]], bool]]
+
+
+def _read_chunks(recording: Recording, stages: Stages) -> _ChunkReader:
+    """Decode a recording, and yield its next few chunks with whether more follow. A clip takes one step."""
+    blocks: Iterator[Samples] = recording.blocks()
+    for stage in stages:
+        blocks = stage.process_audio(blocks)
+    chunkers: defaultdict[Channel, Chunker] = defaultdict(Chunker)
+    for block in blocks:
         rows = enumerate(block) if recording.separate else [(None, block[0])]
-        if pieces := [(channel, piece) for channel, row in rows for piece in cutters[channel].feed(row)]:
-            yield pieces, True
-    yield [(channel, piece) for channel, cutter in cutters.items() for piece in cutter.finish()], False
-
-
-def _blocks(recording: Recording) -> Iterator[Samples]:
-    """The decoded audio, with the echoes between separate channels removed."""
-    if not recording.separate:
-        return recording.blocks()
-    from portavox.pipeline.echo import without_echo  # SciPy would slow the start of every server
-
-    return without_echo(recording.blocks())
+        chunks = [(channel, chunk) for channel, row in rows for chunk in chunkers[channel].feed(row)]
+        if chunks:
+            yield chunks, True
+    yield [(channel, chunk) for channel, chunker in chunkers.items() for chunk in chunker.finish()], False

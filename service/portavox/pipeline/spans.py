@@ -1,4 +1,4 @@
-"""Stretches of time, in seconds."""
+"""Build and merge lists of time spans."""
 
 from collections.abc import Iterable
 
@@ -8,18 +8,18 @@ from numpy.typing import NDArray
 from portavox.transcript import Span
 
 
-def runs(flags: NDArray[np.bool_], step: float) -> list[Span]:
-    """Where `flags`, one for every `step` seconds, are true."""
+def true_spans(flags: NDArray[np.bool_], step: float) -> list[Span]:
+    """Return the spans in which `flags` are true, where each flag stands for `step` seconds."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)) * step
     return [Span(*pair) for pair in edges.reshape(-1, 2).tolist()]
 
 
-def joined(spans: Iterable[Span], gap: float) -> list[Span]:
-    """Spans in order, made one wherever less than `gap` parts them."""
-    found: list[Span] = []
+def merge_close(spans: Iterable[Span], gap: float) -> list[Span]:
+    """Merge the spans that are less than `gap` seconds apart. They must be in order of time."""
+    merged: list[Span] = []
     for span in spans:
-        if found and span.start - found[-1].end < gap:
-            found[-1] = Span(found[-1].start, max(found[-1].end, span.end))
+        if merged and span.start - merged[-1].end < gap:
+            merged[-1] = Span(merged[-1].start, max(merged[-1].end, span.end))
         else:
-            found.append(span)
-    return found
+            merged.append(span)
+    return merged

@@ -1,82 +1,95 @@
-"""Joining the words of consecutive pieces, so that where two overlap no word is lost or doubled."""
+"""Join the words of consecutive chunks, so that no word is lost or doubled where two chunks overlap."""
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 
 from portavox.formats.sentences import split_sentences
-from portavox.pipeline.chunk_transcriber import ChunkResult
-from portavox.pipeline.spans import joined
-from portavox.pipeline.words import is_same
+from portavox.pipeline.chunking import ChunkResult
+from portavox.pipeline.spans import merge_close
+from portavox.pipeline.words import is_same, midpoint
 from portavox.transcript import Segment, Span, TranscriptWarning
 from portavox_models.results import SAMPLE_RATE, Word
 
-SAME_START = 0.2  # seconds by which two hearings of one word may differ
-ONE_WARNING = 2.0  # seconds between missed stretches
+MAX_START_DIFFERENCE_SECONDS = 0.2  # between two chunks' times for the same word
+START_DIFFERENCE_WEIGHT = 4  # in choosing where to splice, against the distance from the overlap's middle
+MIN_WARNING_GAP_SECONDS = 2.0  # missed speech that is closer together gets one warning
 
 
 class Stitcher:
-    """Takes the hearings of one channel in order, and gives each word once."""
+    """Takes the chunk results of one channel in order, and returns each word once."""
 
     def __init__(self) -> None:
-        self.settled = 0.0  # no word that is still to come starts before this
-        self._held: list[Word] = []  # those that the next piece will hear too
+        self.final_until = 0.0  # no word that is still to come starts before this time
+        self._held: list[Word] = []  # words in the overlap, which the next chunk will transcribe too
         self._overlap_end = 0.0
 
-    def add(self, hearing: ChunkResult) -> list[Word]:
-        (start, end), words = hearing.span, list(hearing.words)
-        if self._overlap_end > start:
-            words = _splice(self._held, words, start, self._overlap_end)
-        self.settled, self._overlap_end = hearing.next_start, end
-        ready = sum(word.end <= self.settled for word in words) if self.settled < end else len(words)
-        self._held = words[ready:]
+    def add(self, result: ChunkResult) -> list[Word]:
+        """Add the next chunk's result, and return the words that have become final."""
+        words = list(result.words)
+        if self._overlap_end > result.span.start:
+            words = _splice(self._held, words, Span(result.span.start, self._overlap_end))
+        self.final_until = result.next_start
+        self._overlap_end = result.span.end
+        count = len(words)
+        if result.next_start < result.span.end:
+            count = sum(word.end <= result.next_start for word in words)
+        self._held = words[count:]
         if self._held:
-            self.settled = min(self.settled, self._held[0].start)
-        return words[:ready]
+            self.final_until = min(self.final_until, self._held[0].start)
+        return words[:count]
 
 
 class Segmenter:
-    """Makes segments of every channel's words, and holds each until no channel can have an earlier one."""
+    """Groups each channel's words into segments, and releases the segments of all channels in order."""
 
     def __init__(self) -> None:
         self._stitchers: defaultdict[int | None, Stitcher] = defaultdict(Stitcher)
         self._held: list[Segment] = []
 
-    def split(self, hearing: ChunkResult, channel: int | None) -> list[Segment]:
-        """`channel` is None where the channels were mixed."""
-        sentences = split_sentences(self._stitchers[channel].add(hearing))
-        return [Segment(words, round(hearing.span.start * SAMPLE_RATE), channel) for words in sentences]
+    def split(self, result: ChunkResult, channel: int | None) -> list[Segment]:
+        """Return the segments that a chunk completes. `channel` is None where the channels were mixed."""
+        sentences = split_sentences(self._stitchers[channel].add(result))
+        return [Segment(words, round(result.span.start * SAMPLE_RATE), channel) for words in sentences]
 
-    def order(self, segments: list[Segment], channels: int = 0, before: float = math.inf) -> list[Segment]:
-        """Those whose turn has come, while `channels` are still heard apart. None starts after `before`."""
+    def release(
+        self, segments: list[Segment], open_channels: int = 0, before: float = math.inf
+    ) -> list[Segment]:
+        """Add segments, and return those that start before `before` and before any still to come.
+
+        `open_channels` is the number of separate channels that can still bring segments.
+        """
         self._held += segments
         if any(segment.channel is not None for segment in self._held):
             self._held.sort(key=lambda segment: segment.start)
-        settled = min([before, *(self._stitchers[other].settled for other in range(channels))])
-        count = sum(segment.start < settled for segment in self._held)
+        until = min([before, *(self._stitchers[channel].final_until for channel in range(open_channels))])
+        count = sum(segment.start < until for segment in self._held)
         ready, self._held = self._held[:count], self._held[count:]
         return ready
 
 
-def missed_speech(missed: list[Span]) -> tuple[TranscriptWarning, ...]:
+def missed_speech_warnings(missed: Sequence[Span]) -> tuple[TranscriptWarning, ...]:
+    """Return a warning for each stretch of speech that got no words."""
     message = "There is a voice from {:.1f} to {:.1f} s, but the model gave no words for it."
     return tuple(
         TranscriptWarning("missed_speech", message.format(*span), *span)
-        for span in joined(sorted(missed), ONE_WARNING)
+        for span in merge_close(sorted(missed), MIN_WARNING_GAP_SECONDS)
     )
 
 
-def _splice(before: list[Word], after: list[Word], start: float, end: float) -> list[Word]:
-    """Change from one hearing to the other near the middle of their overlap, where both had context."""
-    middle, reach = (start + end) / 2, (end - start) / 4
-    agreed = [
-        (abs(old.start - middle) + 4 * abs(old.start - new.start), i, j)
+def _splice(before: list[Word], after: list[Word], overlap: Span) -> list[Word]:
+    """Switch from one chunk's words to the next's near the middle of the overlap, where both had context."""
+    middle = (overlap.start + overlap.end) / 2
+    max_distance = overlap.seconds / 4
+    agreements = [
+        (abs(old.start - middle) + START_DIFFERENCE_WEIGHT * abs(old.start - new.start), i, j)
         for i, old in enumerate(before)
         for j, new in enumerate(after)
-        if abs(old.start - middle) < reach and is_same(old, new, SAME_START)
+        if abs(old.start - middle) < max_distance and is_same(old, new, MAX_START_DIFFERENCE_SECONDS)
     ]
-    if agreed:
-        _, i, j = min(agreed)
+    if agreements:
+        _, i, j = min(agreements)
         return before[:i] + after[j:]
     kept = [word for word in before if word.start < middle]
-    resume = max(middle - reach, kept[-1].end if kept else start)
-    return kept + [word for word in after if (word.start + word.end) / 2 > resume]
+    resume = max(middle - max_distance, kept[-1].end if kept else overlap.start)
+    return kept + [word for word in after if midpoint(word) > resume]

@@ -1,6 +1,6 @@
-"""Where a sound is speech, by Silero's voice detector.
+"""Voice activity detection (VAD) with Silero's network.
 
-It runs on the CPU, far more slowly than a GPU transcribes, so it is asked only about stretches in doubt.
+It runs on the CPU, far more slowly than a GPU transcribes, so files use it only on suspect spans.
 """
 
 import os
@@ -11,20 +11,21 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from portavox.pipeline.spans import runs
+from portavox.pipeline.spans import true_spans
 from portavox.transcript import Span
 from portavox_models.results import SAMPLE_RATE, Waveform
 
 NETWORK_FILE = "silero_vad/data/silero_vad_16k_sequence.onnx"
-WINDOW, CONTEXT = 512, 64  # samples: the network judges a window, and sees the end of the one before
-FAINTEST_VOICE = 0.35  # below Silero's 0.5, because a miss deletes words
-ONSET = 7  # windows for which the network, just started, takes any sound for a voice
-SYLLABLE = 4  # windows; the start of a note sounds like a voice for fewer
+WINDOW_SAMPLES = 512  # the network gives one probability for each window
+CONTEXT_SAMPLES = 64  # of the previous window, which it also sees
+MIN_SPEECH_PROBABILITY = 0.35  # lower than Silero's 0.5, because missing a voice deletes its words
+WARM_UP_WINDOWS = 7  # for this long after it starts, the network takes any sound for speech
+MIN_SPEECH_WINDOWS = 4  # a syllable; the start of a musical note sounds like speech for less than this
 
 
 @cache
 def load_network() -> Any:
-    """One network serves every session: each keeps its own state."""
+    """Load the network once for the whole process. Each stream keeps its own state."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reports to Microsoft by default
     import onnxruntime
 
@@ -35,38 +36,39 @@ def load_network() -> Any:
     return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
 
 
-class Voice:
-    """The probability of speech in each window of one stream."""
+class StreamingVad:
+    """Gives the probability of speech for each window of one audio stream."""
 
     def __init__(self) -> None:
-        self._held: Waveform = np.zeros(CONTEXT, np.float32)
+        self._held: Waveform = np.zeros(CONTEXT_SAMPLES, np.float32)
         self._hidden = self._cell = np.zeros((1, 1, 128), np.float32)
 
     def feed(self, block: Waveform) -> list[float]:
+        """Add audio, and return the probabilities of the windows that it completes."""
         self._held = np.concatenate([self._held, block])
-        if len(self._held) < CONTEXT + WINDOW:
+        if len(self._held) < CONTEXT_SAMPLES + WINDOW_SAMPLES:
             return []
-        windows = sliding_window_view(self._held, CONTEXT + WINDOW)[::WINDOW].copy()
-        self._held = self._held[len(windows) * WINDOW :]
+        windows = sliding_window_view(self._held, CONTEXT_SAMPLES + WINDOW_SAMPLES)[::WINDOW_SAMPLES].copy()
+        self._held = self._held[len(windows) * WINDOW_SAMPLES :]
         inputs = {"input": windows, "h": self._hidden, "c": self._cell}
         speech, self._hidden, self._cell = load_network().run(["speech_probs", "hn", "cn"], inputs)
         return list(map(float, speech.ravel()))
 
 
 def find_voice(waveform: Waveform, span: Span) -> list[Span]:
-    """The voiced parts of `span`, however faint it is beside the rest."""
-    if not (part := span.of(waveform)).any():
+    """Return the parts of `span` that hold speech. It is amplified first, so a faint voice counts too."""
+    part = span.of(waveform)
+    if not part.any():
         return []
-    # A word that the end of the audio cuts off must get its chance to last for a syllable.
-    tail = SYLLABLE if span.end * SAMPLE_RATE >= len(waveform) - 1 else 1
-    padded = np.pad(
-        part * (0.5 / max(float(np.abs(part).max()), 1e-9)), (ONSET * WINDOW, tail * WINDOW), "reflect"
-    )
-    voiced = np.array(Voice().feed(padded))[ONSET:] > FAINTEST_VOICE
-    step = WINDOW / SAMPLE_RATE
-    found = [
-        run
-        for run in runs(voiced, step)
-        if round(run.seconds / step) >= SYLLABLE and run.start < span.seconds
+    # A word that the end of the audio cuts off is mirrored for long enough to count as a syllable.
+    ends_audio = span.end * SAMPLE_RATE >= len(waveform) - 1
+    tail_windows = MIN_SPEECH_WINDOWS if ends_audio else 1
+    amplified = part * (0.5 / max(float(np.abs(part).max()), 1e-9))
+    padded = np.pad(amplified, (WARM_UP_WINDOWS * WINDOW_SAMPLES, tail_windows * WINDOW_SAMPLES), "reflect")
+    is_speech = np.array(StreamingVad().feed(padded))[WARM_UP_WINDOWS:] > MIN_SPEECH_PROBABILITY
+    step = WINDOW_SAMPLES / SAMPLE_RATE
+    return [
+        Span(span.start + found.start, span.start + found.end).within(span)
+        for found in true_spans(is_speech, step)
+        if round(found.seconds / step) >= MIN_SPEECH_WINDOWS and found.start < span.seconds
     ]
-    return [Span(span.start + run.start, span.start + run.end).within(span) for run in found]

@@ -1,28 +1,31 @@
-"""Timed words: moving them, grouping them, and telling when two hearings mean the same one."""
+"""Helpers for timed words: shifting, grouping, comparing and rating them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from portavox.text import comparable
 from portavox.transcript import Span
 from portavox_models.results import Word
 
+WEAK_CONFIDENCE = 0.7  # a phrase with a lower mean confidence is often wrong
 
-def placed(words: Sequence[Word], span: Span, lead: float = 0) -> list[Word]:
-    """The words that were heard in `span`, after `lead` seconds of padding, on the clock of `span`."""
-    if not span.start and not lead and all(word.end <= span.end for word in words[-1:]):
+
+def shift_into(words: Sequence[Word], span: Span, padding: float = 0) -> list[Word]:
+    """Move words onto the clock of `span`, from that of its audio with `padding` seconds put in front."""
+    if not span.start and not padding and (not words or words[-1].end <= span.end):
         return list(words)
 
-    def place(time: float) -> float:  # a model's last frame may reach past the end of its audio
-        return min(span.start + max(time - lead, 0), span.end)
+    def shift(time: float) -> float:
+        return min(span.start + max(time - padding, 0), span.end)  # the last frame may outlast the audio
 
     return [
         replace(
             word,
-            start=place(word.start),
-            end=place(word.end),
+            start=shift(word.start),
+            end=shift(word.end),
             tokens=tuple(
-                replace(token, start=place(token.start), end=place(token.end)) for token in word.tokens
+                replace(token, start=shift(token.start), end=shift(token.end)) for token in word.tokens
             ),
         )
         for word in words
@@ -33,15 +36,29 @@ def span_of(*words: Word) -> Span:
     return Span(words[0].start, words[-1].end)
 
 
+def midpoint(word: Word) -> float:
+    return (word.start + word.end) / 2
+
+
 def is_same(one: Word, other: Word, seconds: float) -> bool:
-    """Whether they start within `seconds` and are spelled alike, whatever their case and punctuation."""
+    """Return whether two words start within `seconds` and are spelled alike, but for case and punctuation."""
     return abs(one.start - other.start) < seconds and comparable(one.word) == comparable(other.word)
 
 
 def phrases(words: Sequence[Word], pause: float) -> list[list[Word]]:
+    """Split words at every gap of `pause` seconds or more."""
     found: list[list[Word]] = []
     for word in words:
         if not found or word.start - found[-1][-1].end >= pause:
             found.append([])
         found[-1].append(word)
     return found
+
+
+def mean_confidence(words: Sequence[Word]) -> float:
+    return fmean(word.confidence for word in words)
+
+
+def evidence(words: Sequence[Word]) -> float:
+    """Return the expected number of correct letters, by which two transcripts of one sound are compared."""
+    return sum(len(word.word) * word.confidence for word in words)

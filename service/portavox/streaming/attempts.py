@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from portavox.engine import DroppedError, Lane, OverloadedError, UnavailableError
 from portavox.pipeline import levels
-from portavox.pipeline.chunk_transcriber import ChunkResult, ChunkTranscriber
-from portavox.pipeline.chunking import Chunk
+from portavox.pipeline.chunk_transcriber import ChunkTranscriber
+from portavox.pipeline.chunking import Chunk, ChunkResult
 from portavox.streaming.pace import Pace
 from portavox.transcript import Span
 from portavox_models.results import SAMPLE_RATE
@@ -49,7 +49,7 @@ class Attempt:
             self.cancel()
 
     async def _review(self, lane: Lane) -> ChunkResult:
-        return await self._listener.review(self._piece, asyncio.shield(self._result), lane)
+        return await self._listener.process(self._piece, asyncio.shield(self._result), lane)
 
 
 class Attempts:

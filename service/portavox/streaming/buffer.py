@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from portavox.pipeline.chunking import PAUSE
+from portavox.pipeline.chunking import MIN_PAUSE_SECONDS
 from portavox.streaming.endpointing import MIN_END_PADDING_SAMPLES, Endpointer, EndpointingOptions
 from portavox.streaming.events import Committed, Event, SpeechStarted, SpeechStopped
 from portavox.streaming.turn import Turn
@@ -174,7 +174,7 @@ class Buffer:
         # The gap is measured on the clock too, because a client may send no audio between its turns.
         gap_in_audio = self._unassigned_start / SAMPLE_RATE - self._previous_end_in_audio
         gap_on_clock = time.monotonic() - self._previous_end_on_clock
-        self.turn.follows = max(gap_in_audio, gap_on_clock) < PAUSE
+        self.turn.follows = max(gap_in_audio, gap_on_clock) < MIN_PAUSE_SECONDS
         return self.turn
 
     def _close(self, turn: Turn) -> None:

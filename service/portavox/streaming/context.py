@@ -8,8 +8,7 @@ import numpy as np
 
 from portavox.pipeline import levels
 from portavox.pipeline.chunking import Chunk
-from portavox.pipeline.suspect_spans import WEAK, confidence
-from portavox.pipeline.words import is_same
+from portavox.pipeline.words import WEAK_CONFIDENCE, is_same, mean_confidence
 from portavox.streaming.prefix import DRIFT, SURE
 from portavox.transcript import Span
 from portavox_models.results import SAMPLE_RATE, Waveform, Word
@@ -23,8 +22,8 @@ def quiet_start(waveform: Waveform, among: Span, origin: int) -> int:
     first, last = (origin + round(time * SAMPLE_RATE) for time in among)
     if first <= 0:
         return 0
-    power = np.convolve(levels.measure(waveform[first:last]), np.ones(levels.BRIEFEST), "valid")
-    return first + (int(power.argmin()) + levels.BRIEFEST // 2) * levels.FRAME
+    power = np.convolve(levels.measure(waveform[first:last]), np.ones(levels.MIN_WORD_FRAMES), "valid")
+    return first + (int(power.argmin()) + levels.MIN_WORD_FRAMES // 2) * levels.FRAME_SAMPLES
 
 
 class Context(NamedTuple):
@@ -52,4 +51,4 @@ class Context(NamedTuple):
     def misleads(self, heard: Sequence[Word], own: Sequence[Word]) -> bool:
         """Whether the turn's `own` words are better heard without it. Another voice can throw a model."""
         is_recognised = any(is_same(word, self.last, DRIFT) for word in heard)
-        return not own or confidence(own) < (WEAK if is_recognised else SURE)
+        return not own or mean_confidence(own) < (WEAK_CONFIDENCE if is_recognised else SURE)

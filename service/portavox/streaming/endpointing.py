@@ -8,16 +8,16 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from portavox.pipeline.vad import WINDOW, Voice
+from portavox.pipeline.vad import WINDOW_SAMPLES, StreamingVad
 from portavox_models.results import SAMPLE_RATE, Waveform
 
 SAMPLES_PER_MS = SAMPLE_RATE // 1000
-MIN_SPEECH_SAMPLES = 2 * WINDOW  # a shorter sound, such as a click, does not start a turn
+MIN_SPEECH_SAMPLES = 2 * WINDOW_SAMPLES  # a shorter sound, such as a click, does not start a turn
 # A turn keeps some audio after its speech, because the VAD misses the soft end of a word.
-MIN_END_PADDING_SAMPLES = 2 * WINDOW
-MAX_END_PADDING_SAMPLES = 8 * WINDOW
+MIN_END_PADDING_SAMPLES = 2 * WINDOW_SAMPLES
+MAX_END_PADDING_SAMPLES = 8 * WINDOW_SAMPLES
 # The end padding is cut short to leave this much of the closing silence for transcribing the turn.
-TRANSCRIPTION_LEAD_SAMPLES = 7 * WINDOW
+TRANSCRIPTION_LEAD_SAMPLES = 7 * WINDOW_SAMPLES
 # Once a turn has started, the VAD's threshold is multiplied by this, so that softer speech continues it.
 HYSTERESIS_FACTOR = 0.7
 
@@ -80,7 +80,7 @@ class Endpointer:
         self.options = options
         self.speaking = speaking
         self.required_silence_ms: int | None = None  # applies to the current pause only
-        self._vad = Voice()
+        self._vad = StreamingVad()
         self._probabilities: deque[float] = deque()  # of speech, in the VAD windows not yet processed
         self._position = position  # the end of the last processed window
         self._last_agreement = position  # the end of the last window in which the VAD agreed with `speaking`
@@ -141,7 +141,7 @@ class Endpointer:
         return self._position - self._last_agreement
 
     def _process_window(self, speech_probability: float) -> None:
-        self._position += WINDOW
+        self._position += WINDOW_SAMPLES
         threshold = self.options.threshold
         if self.speaking:
             threshold *= HYSTERESIS_FACTOR
@@ -153,7 +153,7 @@ class Endpointer:
     def _silence_has_lasted(self, milliseconds: int) -> bool:
         silence = self._disagreement_samples
         # Half a window is added because, on average, speech stops in the middle of its last VAD window.
-        return silence > 0 and silence + WINDOW // 2 >= milliseconds * SAMPLES_PER_MS
+        return silence > 0 and silence + WINDOW_SAMPLES // 2 >= milliseconds * SAMPLES_PER_MS
 
     def _set_speaking(self, speaking: bool) -> None:
         self.speaking = speaking

@@ -4,26 +4,24 @@ import asyncio
 import itertools
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import NoReturn
 
 from portavox.engine import Lane, Ticket
 from portavox.formats.sentences import split_sentences
-from portavox.pipeline.ensemble import listener_for
-from portavox.pipeline.language.detection import other_languages
-from portavox.pipeline.language.low_confidence import find_low_confidence, low_confidence_warnings
-from portavox.pipeline.language.neighbours import Neighbours
-from portavox.pipeline.options import Options
-from portavox.pipeline.stitching import missed_speech
+from portavox.pipeline.pipeline import create_chunk_transcriber
+from portavox.pipeline.resolved_request import ResolvedRequest
+from portavox.pipeline.stages import create_stages
+from portavox.pipeline.stitching import missed_speech_warnings
 from portavox.streaming.buffer import Buffer
 from portavox.streaming.context import Context
 from portavox.streaming.events import Event, Failed, Final, Stable
 from portavox.streaming.pace import Pace
 from portavox.streaming.sentences import patience_ms
 from portavox.streaming.turn import Turn
-from portavox.transcript import Segment, TranscriptWarning
+from portavox.transcript import Segment, Span, Transcription
 from portavox_models.results import SAMPLE_RATE, Waveform, Word
 
 BACKLOG = 60  # seconds of audio waiting for the device, past which the client is not read
@@ -37,19 +35,20 @@ class Session:
     def __init__(
         self,
         ticket: Ticket,
+        resolved: ResolvedRequest,
         max_seconds: float,
         send: Callable[[Event], Awaitable[None]],
         max_backlog_seconds: Callable[[], float] = lambda: BACKLOG,
     ) -> None:
         self._max_backlog_seconds = max_backlog_seconds  # its share, which falls as other sessions open
-        self.options = Options()  # for the turns to come
+        self.resolved = resolved  # for the turns to come
         self._outbox: deque[Event] = deque()  # both the client's audio and its text can end a turn
         self.buffer = Buffer(self._open_turn, max_seconds, self._outbox.append)
         self._ticket, self._send = ticket, send
         self._sending = asyncio.Lock()
         self._pace, self._numbers = Pace(), itertools.count(1)
         self._turns: deque[Turn] = deque()  # the first is being transcribed, and the last may be growing
-        self._neighbours = Neighbours()
+        self._stages = create_stages(ticket, resolved, is_live=True)
         self._changed = asyncio.Event()
         self._began = time.monotonic()
 
@@ -60,7 +59,7 @@ class Session:
         while (options := self.buffer.undecided) and (turn := self.buffer.turn):
             words = await turn.ending()
             if turn is self.buffer.turn:
-                writer = turn.options.writer_of(words).model or self._ticket.model
+                writer = turn.resolved.writer_of(words).model
                 self.buffer.decide(patience_ms(words, options, writer.normalize(".") == "."))
                 await self._flush()
 
@@ -86,7 +85,8 @@ class Session:
             turn = self._turns[0]
             try:
                 words = await self._send_stable(turn, context)
-                outcome: Event = Final(turn.number, words, turn.seconds, await self._warnings(turn, words))
+                transcription = await self.annotate(words, turn.resolved, turn.seconds, turn.missed)
+                outcome: Event = Final(turn.number, words, turn.seconds, transcription.warnings)
                 self._ticket.metrics.audio.inc(0 if turn.discarded else turn.seconds)
                 self._ticket.metrics.missed_speech.inc(sum(stretch.seconds for stretch in turn.missed))
             except Exception as error:
@@ -98,15 +98,16 @@ class Session:
             context = self._turns.popleft().context_for_next
             self._changed.set()
 
-    async def _warnings(self, turn: Turn, words: list[Word]) -> tuple[TranscriptWarning, ...]:
-        model, options, sentences = self._ticket.model, turn.options, list(split_sentences(words))
-        unreliable = await find_low_confidence(model, [Segment(each) for each in sentences], options)
-        return (
-            *options.warnings,
-            *missed_speech(turn.missed),
-            *await other_languages(model, sentences, options),
-            *low_confidence_warnings(unreliable),
-        )
+    async def annotate(
+        self, words: Sequence[Word], resolved: ResolvedRequest, seconds: float, missed: Sequence[Span] = ()
+    ) -> Transcription:
+        """Have the stages add their warnings and labels to the words of a finished turn."""
+        segments = [Segment(sentence) for sentence in split_sentences(words)]
+        warnings = resolved.warnings + missed_speech_warnings(missed)
+        transcription = Transcription(segments, seconds, warnings, resolved.language)
+        for stage in self._stages:
+            transcription = await stage.finish(transcription, resolved)
+        return transcription
 
     async def _send_stable(self, turn: Turn, context: Context | None) -> list[Word]:
         sent: list[Word] = []
@@ -119,7 +120,7 @@ class Session:
         return sent
 
     def _open_turn(self) -> Turn:
-        listener = listener_for(self._ticket, self.options, self._neighbours)
+        listener = create_chunk_transcriber(self._ticket, self.resolved, self._stages)
         turn = Turn(next(self._numbers), listener, self._pace, self._lane)
         self._turns.append(turn)
         self._changed.set()

@@ -15,8 +15,8 @@ from dataclasses import replace
 import numpy as np
 
 from portavox.engine import Lane
-from portavox.pipeline.chunk_transcriber import ChunkResult, ChunkTranscriber
-from portavox.pipeline.chunking import PAUSE, Chunk, Chunker
+from portavox.pipeline.chunk_transcriber import ChunkTranscriber
+from portavox.pipeline.chunking import MIN_PAUSE_SECONDS, Chunk, Chunker, ChunkResult
 from portavox.streaming.attempts import Attempt, Attempts
 from portavox.streaming.context import SETTLED, Context, quiet_start
 from portavox.streaming.pace import Pace
@@ -36,7 +36,7 @@ Split = Callable[[float], bool]  # is offered a time at which to end the turn, a
 
 class Turn:
     def __init__(self, number: int, listener: ChunkTranscriber, pace: Pace, lane: Callable[[], Lane]) -> None:
-        self.number, self.options = number, listener.options
+        self.number, self.resolved = number, listener.resolved
         self.samples = 0
         self.missed: list[Span] = []  # voice that got no words
         self.follows = False  # whether it began soon after the turn before
@@ -168,7 +168,7 @@ class Turn:
         if not (hearing := attempt.hearing):
             return ()
         if self._is_misled(hearing, is_cut_off=attempt.is_partial):
-            if len(self._prefix.new(hearing.words)) >= ENOUGH_WORDS or hearing.span.end >= PAUSE:
+            if len(self._prefix.new(hearing.words)) >= ENOUGH_WORDS or hearing.span.end >= MIN_PAUSE_SECONDS:
                 self._use(None)
             return ()
         end = hearing.span.end
@@ -186,10 +186,10 @@ class Turn:
         if not is_last and self._prefix.open_from >= piece.own.end:
             return ()
         hearing = await attempt.as_final(self._lane()) if attempt else None
-        hearing = hearing or await self._listener.hear(self._open_part(piece), self._lane())
+        hearing = hearing or await self._listener.transcribe(self._open_part(piece), self._lane())
         if self._is_misled(hearing):
             self._use(None)
-            hearing = await self._listener.hear(self._open_part(piece), self._lane())
+            hearing = await self._listener.transcribe(self._open_part(piece), self._lane())
         return self._conclude_with(hearing, math.inf if is_last else piece.own.end)
 
     def _conclude_with(self, hearing: ChunkResult, until: float) -> Sequence[Word]:
@@ -215,7 +215,9 @@ class Turn:
         open_from = round(min(self._prefix.open_from, piece.span.end) * SAMPLE_RATE)
         start = piece.offset + quiet_start(piece.waveform, SETTLED, open_from - piece.offset)
         known = max(0, round(self._last.end * SAMPLE_RATE if self._last else 0) - start)
-        return replace(piece, waveform=piece.waveform[start - piece.offset :], offset=start, known=known)
+        return replace(
+            piece, waveform=piece.waveform[start - piece.offset :], offset=start, context_samples=known
+        )
 
     def _noted(self, words: Sequence[Word]) -> Sequence[Word]:
         if words:

@@ -8,7 +8,7 @@ import pytest
 
 from portavox.audio import AudioError, AudioLimits, Recording
 from portavox.audio.decoders.short_wav import MAX_SECONDS, read_short_wav
-from portavox.pipeline.chunking import LONGEST_PIECE
+from portavox.pipeline.chunking import MAX_CHUNK_SAMPLES
 from support.recordings import ENCODINGS
 from support.traffic import noise, wav
 
@@ -57,9 +57,9 @@ def test_only_what_needs_no_disk_resampling_mixing_or_cutting_is_instant():
             file.write(data)
             return Recording(file).is_instant
 
-    assert MAX_SECONDS * 16_000 == LONGEST_PIECE
-    assert is_instant(wav(noise(LONGEST_PIECE)))
-    assert not is_instant(wav(noise(LONGEST_PIECE + 1)))
+    assert MAX_SECONDS * 16_000 == MAX_CHUNK_SAMPLES
+    assert is_instant(wav(noise(MAX_CHUNK_SAMPLES)))
+    assert not is_instant(wav(noise(MAX_CHUNK_SAMPLES + 1)))
     assert not is_instant(wav(noise(2_000)), memory=1_000)
     assert not is_instant(wav(noise(2_000), 8_000))
     assert not is_instant(wav(noise(2_000, 2)))

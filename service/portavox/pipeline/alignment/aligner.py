@@ -15,9 +15,9 @@ from portavox.errors import RequestError
 from portavox.formats.alignment import AlignedWord, Alignment
 from portavox.formats.sentences import SENTENCE_ENDS
 from portavox.pacing import paced, run_paced
-from portavox.pipeline.alignment.passages import Archive, Passage, moved, passage_at, room, spread
-from portavox.pipeline.options import Options
+from portavox.pipeline.alignment.passages import Archive, Archiving, Passage, moved, passage_at, room, spread
 from portavox.pipeline.pipeline import Pipeline
+from portavox.pipeline.resolved_request import ResolvedRequest
 from portavox_models.errors import InputError
 from portavox_models.results import Unscripted, Word
 from portavox_models.scoring.limits import ScoreLimits
@@ -50,11 +50,15 @@ def checked_script(text: object) -> str:
 
 
 async def align(
-    recording: Recording, ticket: Ticket, options: Options, script: str, spool_dir: Path | None = None
+    recording: Recording,
+    ticket: Ticket,
+    resolved: ResolvedRequest,
+    script: str,
+    spool_dir: Path | None = None,
 ) -> Alignment:
     ticket.lane = Lane.SCORING
     with Archive(spool_dir) as archive:
-        heard = await Pipeline(recording, ticket, replace(options, archive=archive)).run()
+        heard = await Pipeline(recording, ticket, resolved, [Archiving(archive, ticket, resolved)]).run()
         draft = await run_text_work(ticket, _Draft, script, heard.words, archive, ticket.model)
         for passage, words in draft.doubtful():
             job = archive.job(passage, " ".join(word for _, word in words), "ignore")

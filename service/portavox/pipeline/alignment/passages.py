@@ -10,11 +10,15 @@ from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from portavox.engine import Ticket
 from portavox.pipeline.chunking import Chunk
+from portavox.pipeline.resolved_request import ResolvedRequest
+from portavox.pipeline.stage import ChunkText, ChunkWork, Stage, StageConfig
 from portavox.transcript import Span
 from portavox_models.results import SAMPLE_RATE, Frames, Style, Token, Word
 from portavox_models.tasks import (
     Score,
+    Transcribe,
     TranscribeResult,
 )
 from portavox_models.text.word_alignment import Link
@@ -94,6 +98,23 @@ class Archive:
         return replace(
             job, waveform=np.zeros(round(passage.span.seconds * SAMPLE_RATE), np.float32), frames=values
         )
+
+
+class Archiving(Stage[StageConfig]):
+    """The stage that puts each chunk into an archive, so that texts can be scored on it later."""
+
+    def __init__(self, archive: Archive, ticket: Ticket, resolved: ResolvedRequest) -> None:
+        super().__init__(StageConfig(), ticket, resolved, is_live=False)
+        self._archive = archive
+
+    def prepare_task(self, task: Transcribe, resolved: ResolvedRequest) -> Transcribe:
+        return replace(task, keep_frames=True)
+
+    async def process_chunk(self, work: ChunkWork, text: ChunkText) -> ChunkText:
+        # Only the chunks of the request's own model: another model's frames would not fit its scorer.
+        if work.first_pass and not work.retry_of and work.resolved is self.resolved:
+            self._archive.add(work.chunk, work.first_pass.result())
+        return text
 
 
 def moved(words: Sequence[Word], seconds: float) -> tuple[Word, ...]:

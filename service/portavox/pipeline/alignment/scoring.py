@@ -9,9 +9,9 @@ from pathlib import Path
 from portavox.audio import Recording
 from portavox.audio.source import Samples
 from portavox.engine import Lane, Ticket
-from portavox.pipeline.alignment.passages import Archive, Passage, moved, spread
-from portavox.pipeline.options import Options
+from portavox.pipeline.alignment.passages import Archive, Archiving, Passage, moved, spread
 from portavox.pipeline.pipeline import Pipeline
+from portavox.pipeline.resolved_request import ResolvedRequest
 from portavox.telemetry import tracing
 from portavox.transcript import Span, Transcription
 from portavox_models.results import SAMPLE_RATE, Candidate, Style, Unscripted, Waveform, Word
@@ -50,7 +50,7 @@ async def score_exactly(
 async def transcribe_and_score(
     recording: Recording,
     ticket: Ticket,
-    options: Options,
+    resolved: ResolvedRequest,
     texts: Sequence[str],
     style: Style,
     spool_dir: Path | None = None,
@@ -60,7 +60,9 @@ async def transcribe_and_score(
     with tracing.span("decode"):
         waveform = await asyncio.to_thread(recording.read)
     with Archive(spool_dir) as archive:
-        transcription = await Pipeline(_Decoded(waveform), ticket, replace(options, archive=archive)).run()
+        transcription = await Pipeline(
+            _Decoded(waveform), ticket, resolved, [Archiving(archive, ticket, resolved)]
+        ).run()
         frames = archive.frames_of(Span(0, len(waveform) / SAMPLE_RATE))
     words = tuple(transcription.words)
     job = Score(waveform, tuple(texts), style, words, frames)
@@ -68,14 +70,16 @@ async def transcribe_and_score(
 
 
 async def score_in_pieces(
-    recording: Recording, ticket: Ticket, options: Options, text: str, style: Style
+    recording: Recording, ticket: Ticket, resolved: ResolvedRequest, text: str, style: Style
 ) -> tuple[tuple[Candidate, ...], Transcription]:
     """The transcript divides the text among the pieces, and the loss is the sum of theirs."""
     ticket.lane = Lane.SCORING
     normalized = await asyncio.to_thread(ticket.model.normalize, text, style)
     candidate = Candidate(text, normalized, None, None, 0.0, ())
     with Archive() as archive:
-        transcription = await Pipeline(recording, ticket, replace(options, archive=archive)).run()
+        transcription = await Pipeline(
+            recording, ticket, resolved, [Archiving(archive, ticket, resolved)]
+        ).run()
         heard = [word for word in transcription.words if spoken.letters(word.word)]
         passages, parts = archive.passages(heard), []
         shares = await asyncio.to_thread(_shares, text.split(), heard, passages, ticket.model.languages)

@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 
 from portavox.pipeline.diarization.clustering import Voices, attribute, find_speakers
 from portavox.pipeline.diarization.runs import Run
-from portavox.pipeline.options import MOST_SPEAKERS
+from portavox.request import MAX_SPEAKERS
 from portavox.transcript import Segment
 from portavox_models.results import Embeddings
 
@@ -34,7 +34,7 @@ class Cast:
         """The segments, split wherever the speaker changes."""
         self._runs += (run for _, runs in segments for run in runs)
         expects_all = self._speakers is not None and is_last  # until then some may not have spoken
-        speakers = find_speakers(self._runs, self._speakers or MOST_SPEAKERS, expects_all)
+        speakers = find_speakers(self._runs, self._speakers or MAX_SPEAKERS, expects_all)
         paths = [attribute(runs, speakers) for _, runs in segments]
         by_time = sorted(zip(segments, paths, strict=True), key=lambda pair: pair[0][0].start)
         names = self._name(speakers, list(dict.fromkeys(chain.from_iterable(path for _, path in by_time))))

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from portavox.pipeline.spans import joined
+from portavox.pipeline.spans import merge_close
 from portavox.pipeline.words import phrases, span_of
 from portavox.transcript import Span
 from portavox_models.results import Embeddings, Word
@@ -47,7 +47,7 @@ def bounds(runs: Sequence[Sequence[Word]], piece: Span) -> list[tuple[float, ...
 
 def even_bounds(voice: Sequence[Span]) -> list[tuple[float, float]]:
     """Runs of the usual length, in speech that has no words."""
-    edges = (np.linspace(*span, math.ceil(span.seconds / LONGEST) + 1) for span in joined(voice, PAUSE))
+    edges = (np.linspace(*span, math.ceil(span.seconds / LONGEST) + 1) for span in merge_close(voice, PAUSE))
     return [run for times in edges for run in pairwise(times.tolist())]
 
 

@@ -10,16 +10,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import TYPE_CHECKING
 
 from portavox.formats.sentences import split_sentences
-from portavox.pipeline.language.identifier import chances, lexicon_of, likeliest
-from portavox.pipeline.options import Options
+from portavox.pipeline.language.identifier import language_probabilities, lexicon_of, likeliest
+from portavox.pipeline.resolved_request import ResolvedRequest
+from portavox.pipeline.stage import ChunkText, ChunkWork, Stage, StageConfig
 from portavox_models.results import Word
 from portavox_models.text.frequencies import word_frequencies
-
-if TYPE_CHECKING:
-    from portavox_models import Recognizer
 
 MIN_FREQUENCY_RATIO = 10  # of the full spelling to the short one, so that nine in ten changes are right
 
@@ -45,37 +42,54 @@ RULES = (
 )
 
 
-async def restore_letters(model: "Recognizer", options: Options, words: Sequence[Word]) -> Sequence[Word]:
-    """Return the words with the dropped letters put back, in the sentences that are in such a language."""
-    rules = [
-        rule
-        for rule in RULES
-        if rule.language in (options.languages or model.languages)
-        and rule.cause not in model.vocabulary.alphabet
-    ]
-    if not rules or not words:
-        return words
-    restored: list[Word] = []
-    for sentence in split_sentences(words):
-        restored += await _restored_sentence(model, options, rules, sentence)
-    return restored
+@dataclass(frozen=True)
+class LetterRestorationConfig(StageConfig):
+    """The rules of the letter restoration stage."""
+
+    rules: tuple[Rule, ...] = RULES
+
+
+class LetterRestoration(Stage[LetterRestorationConfig]):
+    async def process_chunk(self, work: ChunkWork, text: ChunkText) -> ChunkText:
+        model = work.resolved.model
+        if not model.capabilities.language_bias:  # a model of one language has that language's letters
+            return text
+        rules = [
+            rule
+            for rule in self.config.rules
+            if rule.language in (work.resolved.languages or model.languages)
+            and rule.cause not in model.vocabulary.alphabet
+        ]
+        if not rules:
+            return text
+        restored: list[Word] = []
+        for sentence in split_sentences(text.words):
+            restored += await _restored_sentence(work.resolved, rules, sentence)
+        return text._replace(words=restored)
 
 
 async def _restored_sentence(
-    model: "Recognizer", options: Options, rules: Sequence[Rule], sentence: Sequence[Word]
+    resolved: ResolvedRequest, rules: Sequence[Rule], sentence: Sequence[Word]
 ) -> Sequence[Word]:
-    lexicon = await lexicon_of(model)
+    """Apply the first rule that changes a sentence, if the sentence is in that rule's language."""
+    lexicon = await lexicon_of(resolved.model)
     for rule in rules:
-        if not lexicon.lists((rule.language,)) or not lexicon.fits(sentence, (rule.language,), len(sentence)):
+        if not lexicon.lists((rule.language,)):
             continue
-        restored = await asyncio.to_thread(apply_rule, rule, sentence, _keyword_words(options))
+        # The missing letters make the words look foreign, so each may cost one nat more than usual.
+        if not lexicon.fits(sentence, (rule.language,), slack_nats=len(sentence)):
+            continue
+        restored = await asyncio.to_thread(apply_rule, rule, sentence, _keyword_words(resolved))
         if restored == list(sentence):
             continue
-        if options.languages == (rule.language,):
+        if resolved.languages == (rule.language,):
             return restored
         # "i" is a word in English, Italian, Polish and Croatian too, so the language has to be plain.
         is_english = lexicon.count_known(sentence, "en") >= lexicon.count_known(restored, rule.language)
-        if not is_english and likeliest(await chances(model, restored)) == rule.language:
+        if (
+            not is_english
+            and likeliest(await language_probabilities(resolved.model, restored)) == rule.language
+        ):
             return restored
     return sentence
 
@@ -148,8 +162,8 @@ def _with_insertions(word: Word, insertions: Sequence[tuple[int, str]]) -> Word:
     return replace(word, word="".join(characters), tokens=tokens)
 
 
-def _keyword_words(options: Options) -> frozenset[str]:
-    forms = options.keywords.forms.values() if options.keywords else ()
+def _keyword_words(resolved: ResolvedRequest) -> frozenset[str]:
+    forms = resolved.keywords.forms.values() if resolved.keywords else ()
     return frozenset(
         word for each in forms for form in each for word in _LETTERS.findall(form.written.lower())
     )

@@ -1,4 +1,4 @@
-"""Which language some words are in: py3langid's opinion of their text, and the lexicon's of their tokens."""
+"""Identify the language of a text with py3langid, and load the per-model tables that all requests share."""
 
 import asyncio
 import os
@@ -10,17 +10,18 @@ from weakref import WeakKeyDictionary
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
 from portavox.pipeline.language.lexicon import Languages, Lexicon
-from portavox.pipeline.suspect_spans import confidence
+from portavox.pipeline.words import mean_confidence
 from portavox_models.results import Word
 from portavox_models.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from portavox_models import Recognizer
 
-SURE = 0.8  # a sentence's mean confidence. What a model writes in the wrong language is seldom above it
-CERTAIN = 0.9
-FEWEST_WORDS = 3  # that can show a language
-CLEAR = 0.9  # the identifier's probability
+# A sentence that a model writes in the wrong language seldom has a higher mean confidence.
+MIN_SENTENCE_CONFIDENCE = 0.8
+MIN_SENTENCE_WORDS = 3  # fewer cannot show a language
+MIN_CLEAR_PROBABILITY = 0.9  # for the identifier's best language to be trusted
+MIN_OTHER_SCRIPT_CONFIDENCE = 0.9  # for another script alone to show another language
 
 Key = TypeVar("Key")
 Loaded = TypeVar("Loaded")
@@ -28,61 +29,68 @@ Loaded = TypeVar("Loaded")
 _lexicons: WeakKeyDictionary[Vocabulary, Lexicon] = WeakKeyDictionary()
 _identifiers: dict[Languages, LanguageIdentifier] = {}
 _loading = threading.Lock()
-# A fork waits for it, or it would stay locked in the child.
+# A fork waits for the lock, which would otherwise stay locked in the child.
 os.register_at_fork(
     before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
 )
 
 
-def is_sure(sentence: Sequence[Word]) -> bool:
-    return len(sentence) >= FEWEST_WORDS and confidence(sentence) >= SURE
+def is_confident(sentence: Sequence[Word]) -> bool:
+    """Return whether a sentence is long and confident enough for its language to be believed."""
+    return len(sentence) >= MIN_SENTENCE_WORDS and mean_confidence(sentence) >= MIN_SENTENCE_CONFIDENCE
 
 
 async def lexicon_of(model: "Recognizer") -> Lexicon:
-    return await _once(_lexicons, model.vocabulary, lambda: Lexicon(model.vocabulary, model.languages))
+    return await _load_once(_lexicons, model.vocabulary, lambda: Lexicon(model.vocabulary, model.languages))
 
 
-async def chances(model: "Recognizer", words: Sequence[Word]) -> dict[str, float]:
-    """The probability of each language that the model may have written."""
-    identifier = await _once(_identifiers, model.languages, lambda: _identifier(model.languages))
+async def language_probabilities(model: "Recognizer", words: Sequence[Word]) -> dict[str, float]:
+    """Return the probability that the words are in each of the model's languages."""
+    identifier = await _load_once(_identifiers, model.languages, lambda: _identifier_for(model.languages))
     return dict(identifier.rank(" ".join(word.word for word in words)))
 
 
 async def load_languages(model: "Recognizer") -> None:
-    """Ahead of need, or the first doubtful word would hold its request up for seconds."""
+    """Load a model's tables now. Otherwise the first request that needs them would wait for seconds."""
     await lexicon_of(model)
     if len(model.languages) > 1:
-        await chances(model, ())
+        await language_probabilities(model, ())
 
 
 async def clear_language(model: "Recognizer", words: Sequence[Word], sent: Languages = ()) -> str | None:
-    """Russian may be hard to tell from Bulgarian, and still plainly not the English that was `sent`."""
-    found = await chances(model, words)
-    if found[best := likeliest(found)] >= CLEAR:
+    """Return the language of the words if it is clear, or if their script rules out those that were `sent`.
+
+    Russian may be hard to tell from Bulgarian, and yet it is plainly not English.
+    """
+    probabilities = await language_probabilities(model, words)
+    best = likeliest(probabilities)
+    if probabilities[best] >= MIN_CLEAR_PROBABILITY:
         return best
-    is_certain = sent and confidence(words) >= CERTAIN
-    return best if is_certain and (await lexicon_of(model)).is_in_other_script(words, sent) else None
+    if not sent or mean_confidence(words) < MIN_OTHER_SCRIPT_CONFIDENCE:
+        return None
+    lexicon = await lexicon_of(model)
+    return best if lexicon.is_in_other_script(words, sent) else None
 
 
 def likeliest(scores: dict[str, float]) -> str:
     return max(scores, key=scores.__getitem__)
 
 
-async def _once(kept: MutableMapping[Key, Loaded], key: Key, load: Callable[[], Loaded]) -> Loaded:
-    """At the first need, and off the event loop: each takes a second or more."""
+async def _load_once(loaded: MutableMapping[Key, Loaded], key: Key, load: Callable[[], Loaded]) -> Loaded:
+    """Return `loaded[key]`. If it is missing, load it on a thread, since that takes a second or more."""
 
-    def keep() -> None:
+    def load_if_missing() -> None:
         with _loading:
-            if key not in kept:
-                kept[key] = load()
+            if key not in loaded:
+                loaded[key] = load()
 
-    if key not in kept:
-        await asyncio.to_thread(keep)
-    return kept[key]
+    if key not in loaded:
+        await asyncio.to_thread(load_if_missing)
+    return loaded[key]
 
 
-def _identifier(languages: Languages) -> LanguageIdentifier:
-    """Made anew from the narrowed tables, so that those of all the other languages are let go."""
+def _identifier_for(languages: Languages) -> LanguageIdentifier:
+    """Build an identifier from the tables of these languages alone, so that the others' memory is freed."""
     full = LanguageIdentifier.from_model_file(MODEL_FILE)
     full.set_languages(languages or [code for code in full.labels if len(code) == 2])
     tables = full.nb_ptc, full.nb_pc, full.nb_classes, full.tk_nextmove, full.tk_output

@@ -7,21 +7,27 @@ confidence, but it still comes out as real words, so it is reported only when th
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from portavox.audio.warnings import MAX_WARNINGS
 from portavox.pipeline.language.identifier import lexicon_of
-from portavox.pipeline.options import Options
-from portavox.pipeline.suspect_spans import confidence
+from portavox.pipeline.resolved_request import ResolvedRequest
+from portavox.pipeline.words import mean_confidence
 from portavox.transcript import Segment, TranscriptWarning
 from portavox_models.results import Word
 
 if TYPE_CHECKING:
     from portavox_models import Recognizer
 
-LOW_CONFIDENCE = 0.67  # a stretch's mean word confidence, where some of its words are in no word list
-VERY_LOW_CONFIDENCE = 0.5  # where all of them are in one
-MIN_WORDS = 3  # fewer, beside confident speech, are a filler or a name
+
+@dataclass(frozen=True)
+class LowConfidenceConfig:
+    """The mean word confidences below which a stretch is reported."""
+
+    with_unknown_words: float = 0.67  # if some of its words are in no word list
+    with_known_words: float = 0.5  # if one language's list has them all
+    min_words: int = 3  # fewer words beside confident speech are a filler or a name
 
 
 class Stretch(NamedTuple):
@@ -36,7 +42,7 @@ class Stretch(NamedTuple):
 
 
 async def find_low_confidence(
-    default: "Recognizer", segments: Sequence[Segment], options: Options
+    config: LowConfidenceConfig, segments: Sequence[Segment], resolved: ResolvedRequest
 ) -> list[Stretch]:
     """Return the low-confidence stretches of every channel, in order of time."""
     channels = defaultdict[int | None, list[Segment]](list)
@@ -44,10 +50,10 @@ async def find_low_confidence(
         channels[segment.channel].append(segment)
     found = []
     for channel in channels.values():
-        for run in _weak_runs(channel):
-            stretch = Stretch(run, options.writer_of(run[0].words).model or default)
-            is_long_enough = len(stretch.words) >= MIN_WORDS or len(run) == len(channel)
-            if is_long_enough and await _is_unreliable(stretch):
+        for run in _weak_runs(config, channel):
+            stretch = Stretch(run, resolved.writer_of(run[0].words).model)
+            is_long_enough = len(stretch.words) >= config.min_words or len(run) == len(channel)
+            if is_long_enough and await _is_unreliable(config, stretch):
                 found.append(stretch)
     return sorted(found, key=lambda stretch: stretch.segments[0].start)
 
@@ -68,28 +74,28 @@ def low_confidence_warnings(stretches: Sequence[Stretch]) -> tuple[TranscriptWar
     return tuple(warnings)
 
 
-def _weak_runs(segments: Sequence[Segment]) -> Iterator[list[Segment]]:
+def _weak_runs(config: LowConfidenceConfig, segments: Sequence[Segment]) -> Iterator[list[Segment]]:
     """Group the segments of low confidence. A confident word or two between them does not end a group."""
     run: list[Segment] = []
     between: list[Segment] = []
     for segment in segments:
-        if confidence(segment.words) < LOW_CONFIDENCE:
+        if mean_confidence(segment.words) < config.with_unknown_words:
             run += [*between, segment]
             between = []
         elif run:
             between.append(segment)
-            if sum(len(each.words) for each in between) >= MIN_WORDS:
+            if sum(len(each.words) for each in between) >= config.min_words:
                 yield run
                 run, between = [], []
     if run:
         yield run
 
 
-async def _is_unreliable(stretch: Stretch) -> bool:
+async def _is_unreliable(config: LowConfidenceConfig, stretch: Stretch) -> bool:
     words = stretch.words
-    if confidence(words) < VERY_LOW_CONFIDENCE:
+    if mean_confidence(words) < config.with_known_words:
         return True
-    if confidence(words) >= LOW_CONFIDENCE:
+    if mean_confidence(words) >= config.with_unknown_words:
         return False
     lexicon = await lexicon_of(stretch.model)
     spelled = [word for word in words if any(map(str.isalpha, word.word))]

@@ -1,89 +1,90 @@
-"""What was first heard around each piece of a channel or a session.
+"""Give each chunk the words of the chunks around it, whose language says what its own should be.
 
-That never depends on which piece the device came to first, so neither does what is made of it.
+Only the model's first words are shared. So the result does not depend on which chunk the device ran first.
 """
 
 import asyncio
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 from portavox.formats.sentences import split_sentences
-from portavox.pipeline.language.identifier import is_sure
+from portavox.pipeline.language.identifier import is_confident
 from portavox_models.results import Word
-from portavox_models.tasks import (
-    TranscribeResult,
-)
+from portavox_models.tasks import TranscribeResult
 
-REACH = 16  # pieces, or live turns
-LONGEST_WAIT = 30.0  # seconds of pause. All audio behind a waiting piece is held, that of other channels too
+MAX_EARLIER_CHUNKS = 16
+# A chunk stops waiting for the next one after this much pause, since all audio behind it stays in memory.
+MAX_WAITED_PAUSE_SECONDS = 30.0
 
-Heard = asyncio.Future[Sequence[Word]]
+FutureWords = asyncio.Future[Sequence[Word]]
 
 
-class Around(NamedTuple):
-    earlier: Sequence[Heard] = ()
-    own: Heard | None = None
-    later: Heard | None = None
+class Neighbours(NamedTuple):
+    """The first words of one chunk, and of the chunks around it."""
 
-    def within(self) -> "Around":
-        """For a part of the piece, which has the piece on both sides."""
-        return Around([*self.earlier, self.own], None, self.own) if self.own else self
+    earlier: Sequence[FutureWords] = ()
+    own: FutureWords | None = None
+    later: FutureWords | None = None
 
-    async def before(self) -> Sequence[Word] | None:
-        """The last sure sentence before the piece."""
-        for heard in reversed(self.earlier):
-            if sure := await _sure_sentences(heard):
-                return sure[-1]
+    def for_excerpt(self) -> "Neighbours":
+        """Return the neighbours of a part of this chunk, which has the chunk itself on both sides."""
+        return Neighbours([*self.earlier, self.own], None, self.own) if self.own else self
+
+    async def sentence_before(self) -> Sequence[Word] | None:
+        """Return the last confident sentence before the chunk."""
+        for words in reversed(self.earlier):
+            if sentences := await _confident_sentences(words):
+                return sentences[-1]
         return None
 
-    async def after(self) -> Sequence[Word] | None:
-        """The first sure sentence of the next piece."""
-        return next(iter(await _sure_sentences(self.later)), None) if self.later else None
+    async def sentence_after(self) -> Sequence[Word] | None:
+        """Return the first confident sentence of the next chunk."""
+        sentences = await _confident_sentences(self.later) if self.later else []
+        return sentences[0] if sentences else None
 
 
-class Neighbours:
-    """With `looks_ahead` a piece may wait for the next one, or for a long pause or `end`."""
+class ChunkHistory:
+    """The recent chunks of one channel or live session. With `looks_ahead`, each may wait for the next."""
 
-    def __init__(self, looks_ahead: bool = False) -> None:
+    def __init__(self, looks_ahead: bool) -> None:
         self._looks_ahead = looks_ahead
-        self._heard: deque[Heard] = deque(maxlen=REACH)
-        self._next: Heard | None = None
-        self._paused = 0.0
-        self._of_models: defaultdict[str, Neighbours] = defaultdict(lambda: Neighbours(looks_ahead))
+        self._earlier: deque[FutureWords] = deque(maxlen=MAX_EARLIER_CHUNKS)
+        self._next: FutureWords | None = None  # promised to the last chunk, before the next one exists
+        self._pause_seconds = 0.0
 
-    def of(self, model: str) -> "Neighbours":
-        """A model can judge only its own tokens, and an ensemble or a session may use several."""
-        return self._of_models[model]
+    def peek(self) -> Neighbours:
+        """Return the neighbours of a partial result, which does not itself join the history."""
+        return Neighbours(tuple(self._earlier))
 
-    def so_far(self) -> Around:
-        return Around(tuple(self._heard))
+    def add(self, first_pass: asyncio.Future[TranscribeResult]) -> Neighbours:
+        """Add the next chunk, and return its neighbours."""
+        earlier = tuple(self._earlier)
+        own = self._next or FutureWords()
+        self._earlier.append(own)
+        self._next = FutureWords() if self._looks_ahead else None
+        self._pause_seconds = 0.0
+        first_pass.add_done_callback(partial(_pass_words, own))
+        return Neighbours(earlier, own, self._next)
 
-    def add(self, result: asyncio.Future[TranscribeResult]) -> Around:
-        earlier, own = tuple(self._heard), self._next or Heard()
-        self._heard.append(own)
-        self._next, self._paused = Heard() if self._looks_ahead else None, 0.0
-        result.add_done_callback(partial(_keep_words, own))
-        return Around(earlier, own, self._next)
+    def add_pause(self, seconds: float) -> None:
+        self._pause_seconds += seconds
+        if self._pause_seconds > MAX_WAITED_PAUSE_SECONDS:
+            self.stop_waiting()
 
-    def pause(self, seconds: float) -> None:
-        self._paused += seconds
-        if self._paused > LONGEST_WAIT:
-            self.end()
-
-    def end(self) -> None:
-        for own in self._of_models.values():
-            own.end()
+    def stop_waiting(self) -> None:
+        """Tell the last chunk that it has no later neighbour."""
         if self._next:
             self._next.set_result(())
             self._next = None
 
 
-def _keep_words(heard: Heard, result: asyncio.Future[TranscribeResult]) -> None:
-    """A piece's failure is reported by whoever waits for that piece."""
-    heard.set_result(() if result.cancelled() or result.exception() else result.result().transcript.words)
+def _pass_words(words: FutureWords, first_pass: asyncio.Future[TranscribeResult]) -> None:
+    """Resolve `words` from a finished task. A failed one counts as empty: its own chunk reports the error."""
+    has_failed = first_pass.cancelled() or first_pass.exception()
+    words.set_result(() if has_failed else first_pass.result().transcript.words)
 
 
-async def _sure_sentences(heard: Heard) -> list[Sequence[Word]]:
-    return list(filter(is_sure, split_sentences(await asyncio.shield(heard))))
+async def _confident_sentences(words: FutureWords) -> list[Sequence[Word]]:
+    return list(filter(is_confident, split_sentences(await asyncio.shield(words))))

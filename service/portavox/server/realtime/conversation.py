@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable
 from portavox.engine import Ticket
 from portavox.errors import RequestError
 from portavox.formats.replies import Detail, extras, timed_word
-from portavox.pipeline.options import Options, check_keywords
+from portavox.pipeline.resolved_request import resolve, resolve_for_client
+from portavox.request import TranscribeRequest
 from portavox.server.errors import as_api_error
 from portavox.server.model_names import requested_model
 from portavox.server.realtime import protocol
@@ -38,8 +39,10 @@ class Conversation:
         self._is_older = False  # whether the client speaks the protocol's beta
         self._decoder = self._config.format.decoder()
         self._max_seconds = min(settings.max_buffer_seconds, settings.max_audio_seconds)
-        self.session = Session(ticket, self._max_seconds, self._tell, service.session_backlog_seconds)
-        self.session.options = Options.checked(ticket.choice)
+        resolved = resolve(TranscribeRequest(), ticket.choice, self._settings)
+        self.session = Session(
+            ticket, resolved, self._max_seconds, self._tell, service.session_backlog_seconds
+        )
         self.session.buffer.set_endpointing(self._config.detection)
 
     async def describe(self, kind: str) -> None:
@@ -84,13 +87,13 @@ class Conversation:
     async def _configure(self, config: Config) -> None:
         if config.hints != self._config.hints:
             hints = config.hints or Hints()
-            check_keywords(hints.keywords, self._settings)
-            languages = [hints.language, *hints.languages]
+            request = TranscribeRequest(
+                languages=[hints.language, *hints.languages], keywords=hints.keywords, prompt=hints.prompt
+            )
+            request.check_keyword_limits(self._settings.max_keywords, self._settings.max_keyword_length)
             choice = requested_model(self._models, hints.model or self._ticket.choice.name)
             await self._models.hold(self._ticket, choice.name)
-            self.session.options = await Options.for_ticket(
-                self._ticket, languages, hints.keywords, hints.prompt, choice
-            )
+            self.session.resolved = await resolve_for_client(self.client, request, choice, self._settings)
             self._models.use(self._ticket, choice)
         if config.format != self._config.format:
             await self.flush()

@@ -9,8 +9,9 @@ from portavox.engine.text_work import run_text_work
 from portavox.formats.alignment import AlignmentFormat, AlignmentReply
 from portavox.formats.subtitles import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT
 from portavox.pipeline.alignment import aligner as alignment
-from portavox.pipeline.options import Options
 from portavox.pipeline.pipeline import audio_limits
+from portavox.pipeline.resolved_request import resolve
+from portavox.request import TranscribeRequest
 from portavox.server.errors import ERROR_RESPONSES
 from portavox.server.routes.transcriptions import MEDIA_TYPES
 from portavox.server.service import service_of
@@ -49,10 +50,10 @@ async def align(request: Request) -> Response:
     """Time every word of a text in a recording of any length, and mark where the two differ."""
     upload, settings = await accept_upload(request, AlignmentForm), service_of(request).settings
     form, model = upload.form, upload.ticket.model
-    options = Options.checked(model, [form.language], track=form.track)
-    recording = options.recording(upload.file, audio_limits(settings))
+    resolved = resolve(TranscribeRequest(languages=[form.language], track=form.track), model, settings)
+    recording = resolved.recording(upload.file, audio_limits(settings))
     script = alignment.checked_script(form.text)
-    aligned = await alignment.align(recording, upload.ticket, options, script, settings.spool_dir)
+    aligned = await alignment.align(recording, upload.ticket, resolved, script, settings.spool_dir)
     aligned = replace(aligned, warnings=upload.warnings + aligned.warnings)
 
     def write() -> str | bytes:

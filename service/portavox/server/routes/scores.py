@@ -13,8 +13,9 @@ from portavox.audio import Recording
 from portavox.errors import RequestError
 from portavox.formats import replies
 from portavox.pipeline.alignment import scoring
-from portavox.pipeline.options import Options
 from portavox.pipeline.pipeline import audio_limits
+from portavox.pipeline.resolved_request import resolve
+from portavox.request import TranscribeRequest
 from portavox.server.errors import ERROR_RESPONSES
 from portavox.server.service import service_of
 from portavox.server.uploads.forms import Model, Track, accept_upload, form_schema, warnings_header
@@ -81,7 +82,12 @@ async def score(request: Request) -> Response:
         candidates, seconds = await scoring.score_exactly(recording, upload.ticket, texts)
     else:
         candidates, transcription = await scoring.transcribe_and_score(
-            recording, upload.ticket, Options.checked(model), texts, style, settings.spool_dir
+            recording,
+            upload.ticket,
+            resolve(TranscribeRequest(), model, settings),
+            texts,
+            style,
+            settings.spool_dir,
         )
         heard, seconds, warnings = transcription.text, transcription.duration, transcription.warnings
     warnings = tuple(dict.fromkeys(upload.warnings + recording.warnings + warnings))

@@ -18,8 +18,9 @@ from portavox.engine import Ticket
 from portavox.formats import replies
 from portavox.formats.replies import Detail, DiarizedReply, ResponseFormat, TranscriptionReply
 from portavox.formats.subtitles import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT, Layout
-from portavox.pipeline.options import Channels, Options, check_keywords
 from portavox.pipeline.pipeline import Pipeline, audio_limits
+from portavox.pipeline.resolved_request import ResolvedRequest, resolve_for_client
+from portavox.request import Channels, TranscribeRequest, parse_speakers
 from portavox.server.errors import ERROR_RESPONSES, ApiError, as_api_error
 from portavox.server.middleware.request_context import RequestContext, context_of
 from portavox.server.service import service_of
@@ -103,10 +104,8 @@ async def transcribe(request: Request) -> Response:
     upload = await accept_upload(request, TranscriptionForm, transcribes=True)
     settings = service_of(request).settings
     form, detail = upload.form, _detail(upload.form)
-    options = await _options(form, upload.ticket, settings)
-    options = await _with_speakers(options, form, settings)
-    recording = options.recording(upload.file, audio_limits(settings))
-    pipeline = Pipeline(recording, upload.ticket, options, _shows_language(form), form.stream)
+    resolved = await _resolve(form, upload.ticket, settings)
+    pipeline = Pipeline(resolved.recording(upload.file, audio_limits(settings)), upload.ticket, resolved)
     if form.stream:
         parts = pipeline.stream()
         first = await anext(parts)  # until now, bad audio and overload can still have their own status
@@ -148,21 +147,27 @@ def _detail(form: TranscriptionForm) -> Detail:
     )
 
 
-async def _options(form: TranscriptionForm, ticket: Ticket, settings: Settings) -> Options:
-    check_keywords(form.keywords, settings)
-    languages, param = [form.language, *form.languages], "languages" if form.languages else "language"
-    others: dict[str, Any] = {"channels": form.channels, "track": form.track, "language_param": param}
-    return await Options.for_ticket(ticket, languages, form.keywords, form.prompt, **others)
-
-
-async def _with_speakers(options: Options, form: TranscriptionForm, settings: Settings) -> Options:
+async def _resolve(form: TranscriptionForm, ticket: Ticket, settings: Settings) -> ResolvedRequest:
+    """Turn a form into a request, and resolve it for the ticket's model."""
     names, references = form.known_speaker_names, form.known_speaker_references
+    implies_speakers = names or references or form.response_format == "diarized_json"
+    request = TranscribeRequest(
+        languages=[form.language, *form.languages],
+        keywords=form.keywords,
+        prompt=form.prompt,
+        channels=form.channels,
+        track=form.track,
+        speakers=parse_speakers(form.speakers or ("auto" if implies_speakers else None)),
+        detect_language=_shows_language(form),
+        stream=form.stream,
+    )
+    request.check_keyword_limits(settings.max_keywords, settings.max_keyword_length)
+    language_param = "languages" if form.languages else "language"
+    resolved = await resolve_for_client(ticket.client, request, ticket.choice, settings, language_param)
     if names or references:
         known = await asyncio.to_thread(known_speakers, names, references, audio_limits(settings))
-        return options.with_speakers(form.speakers or "auto", known)
-    return options.with_speakers(
-        form.speakers or ("auto" if form.response_format == "diarized_json" else None)
-    )
+        return replace(resolved, known_speakers=known)
+    return resolved
 
 
 async def _events(

@@ -10,7 +10,7 @@ from dataclasses import replace
 from portavox.audio import AudioLimits, Recording
 from portavox.audio.limits import AudioError
 from portavox.errors import RequestError
-from portavox.pipeline.options import KnownSpeaker
+from portavox.pipeline.resolved_request import KnownSpeaker
 from portavox.pipeline.vad import find_voice
 from portavox.transcript import Span
 

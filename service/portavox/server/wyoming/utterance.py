@@ -12,19 +12,17 @@ from wyoming.asr import Transcript
 from portavox.audio.raw import InterleavedDecoder, RawDecoder
 from portavox.engine import ModelRegistry, Ticket
 from portavox.errors import RequestError
-from portavox.formats.sentences import split_sentences
 from portavox.pipeline import vad as voice
-from portavox.pipeline.language.detection import main_language, with_languages
-from portavox.pipeline.language.low_confidence import find_low_confidence
-from portavox.pipeline.options import Options, choose_languages
 from portavox.pipeline.pipeline import audio_limits
+from portavox.pipeline.resolved_request import ResolvedRequest, known_languages, resolve_for_client
+from portavox.request import TranscribeRequest
 from portavox.server.model_names import requested_model
 from portavox.server.service import Service
 from portavox.server.wyoming.protocol import Format, Wishes
 from portavox.settings import Settings
 from portavox.streaming import events
 from portavox.streaming.session import Session
-from portavox.transcript import UNDETERMINED, Segment
+from portavox.transcript import UNDETERMINED
 from portavox_models.results import SAMPLE_RATE, Word
 
 log = logging.getLogger(__name__)
@@ -35,12 +33,12 @@ Show = Callable[[str], Awaitable[None]]  # gets the text so far
 class Utterance:
     """Feed it while `session.run` runs, which raises if hearing fails."""
 
-    def __init__(self, ticket: Ticket, service: Service, show: Show) -> None:
+    def __init__(self, ticket: Ticket, resolved: ResolvedRequest, service: Service, show: Show) -> None:
         settings = service.settings
         self._ticket, self._show = ticket, show
         longest = min(settings.max_buffer_seconds, settings.max_audio_seconds)
         self._limits = replace(audio_limits(settings), max_seconds=longest)
-        self.session = Session(ticket, longest, self._note, service.session_backlog_seconds)
+        self.session = Session(ticket, resolved, longest, self._note, service.session_backlog_seconds)
         self._format: Format | None = None
         self._decoder = RawDecoder(SAMPLE_RATE)
         self._seconds = 0.0
@@ -51,15 +49,14 @@ class Utterance:
         models, settings = service.engine.models, service.settings
         await asyncio.to_thread(voice.load_network)  # the session finds pauses with it
         await models.assign(ticket, _model_for(wishes, models))
-        languages, keywords = [wishes.language or ""], _keywords(wishes, settings)
-        utterance = cls(ticket, service, show)
-        utterance.session.options = await Options.for_ticket(ticket, languages, keywords)
-        return utterance
+        request = TranscribeRequest(languages=[wishes.language or ""], keywords=_keywords(wishes, settings))
+        resolved = await resolve_for_client(ticket.client, request, ticket.choice, settings)
+        return cls(ticket, resolved, service, show)
 
     @property
     def language(self) -> str | None:
         """Where it is known before a word is heard."""
-        return _known(self.session.options.language)
+        return _known(self.session.resolved.language)
 
     async def add(self, format: Format, audio: bytes) -> None:
         if format != self._format:
@@ -83,10 +80,9 @@ class Utterance:
         await self.session.finish()
         language = self.language
         if not language:
-            segments = [Segment(sentence) for sentence in split_sentences(self._words)]
-            model, options = self._ticket.model, self.session.options
-            unreliable = await find_low_confidence(model, segments, options)
-            language = _known(main_language(await with_languages(model, segments, options, unreliable)))
+            resolved = self.session.resolved
+            detecting = replace(resolved, request=replace(resolved.request, detect_language=True))
+            language = _known((await self.session.annotate(self._words, detecting, self._seconds)).language)
         return Transcript(self._text, language=language)
 
     @property
@@ -107,7 +103,7 @@ def _model_for(wishes: Wishes, models: ModelRegistry) -> str:
         return requested_model(models, wishes.name).name
     for model in models.choices.values():
         with suppress(RequestError):
-            choose_languages([wishes.language or ""], model.languages)
+            known_languages([wishes.language or ""], model.languages)
             return model.name
     return models.default.name
 

@@ -23,7 +23,7 @@ def voice(waveform):
 
 
 @pytest.mark.parametrize("name", SPOKEN)
-def test_speech_is_heard(name):
+def test_speech_is_detected(name):
     assert voice(SPOKEN[name])
 
 
@@ -33,7 +33,7 @@ def test_other_sounds_are_not(sound):
 
 
 @pytest.mark.parametrize("start", [3.4, 3.6, 4.0, 4.4])
-def test_a_word_that_the_end_cuts_off_is_heard(shared, start):
+def test_a_word_that_the_end_cuts_off_is_detected(shared, start):
     with (shared / "speech/earnings/054.ogg").open("rb") as file:
         audio = Recording(file).read()
     assert find_voice(audio, Span(start, len(audio) / RATE))[-1].end > 4.5

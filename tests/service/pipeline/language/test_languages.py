@@ -1,26 +1,21 @@
-"""Detection and steering through a real engine, lexicon and identifier, with a model that reads a script.
+"""Language detection and bias through a real engine, lexicon and identifier, with a scripted model.
 
-In a script each piece of audio is a string. `have/a` is a doubtful word and what a bias may choose instead.
+Each chunk of a script is a string. `have/a` is a low-confidence word, and what a bias may choose instead.
 """
 
 import asyncio
 import math
 import re
 import string
-from contextlib import asynccontextmanager
-from importlib import metadata
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from portavox.pipeline import chunk_transcriber as listener
 from portavox.pipeline import pipeline
 from portavox.pipeline.chunking import Chunk
-from portavox.pipeline.language import detection, lexicon
-from portavox.pipeline.language import identifier as languages
+from portavox.pipeline.language import identifier, lexicon_tables, segment_languages
 from portavox.pipeline.language.lexicon import Lexicon
-from portavox.pipeline.options import Options
 from portavox.streaming.events import Final
 from portavox.streaming.session import Session
 from portavox_models.results import Token, Transcript, Word
@@ -28,17 +23,17 @@ from portavox_models.tasks import (
     TranscribeResult,
 )
 from portavox_models.text.vocabulary import Vocabulary
-from support.fake_model import FakeModel, running_engine
+from support.fake_model import FakeModel, resolved_for, running_engine
 
-RATE, PIECE_SECONDS = 16_000, 10
+RATE, CHUNK_SECONDS = 16_000, 10
 FRENCH = "Nous avons passé toute la journée dans le jardin avec les enfants."
 GERMAN = "Wir haben den ganzen Tag mit den Kindern im Garten verbracht."
 ENGLISH = "We spent the whole day in the garden with the children."
 ESTONIAN = "Me veetsime terve päeva koos lastega aias ja õhtul läksime koju."
-SLID = "But/Mais the/la night/nuit is/est long./longue."
+SLIPPED = "But/Mais the/la night/nuit is/est long./longue."
 NONSENSE = "Kjo/Kjo wa/wa itenki/itenki desne./desne."
 PAUSE = None
-WORDS = f"{FRENCH} {GERMAN} {ENGLISH} {SLID} on have a besoin de choses you que ich nicht Nein No Почему"
+WORDS = f"{FRENCH} {GERMAN} {ENGLISH} {SLIPPED} on have a besoin de choses you que ich nicht Nein No Почему"
 LETTERS = string.ascii_letters + "éèàçäöüõß'.?" + "".join(map(chr, range(ord("А"), ord("я") + 1)))
 TOKENS = [*dict.fromkeys("▁" + word for word in re.findall(r"\w+", WORDS)), "▁", *LETTERS]
 IDS = {token: id for id, token in enumerate(TOKENS)}
@@ -53,21 +48,23 @@ def tokenize(text):
 
 
 class Reader(FakeModel):
-    """The samples of a waveform give the number of its piece. In a part of one it hears nothing."""
+    """The samples of a waveform give the number of its chunk. In a part of one it writes nothing."""
 
     languages = ("de", "en", "et", "fr", "ru")
     vocabulary = Vocabulary(TOKENS, tokenize)
 
-    def transcribe(self, job):
+    def transcribe(self, task):
         words = []
-        is_whole = len(job.waveform) == PIECE_SECONDS * RATE
-        for place, entry in enumerate(self.script[round(job.waveform[0])].split() if is_whole else ()):
+        is_whole = len(task.waveform) == CHUNK_SECONDS * RATE
+        for index, entry in enumerate(self.script[round(task.waveform[0])].split() if is_whole else ()):
             choices = entry.split("/")
-            text = choices[0] if job.bias is None else max(choices, key=lambda each: weight(each, job.bias))
-            start, end, confidence = place / 4, (place + 1) / 4, 0.5 if "/" in entry else 0.99
+            text = choices[0] if task.bias is None else max(choices, key=lambda each: weight(each, task.bias))
+            start, end, confidence = index / 4, (index + 1) / 4, 0.5 if "/" in entry else 0.99
             tokens = tuple(Token(id, "", start, end, math.log(confidence)) for id in tokenize(text))
             words.append(Word(text, start, end, confidence, tokens))
-        return TranscribeResult(Transcript("", tuple(words)), frames=np.zeros(1) if job.keep_frames else None)
+        return TranscribeResult(
+            Transcript("", tuple(words)), frames=np.zeros(1) if task.keep_frames else None
+        )
 
 
 def weight(text, bias):
@@ -75,48 +72,44 @@ def weight(text, bias):
 
 
 def audio(number):
-    return np.full(PIECE_SECONDS * RATE, number, np.float32)
+    return np.full(CHUNK_SECONDS * RATE, number, np.float32)
 
 
 @pytest.fixture(scope="module", autouse=True)
-def small_lexicon_and_no_voice_detector(tmp_path_factory):
-    async def unreviewed(waveform, words, *_):
-        return words, ()
-
-    folder = tmp_path_factory.mktemp("cache")
+def small_lexicon(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lexicon, "cache_folder", lambda: folder)
-        patch.setattr(lexicon, "COMMON_WORDS", 3_000)
-        patch.setattr(listener, "review", unreviewed)
+        patch.setenv("PORTAVOX_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setattr(lexicon_tables, "MAX_COMMON_WORDS", 3_000)
         yield
-
-
-@asynccontextmanager
-async def admitted(model, **settings):
-    async with running_engine(model, **settings) as engine:
-        yield engine.admit()
 
 
 @pytest.fixture
 def transcribe(monkeypatch):
-    def pieces(recording):
-        for number in range(recording.pieces):
-            is_pause = transcribe.model.script[number] is PAUSE
-            piece = Chunk(audio(number), number * PIECE_SECONDS * RATE, is_pause=is_pause)
-            yield [(None, piece)], number + 1 < recording.pieces
+    class BlockChunker:
+        """Makes each block of audio one chunk."""
 
-    async def run(model, options, settings):
+        def feed(self, block):
+            number = round(block[0])
+            is_pause = transcribe.model.script[number] is PAUSE
+            return [Chunk(block, number * CHUNK_SECONDS * RATE, is_pause=is_pause)]
+
+        def finish(self):
+            return []
+
+    async def run(model, fields, settings):
+        blocks = (audio(number)[None] for number in range(len(model.script)))
         recording = SimpleNamespace(
-            pieces=len(model.script), channels=1, separate=False, warnings=(), duration=0, is_instant=True
+            blocks=lambda: blocks, channels=1, separate=False, warnings=(), duration=0, is_instant=True
         )
-        async with admitted(model, **settings) as ticket:
-            return await pipeline.Pipeline(recording, ticket, options, detects=True).run()
+        async with running_engine(model, repair=False, **settings) as engine:
+            resolved = resolved_for(engine, detect_language=True, **fields)
+            return await pipeline.Pipeline(recording, engine.admit(), resolved).run()
 
     def transcribe(*script, sent=(), keywords=(), reader=Reader, **settings):
         transcribe.model = model = reader(script)
-        return asyncio.run(run(model, Options.checked(model, sent, keywords), settings))
+        return asyncio.run(run(model, {"languages": sent, "keywords": keywords}, settings))
 
-    monkeypatch.setattr(pipeline, "_pieces", pieces)
+    monkeypatch.setattr(pipeline, "Chunker", BlockChunker)
     return transcribe
 
 
@@ -153,18 +146,18 @@ def test_of_several_languages_the_spoken_ones_are_reported(transcribe):
         ("Почему?/But", "en", "But"),
         ("Nein./No.", "en", "No."),
         ("Почему?/Miks?", "et", "Miks?"),
-        (SLID, "fr", "Mais la nuit est longue."),
+        (SLIPPED, "fr", "Mais la nuit est longue."),
     ],
 )
-def test_a_sent_language_steers_a_second_search_of_the_same_frames(transcribe, first, sent, text):
+def test_a_sent_language_biases_a_second_decoding_of_the_same_frames(transcribe, first, sent, text):
     assert transcribe(first, sent=[sent]).text == text
-    plain, steered = transcribe.model.tasks[:2]
-    assert plain.bias is None and steered.frames is not None
+    plain, biased = transcribe.model.tasks[:2]
+    assert plain.bias is None and biased.frames is not None
     assert transcribe(first).text == re.sub(r"/\S+", "", first)
 
 
 @pytest.mark.parametrize(
-    "script", [(FRENCH, SLID), (SLID, FRENCH), (f"{SLID} {FRENCH}",), (FRENCH, "", SLID)]
+    "script", [(FRENCH, SLIPPED), (SLIPPED, FRENCH), (f"{SLIPPED} {FRENCH}",), (FRENCH, "", SLIPPED)]
 )
 @pytest.mark.parametrize("settings", [{}, {"max_batch_size": 1, "max_batch_seconds": 1}])
 def test_a_recording_is_held_to_its_neighbours_whatever_the_batches(transcribe, script, settings):
@@ -172,12 +165,12 @@ def test_a_recording_is_held_to_its_neighbours_whatever_the_batches(transcribe, 
 
 
 @pytest.mark.parametrize(("pauses", "first"), [(2, "Mais"), (4, "But")])
-def test_a_piece_does_not_wait_for_a_neighbour_beyond_a_long_pause(transcribe, pauses, first):
-    assert transcribe(SLID, *[PAUSE] * pauses, FRENCH).words[0].word == first
+def test_a_chunk_does_not_wait_for_a_neighbour_beyond_a_long_pause(transcribe, pauses, first):
+    assert transcribe(SLIPPED, *[PAUSE] * pauses, FRENCH).words[0].word == first
 
 
 @pytest.mark.parametrize(
-    "script", [(FRENCH, SLID, ENGLISH), (ENGLISH, SLID, FRENCH), (FRENCH, "But the night is long.")]
+    "script", [(FRENCH, SLIPPED, ENGLISH), (ENGLISH, SLIPPED, FRENCH), (FRENCH, "But the night is long.")]
 )
 def test_a_real_change_of_language_stays(transcribe, script):
     assert "But the night is long." in transcribe(*script).text
@@ -191,7 +184,7 @@ def test_a_loanword_gives_way_only_to_a_more_common_word(transcribe):
     assert " on the besoin" in transcribe(f"{FRENCH[:-1]} on the/jardin besoin").text
 
 
-def test_english_words_of_foreign_tokens_are_not_searched_again(transcribe):
+def test_english_words_of_foreign_tokens_are_not_decoded_again(transcribe):
     assert transcribe(ENGLISH, "La/The de/the la./night.").text.endswith("La de la.")
     assert len(transcribe.model.tasks) == 2
 
@@ -202,7 +195,7 @@ def test_a_foreign_word_gives_way_to_a_common_one_but_not_to_a_rare_one_nor_as_a
 
 
 @pytest.mark.parametrize(("keyword", "word"), [("have", "have"), ("ave", "a")])
-def test_steering_takes_no_keyword_away(transcribe, keyword, word):
+def test_the_bias_takes_no_keyword_away(transcribe, keyword, word):
     assert f" on {word} besoin" in transcribe(f"{FRENCH[:-1]} on have/a besoin", keywords=[keyword]).text
 
 
@@ -210,10 +203,10 @@ class English(Reader):
     languages, vocabulary = ("en",), Vocabulary(TOKENS, tokenize)
 
 
-def test_a_model_of_one_language_pays_for_no_detection_and_no_second_search(transcribe, monkeypatch):
-    monkeypatch.setattr(detection, "detect", None)
-    assert transcribe(FRENCH, SLID, sent=["en"], reader=English).language == "en"
-    assert [(job.bias, job.keep_frames) for job in transcribe.model.tasks] == [(None, False)] * 2
+def test_a_model_of_one_language_pays_for_no_detection_and_no_second_decoding(transcribe, monkeypatch):
+    monkeypatch.setattr(segment_languages, "identify_segments", None)
+    assert transcribe(FRENCH, SLIPPED, sent=["en"], reader=English).language == "en"
+    assert [(task.bias, task.keep_frames) for task in transcribe.model.tasks] == [(None, False)] * 2
 
 
 @pytest.mark.parametrize(("reader", "known"), [(Reader, "de, en, et, fr, ru"), (English, "en")])
@@ -245,15 +238,15 @@ def test_a_short_segment_takes_the_language_of_neighbours_in_its_script(transcri
 @pytest.mark.parametrize(("sent", "warnings"), [((), []), (("fr",), ["other_language"])])
 def test_a_live_turn_is_held_to_the_turns_before_it(sent, warnings):
     async def run():
-        model, finals = Reader([FRENCH, SLID, GERMAN]), asyncio.Queue()
+        model, finals = Reader([FRENCH, SLIPPED, GERMAN]), asyncio.Queue()
 
         async def send(event):
             if isinstance(event, Final):
                 finals.put_nowait(event)
 
-        async with admitted(model) as ticket:
-            session = Session(ticket, math.inf, send)
-            session.options, running = Options.checked(model, sent), asyncio.create_task(session.run())
+        async with running_engine(model, repair=False) as engine:
+            session = Session(engine.admit(), resolved_for(engine, languages=sent), math.inf, send)
+            running = asyncio.create_task(session.run())
             for number in range(3):
                 await session.append(audio(number))
                 await session.commit()
@@ -261,20 +254,20 @@ def test_a_live_turn_is_held_to_the_turns_before_it(sent, warnings):
             running.cancel()
             return found
 
-    _, slid, german = asyncio.run(run())
-    assert " ".join(word.word for word in slid.words) == "Mais la nuit est longue."
+    _, slipped, german = asyncio.run(run())
+    assert " ".join(word.word for word in slipped.words) == "Mais la nuit est longue."
     assert " ".join(word.word for word in german.words) == GERMAN
     assert [warning.code for warning in german.warnings] == warnings
 
 
 def test_the_lexicon_is_cached_and_a_damaged_cache_is_rebuilt(monkeypatch, tmp_path):
-    monkeypatch.setattr(lexicon, "cache_folder", lambda: tmp_path)
+    monkeypatch.setenv("PORTAVOX_CACHE_DIR", str(tmp_path))
     expected = Lexicon(Reader.vocabulary, ("en", "fr")).bias(("fr",))
     assert expected[IDS["▁the"]] < -3 < expected[IDS["▁les"]] == 0 and expected[IDS["."]] == -np.inf
     [path] = tmp_path.glob("*/*")
     path.write_bytes(path.read_bytes()[:999])
     assert np.array_equal(Lexicon(Reader.vocabulary, ("en", "fr")).bias(("fr",)), expected)
-    monkeypatch.setattr(lexicon, "_derive", None)
+    monkeypatch.setattr(lexicon_tables, "frequency_bands", None)
     assert np.array_equal(Lexicon(Reader.vocabulary, ("en", "fr")).bias(("fr",)), expected)
 
 
@@ -282,19 +275,12 @@ def test_a_request_loads_nothing_once_the_languages_are_loaded(transcribe, monke
     class Fresh(Reader):
         vocabulary, languages = Vocabulary(TOKENS, tokenize), ("en", "fr")
 
-    asyncio.run(languages.load_languages(Fresh))
-    monkeypatch.setattr(languages, "Lexicon", None)
-    monkeypatch.setattr(languages, "_identifier", None)
-    assert transcribe(FRENCH, SLID, reader=Fresh).text == f"{FRENCH} Mais la nuit est longue."
+    asyncio.run(identifier.load_languages(Fresh))
+    monkeypatch.setattr(identifier, "Lexicon", None)
+    monkeypatch.setattr(identifier, "LanguageIdentifier", None)
+    assert transcribe(FRENCH, SLIPPED, reader=Fresh).text == f"{FRENCH} Mais la nuit est longue."
 
 
-def test_without_wordfreq_the_script_is_still_held(transcribe, monkeypatch):
-    def missing(name):
-        raise metadata.PackageNotFoundError(name)
-
-    class Bare(Reader):
-        vocabulary = Vocabulary(TOKENS, tokenize)
-
-    monkeypatch.setattr(lexicon.metadata, "version", missing)
-    result = transcribe("Почему?/But", ENGLISH, SLID, sent=["en", "de"], reader=Bare)
-    assert (result.text, result.language) == (f"But {ENGLISH} But the night is long.", "en")
+def test_the_language_bias_can_be_turned_off(transcribe):
+    assert transcribe(FRENCH, SLIPPED, language_bias=False).text == f"{FRENCH} But the night is long."
+    assert [(task.bias, task.keep_frames) for task in transcribe.model.tasks] == [(None, False)] * 2

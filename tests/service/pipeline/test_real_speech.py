@@ -65,7 +65,7 @@ def test_a_long_file_has_true_times_and_streams_in_parts(create):
 def test_speech_with_no_pause_loses_and_doubles_no_word(create):
     loud = np.flatnonzero(np.abs(SAMPLE) > 0.02)
     audio = np.tile(SAMPLE[loud[0] : loud[-1]], 15)
-    assert [piece.shared > 0 for piece in Chunker().feed(audio)] in ([True], [True, True])
+    assert [chunk.overlap_after > 0 for chunk in Chunker().feed(audio)] in ([True], [True, True])
     # The model misspells the other words of so monotonous a recording, cut or not.
     clear = ["leave", "village", "at", "seven"]
     words = create(with_libsndfile(audio)).text.split()

@@ -3,11 +3,13 @@ from types import SimpleNamespace
 import pytest
 
 from portavox.errors import RequestError
-from portavox.pipeline.options import Options
+from portavox.pipeline.resolved_request import resolve
+from portavox.request import TranscribeRequest
+from portavox.settings import PipelineSettings
 
 
-def model(languages):
-    return SimpleNamespace(languages=languages, compile_keywords=lambda *_: None)
+def resolved_with(asked, known):
+    return resolve(TranscribeRequest(languages=asked), SimpleNamespace(languages=known), PipelineSettings())
 
 
 @pytest.mark.parametrize(
@@ -24,10 +26,10 @@ def model(languages):
     ],
 )
 def test_the_language_is_known_where_only_one_is_left_possible(asked, known, sent, reported):
-    options = Options.checked(model(known), asked)
-    assert (options.languages, options.language) == (sent, reported)
+    resolved = resolved_with(asked, known)
+    assert (resolved.languages, resolved.language) == (sent, reported)
 
 
 def test_a_list_with_no_language_that_the_model_knows_is_refused():
     with pytest.raises(RequestError, match="'fr'; it knows en, de"):
-        Options.checked(model(["en", "de"]), ["ja", "fr"])
+        resolved_with(["ja", "fr"], ["en", "de"])

@@ -1,0 +1,1 @@
+"""Echo removal between the channels of a call."""

@@ -1,0 +1,47 @@
+"""Warn about speech that is plainly in a language that the caller did not send."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from portavox.audio.warnings import MAX_WARNINGS
+from portavox.pipeline.language.identifier import clear_language, is_confident, lexicon_of
+from portavox.pipeline.resolved_request import ResolvedRequest
+from portavox.transcript import Segment, TranscriptWarning
+from portavox_models.results import Word
+
+
+async def other_language_warnings(
+    segments: Sequence[Segment], resolved: ResolvedRequest
+) -> tuple[TranscriptWarning, ...]:
+    """Return a warning for each run of segments in a language that was not sent."""
+    warnings: list[TranscriptWarning] = []
+    for writer in resolved.members or [resolved]:
+        written = (segment.words for segment in segments if resolved.writer_of(segment.words) is writer)
+        warnings += await _warnings_for_model(written, writer)
+    return tuple(warnings[:MAX_WARNINGS])
+
+
+async def _warnings_for_model(
+    sentences: Iterable[Sequence[Word]], resolved: ResolvedRequest
+) -> list[TranscriptWarning]:
+    model, sent = resolved.model, resolved.languages
+    if not sent or len(model.languages) < 2:
+        return []
+    lexicon = await lexicon_of(model)
+    identified = []
+    for sentence in filter(is_confident, sentences):
+        if lexicon.lists(sent) and lexicon.fits(sentence, sent):
+            identified.append((sent[0], sentence))
+        elif language := await clear_language(model, sentence, sent):
+            identified.append((language, sentence))
+        await asyncio.sleep(0)  # let other requests run: an hour of speech has a thousand sentences
+    warnings = []
+    for language, run in groupby(identified, lambda pair: pair[0]):
+        if language not in sent:
+            words = [word for _, sentence in run for word in sentence]
+            start, end = words[0].start, words[-1].end
+            expected = " or ".join(map(repr, sent))
+            message = f"The speech from {start:.1f} to {end:.1f} s is in {language!r}, not in {expected}."
+            warnings.append(TranscriptWarning("other_language", message, start, end))
+    return warnings

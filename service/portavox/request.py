@@ -1,0 +1,59 @@
+"""What a caller asks for, as plain data that JSON can carry. Every entry point builds one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from portavox.errors import RequestError
+
+Channels = Literal["mix", "separate"]
+Speakers = Literal["auto"] | int
+
+MAX_SPEAKERS = 26  # they are labelled A to Z
+
+
+@dataclass(frozen=True, slots=True)
+class TranscribeRequest:
+    """The options for transcribing one recording or live session. They are checked as it is made."""
+
+    model: str | None = None  # None means the default
+    languages: Sequence[str] = ()  # tags as they were sent, such as "en" or "pt-BR"
+    keywords: Sequence[str] = ()
+    prompt: str = ""
+    channels: Channels = "mix"
+    track: int | None = None
+    speakers: Speakers | None = None  # None turns diarization off
+    detect_language: bool = False  # whether the reply shows languages, so that they are worth identifying
+    stream: bool = False  # whether segments are sent as they become ready
+
+    def __post_init__(self) -> None:
+        if isinstance(self.keywords, str):
+            raise RequestError("`keywords` is a list of strings, not one string.", param="keywords")
+        if not isinstance(self.prompt, str):
+            raise RequestError("`prompt` is a string.", param="prompt")
+        if self.channels not in get_args(Channels):
+            raise RequestError(f"`channels` is 'mix' or 'separate', not {self.channels!r}.", param="channels")
+        if self.track is not None and not (isinstance(self.track, int) and self.track >= 0):
+            raise RequestError(f"`track` is a number from 0, not {self.track!r}.", param="track")
+
+    def check_keyword_limits(self, max_keywords: int, max_characters: int) -> None:
+        """Refuse a list of keywords that is past a server's limits."""
+        if len(self.keywords) > max_keywords:
+            message = f"There are {len(self.keywords)} keywords; the limit is {max_keywords}."
+            raise RequestError(message, "too_many_keywords", "keywords")
+        longest = max(map(len, self.keywords), default=0)
+        if longest > max_characters:
+            message = f"A keyword has {longest} characters; the limit is {max_characters}."
+            raise RequestError(message, "keyword_too_long", "keywords")
+
+
+def parse_speakers(speakers: object) -> Speakers | None:
+    """Check the `speakers` option. A form or a flag gives its number as text."""
+    if speakers is None:
+        return None
+    if speakers == "auto":
+        return "auto"
+    if str(speakers) not in map(str, range(1, MAX_SPEAKERS + 1)):
+        message = f"`speakers` is 'auto' or a number from 1 to {MAX_SPEAKERS}, not {speakers!r:.40}."
+        raise RequestError(message, param="speakers")
+    return int(str(speakers))
