@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import chain, groupby, islice, pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import av
 import numpy as np
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from portavox.audio.containers.frames import mp3_frame_bytes, mp3_stated_frames
 from portavox.audio.containers.signatures import has_data_from
 from portavox.audio.containers.survey import Layout
+from portavox.audio.decoders.flac_packets import FlacPackets, Packet, packet_position
 from portavox.audio.decoders.timeline import MIN_LOSS_SECONDS, DecodedFrame, Timeline
 from portavox.audio.limits import AudioError, AudioLimits, check_track
 from portavox.audio.source import Block, Source, block_frames, to_float
@@ -40,7 +41,6 @@ PROBE_BYTES = 1 << 15  # read to tell audio from other data
 MAX_RANDOM_CHI_SQUARE = 370  # for uniformly random bytes its mean is 255, and its standard deviation 23
 SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 
-Packet: TypeAlias = "av.Packet[Any]"
 RawSamples = tuple[NDArray[Any], int]  # [channels, frames] in the codec's sample type, and the sample rate
 
 
@@ -142,10 +142,15 @@ class _Track:
         first = list(islice(packets, 1))
         lost_its_start = self._holes and first and self._holes[0] <= (first[0].pos or 0)
         origin = 0 if lost_its_start else (self._container.start_time or 0) / av.time_base
-        timeline = Timeline(self._source, self._format, origin)
         packets = chain(first, packets)
         if self._format == "ogg" and self._holes:
             packets = self._retime_pages(packets)
+        elif self._format == "flac":
+            flac = FlacPackets(self._source, self._stream, self._layout.search_from or 0)
+            if first_frame := flac.first_frame():
+                origin = flac.origin(first_frame)
+                packets = flac.verify(packets, first_frame)
+        timeline = Timeline(self._source, self._format, origin)
         for gap, frame in timeline.with_gaps(self._frames(packets)):
             rate, channels = frame.sample_rate, frame.layout.nb_channels
             limits.check_format(rate, channels)
@@ -266,8 +271,11 @@ class _Track:
         if end in self._holes:  # the data is reported as damage instead
             return False
         for packet in (self._last_decoded, self._last_other):
-            if packet is not None and packet.pos is not None and packet.pos >= self._layout.end:
-                end = max(end, self._end_of(packet, packet.pos))
+            if packet is None:
+                continue
+            start = packet_position(packet)
+            if start is not None and start >= self._layout.end:
+                end = max(end, self._end_of(packet, start))
         return bool(end) and has_data_from(self._source, end)
 
     def _end_of(self, packet: Packet, start: int) -> int:

@@ -16,6 +16,7 @@ BROADCAST_FORMATS = ("mpeg", "mpegts")
 MAX_DROPOUT_SECONDS = 600  # a longer jump in a broadcast's timestamps is a clock reset, and not a gap
 MIN_GAP_SECONDS = 0.5  # a smaller jump in the timestamps is jitter, or a recorder starting up
 MIN_LOSS_SECONDS = 0.05  # replaces MIN_GAP_SECONDS in a broadcast, and after a sign of damage
+MIN_FLAC_LOSS_SECONDS = 1e-5  # a FLAC's timestamps are exact, so any jump but a rounding error is a loss
 SUSPECT_SECONDS = 1.0  # a jump that comes this soon after a sign of damage is reported as damage
 
 
@@ -41,6 +42,7 @@ class Timeline:
         self._source = source
         self._origin = origin  # the timestamp, in seconds, that corresponds to the start of the audio
         self._is_broadcast = container_format in BROADCAST_FORMATS
+        self._min_loss = MIN_FLAC_LOSS_SECONDS if container_format == "flac" else MIN_LOSS_SECONDS
         self._has_timestamps = self._is_broadcast or container_format.startswith(CONTINUOUS_CLOCK_FORMATS)
 
     def with_gaps(self, frames: Iterable[DecodedFrame]) -> Iterator[tuple[float, av.AudioFrame]]:
@@ -52,9 +54,9 @@ class Timeline:
                 suspect_until = self.now + SUSPECT_SECONDS
             is_suspect = self.now <= suspect_until
             late = self._seconds_late(current, following)
-            min_gap = MIN_LOSS_SECONDS if is_suspect or self._is_broadcast else MIN_GAP_SECONDS
+            min_gap = self._min_loss if is_suspect or self._is_broadcast else MIN_GAP_SECONDS
             gap = late if late > min_gap else current.lost_seconds
-            if current.after_damage or (is_suspect and late > MIN_LOSS_SECONDS):
+            if current.after_damage or (is_suspect and late > self._min_loss):
                 self._source.warn(damaged(self.now, self.now + gap))
             self.now += gap + current.seconds
             yield gap, current.frame
