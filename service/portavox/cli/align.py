@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from portavox.cli.console import note, shown_json
+from portavox.cli.console import note, printable_json
 from portavox.cli.options import LineCount, LineLength, Track
 from portavox.formats.subtitles import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT
 from portavox.settings import PipelineSettings
@@ -27,7 +27,7 @@ def align(
     ] = "",
 ) -> None:
     """Time every word of a script in a recording of any length. The result goes to stdout."""
-    from portavox.cli.files import STANDARD_INPUT
+    from portavox.cli.inputs import STANDARD_INPUT
     from portavox.pipeline.alignment.aligner import checked_script
     from portavox.transcriber import Transcriber
 
@@ -47,7 +47,7 @@ def align(
         except InputError as error:
             raise PortavoxError(f"{audio}: {error}") from error
     if format == "json":
-        output = shown_json(aligned.json(transcriber.model).decode())
+        output = printable_json(aligned.json(transcriber.model).decode())
     elif format == "srt":
         output = aligned.srt(max_line_length, max_line_count)
     else:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
-from portavox.cli.console import note, shown
+from portavox.cli.console import note, printable
 from portavox.settings import ModelSettings
 from portavox_models.errors import DeviceError, DeviceLostError
 
@@ -68,7 +68,7 @@ def bench(
 def _print_row(row: "Measurement", clip_seconds: int, first: bool) -> None:
     """Print a row of the table, after the title and the header if it is the first."""
     if first:
-        print(f"{shown(row.model)} on {row.device} ({row.device_name}), clips of {clip_seconds} s\n")
+        print(f"{printable(row.model)} on {row.device} ({row.device_name}), clips of {clip_seconds} s\n")
         print(
             _COLUMNS.format("Precision", "Convolution", "Batch", "RTFx", "Memory", "GFLOP/s", "Peak", "Share")
         )

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from portavox.cli.console import shown
+from portavox.cli.console import printable
 from portavox.formats.devices import Backend, Check, Hardware
 from portavox.settings import ModelSettings
 from portavox_models.errors import PortavoxError
@@ -66,7 +66,9 @@ def sections(report: Report) -> Iterator[str]:
     if kernels := report.get("kernels"):
         header = ("Operation", "Runs as", "Plain", "Fast", "Reason")
         yield _table(header, [_kernel_row(choice) for choice in kernels])
-    yield "\n".join(f"Problem: {shown(problem)}" for problem in report["problems"]) or "No problems found."
+    yield (
+        "\n".join(f"Problem: {printable(problem)}" for problem in report["problems"]) or "No problems found."
+    )
 
 
 def _summary_rows(report: Report) -> Iterator[tuple[str, str]]:
@@ -81,7 +83,7 @@ def _summary_rows(report: Report) -> Iterator[tuple[str, str]]:
     if others := report["other_devices"]:
         yield "Other devices", f"{', '.join(others)} (--device all serves on every card)"
     yield "CPU threads", str(report["threads"])
-    yield "Model", shown(report["model"])
+    yield "Model", printable(report["model"])
     yield "Precision", f"{report['precision']} ({report['precision_reason']})"
     yield "TF32", "on" if report["tf32"] else "off"
     yield "Convolution", report["convolution"]

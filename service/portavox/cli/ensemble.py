@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from portavox.cli.console import INTERRUPTED, note, shown
+from portavox.cli.console import INTERRUPTED, note, printable
 from portavox.cli.options import Track
 from portavox.settings import ENSEMBLE, PipelineSettings
 from portavox_models.errors import PortavoxError
@@ -25,15 +25,15 @@ def ensemble(
     track: Track = None,
 ) -> None:
     """Fit the ensemble's choice among --model and each --extra-model to a data set."""
-    from portavox.evaluation.dataset import run_manifest
+    from portavox.cli.manifest_run import run_manifest
     from portavox.evaluation.ensemble_fitting import fit, held_out_errors, try_row
 
     if len(settings.for_each_model()) < 2:
         raise PortavoxError("An ensemble needs two models or more: name them with --extra-model.")
     _check_output(ensemble)
     run = run_manifest(manifest, settings.as_ensemble(), try_row, track)
-    if run.status == INTERRUPTED:  # do not overwrite a selector with one fitted on only some rows
-        raise typer.Exit(run.status)
+    if run.exit_status == INTERRUPTED:  # do not overwrite a selector with one fitted on only some rows
+        raise typer.Exit(run.exit_status)
     trials = [trial for _, trial in run.answers]
     if not (words := sum(trial.words for trial in trials)):
         raise PortavoxError(f"The texts of {manifest} hold no words.")
@@ -49,12 +49,12 @@ def ensemble(
     else:
         for name, rate in wer.items():
             remark = ", on rows that were left out of its fit" if name == ENSEMBLE else ""
-            print(f"WER {rate:7.2%}  {shown(name)}{remark}")
-        print(f"Fitted on {len(trials)} rows. Use it with --ensemble {shown(ensemble)}")
+            print(f"WER {rate:7.2%}  {printable(name)}{remark}")
+        print(f"Fitted on {len(trials)} rows. Use it with --ensemble {printable(ensemble)}")
     if differing_rows < MIN_DIFFERING_ROWS:
         note(f"portavox: the models' errors differ on {differing_rows} rows, which is little to fit on")
-    if run.status:
-        raise typer.Exit(run.status)
+    if run.exit_status:
+        raise typer.Exit(run.exit_status)
 
 
 def _check_output(path: Path) -> None:

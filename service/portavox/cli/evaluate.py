@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from portavox.cli.console import json_line, shown
+from portavox.cli.console import json_line, printable
 from portavox.cli.options import DefaultLanguages, Keywords, Track
 from portavox.evaluation.manifests import Row
 from portavox.settings import PipelineSettings
@@ -38,7 +38,8 @@ def evaluate(
     language: DefaultLanguages = None,
 ) -> None:
     """Measure the word error rate and the speed on a data set."""
-    from portavox.evaluation.dataset import run_manifest, transcribe_row
+    from portavox.cli.manifest_run import run_manifest
+    from portavox.evaluation.dataset import transcribe_row
 
     if rows and rows.exists() and manifest.exists() and rows.samefile(manifest):
         raise PortavoxError("--rows names the manifest, which it would overwrite.")
@@ -66,12 +67,12 @@ def evaluate(
         "precision": run.precision,
     }
     percent = "unknown" if wer is None else f"{wer:.2%}"
-    summary = _SUMMARY.format_map(report | {"percent": percent, "model": shown(run.model)})
+    summary = _SUMMARY.format_map(report | {"percent": percent, "model": printable(run.model)})
     print(json.dumps(report) if as_json else summary)
     if rows:
         _write_rows(rows, results, "w")
-    if run.status:
-        raise typer.Exit(run.status)
+    if run.exit_status:
+        raise typer.Exit(run.exit_status)
 
 
 def _compare(row: Row, transcript: str, normalize: Normalizer, language: str | None) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from portavox.cli.console import note
-from portavox.cli.files import STANDARD_INPUT, Input
+from portavox.cli.inputs import STANDARD_INPUT, Input
 from portavox_models.cache import cache_folder, write_atomically
 from portavox_models.errors import PortavoxError
 
@@ -82,7 +82,7 @@ def _is_text_of(output: Path, recording: Path) -> bool | None:
         return None
 
 
-def write_whole(output: Path, text: str, recording: Path) -> None:
+def write_output(output: Path, text: str, recording: Path) -> None:
     """Write an output atomically, and record which recording it is for.
 
     A half-written file would make the next run skip that recording.

@@ -1,4 +1,4 @@
-"""What `portavox transcribe` does with each result, as soon as it is ready."""
+"""Transcribes the inputs of `portavox transcribe`, and writes or prints each result once it is ready."""
 
 import errno
 import sys
@@ -8,9 +8,9 @@ from concurrent.futures import Future
 from typing import Literal
 
 from portavox.audio.inputs import opened, size_of
-from portavox.cli.console import FILE_ERRORS, json_line, note, progress_bar, shown
-from portavox.cli.files import STANDARD_INPUT, Input
-from portavox.cli.outputs import write_whole
+from portavox.cli.console import FILE_ERRORS, json_line, note, printable, progress_bar
+from portavox.cli.inputs import STANDARD_INPUT, Input
+from portavox.cli.outputs import write_output
 from portavox.engine import Ticket
 from portavox.formats import replies
 from portavox.formats.subtitles import Layout
@@ -46,56 +46,61 @@ def prepare_work(
     return work
 
 
-class Results:
-    """Files are written at once. Standard output keeps the inputs' order, unless the run is cut short."""
+class ResultWriter:
+    """Writes each output file as soon as it is ready, and prints to stdout in the order of the inputs."""
 
     def __init__(self, inputs: Sequence[Input], form: Format, layout: Layout, labelled: bool) -> None:
-        """`labelled` says on standard output which file each result is of."""
+        """With `labelled`, each result on stdout is preceded by the name of its file."""
         self.failed = 0
-        self._inputs, self._form, self._labelled = inputs, form, labelled
+        self._inputs = inputs
+        self._form = form
+        self._labelled = labelled
         self._detail = replies.Detail(words=True, layout=layout)
         self._unprinted = deque(inputs)
-        self._held: dict[Input, str] = {}
+        self._ready: dict[Input, str] = {}  # text for stdout that waits for an earlier input
         self._progress = progress_bar()
         self._bar = self._progress.add_task(f"0/{len(inputs)}", total=len(inputs))
 
     def advance(self, share: float) -> None:
         self._progress.advance(self._bar, share)
 
-    def gather(self, pool: Pool[Input, Transcription]) -> None:
+    def write_all(self, pool: Pool[Input, Transcription]) -> None:
+        """Transcribe every input. If the run is cut short, print the results that were still waiting."""
         outcomes = pool.run_each([[item] for item in self._inputs], lambda item: size_of(item.path))
         with self._progress:
             try:
                 for count, (item, outcome) in enumerate(outcomes, 1):
-                    self._take(item, outcome, f"{count}/{len(self._inputs)}")
-                    while self._unprinted and self._unprinted[0] in self._held:
-                        self._print(self._held.pop(self._unprinted.popleft()))
+                    self._handle_outcome(item, outcome, f"{count}/{len(self._inputs)}")
+                    while self._unprinted and self._unprinted[0] in self._ready:
+                        self._print(self._ready.pop(self._unprinted.popleft()))
             except (KeyboardInterrupt, PortavoxError):
-                self._print("".join(self._held.get(item, "") for item in self._unprinted))
+                self._print("".join(self._ready.get(item, "") for item in self._unprinted))
                 raise
 
-    def _take(self, item: Input, outcome: Future[Transcription], count: str) -> None:
+    def _handle_outcome(self, item: Input, outcome: Future[Transcription], count: str) -> None:
+        """Write a result's file or queue its text for stdout, and report its warnings or its error."""
         self._progress.update(self._bar, description=count)
         try:
             transcription = outcome.result()
             text = self._render(item, transcription)
             if item.output:
-                write_whole(item.output, text, item.path)
+                write_output(item.output, text, item.path)
         except FILE_ERRORS as error:
-            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):  # every other file would follow
-                raise PortavoxError(f"{item.output or item.path}: {_cause(item, error)}") from error
+            # A full disk ends the run, since every other file would fail too.
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                raise PortavoxError(f"{item.output or item.path}: {_describe_error(item, error)}") from error
             self.failed += 1
-            note(f"portavox: {item.path}: {_cause(item, error)}")
-            self._held[item] = ""
+            note(f"portavox: {item.path}: {_describe_error(item, error)}")
+            self._ready[item] = ""
             return
-        self._held[item] = "" if item.output else text
+        self._ready[item] = "" if item.output else text
         for warning in transcription.warnings:
             note(f"portavox: {item.path}: warning: {warning.message}")
         if self._progress.disable:
             note(f"[{count}] {item.path} ({transcription.duration:.1f} s)")
 
     def _render(self, item: Input, transcription: Transcription) -> str:
-        name = shown(item.path)
+        name = printable(item.path)
         if self._form == "json":
             body = {"file": str(item.path), **replies.reply(transcription, self._detail, verbose=True)}
             return json_line(body)
@@ -114,7 +119,8 @@ class Results:
             sys.stdout.buffer.flush()
 
 
-def _cause(item: Input, error: Exception) -> str:
+def _describe_error(item: Input, error: Exception) -> str:
+    """Return an error's message, with the file that it concerns unless that is the input itself."""
     if not isinstance(error, OSError) or not error.strerror:
         return str(error)
     elsewhere = error.filename and str(error.filename) != str(item.path)

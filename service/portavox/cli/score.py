@@ -32,7 +32,8 @@ def score(
     language: DefaultLanguages = None,
 ) -> None:
     """Rank a data set's rows by how badly their text fits their audio: one JSON line a row, worst first."""
-    from portavox.evaluation.dataset import run_manifest, score_row
+    from portavox.cli.manifest_run import run_manifest
+    from portavox.evaluation.dataset import score_row
 
     settings = settings.for_each_model()[0]  # an ensemble cannot score
     max_seconds = settings.max_score_seconds if "max_score_seconds" in settings.model_fields_set else math.inf
@@ -43,8 +44,8 @@ def score(
     reports.sort(key=lambda report: -math.inf if report["loss"] is None else -report["loss"])
     sys.stdout.buffer.write("".join(map(json_line, reports)).encode())  # UTF-8, whatever the locale
     sys.stdout.buffer.flush()
-    if run.status:
-        raise typer.Exit(run.status)
+    if run.exit_status:
+        raise typer.Exit(run.exit_status)
 
 
 def _report(row: Row, candidate: "Candidate", transcript: str, seconds: float, style: str) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import shlex
 
 from portavox.cli import exit_now
-from portavox.cli.console import shown
+from portavox.cli.console import printable
 from portavox.settings import Settings
 from portavox.telemetry import logs
 
@@ -26,7 +26,7 @@ def serve(settings: Settings) -> None:
         curl = shlex.join(["curl", f"{server.url}/v1/audio/transcriptions", "-F", f"file=@{sample.PATH}"])
         if server.keys:
             curl += ' -H "Authorization: Bearer $PORTAVOX_API_KEY"'
-        running = shown(server.running)
+        running = printable(server.running)
         print(f"\nPortavox is serving {running} at {server.url}\nTry it:\n\n  {curl}\n", flush=True)
 
     server.run(on_ready=welcome)

@@ -1,4 +1,4 @@
-"""`portavox transcribe`."""
+"""`portavox transcribe`, which transcribes files, folders or standard input."""
 
 import os
 import sys
@@ -46,9 +46,9 @@ def transcribe(
     ] = None,
 ) -> None:
     """Transcribe recordings of any length. Results go to stdout, progress to stderr."""
-    from portavox.cli.files import STANDARD_INPUT, find_inputs
+    from portavox.cli.inputs import STANDARD_INPUT, find_inputs
     from portavox.cli.outputs import name_outputs, unwritten
-    from portavox.cli.results import Results, prepare_work
+    from portavox.cli.results import ResultWriter, prepare_work
     from portavox.request import TranscribeRequest, parse_speakers
     from portavox.server.multi_device.devices import devices_of
     from portavox.server.multi_device.pool import open_pool
@@ -67,20 +67,24 @@ def transcribe(
     if not files and sys.stdin.isatty():
         raise PortavoxError("Name a recording or a folder, or pipe a recording in.")
     files = files or [STANDARD_INPUT]
-    if not any(path == STANDARD_INPUT or os.path.lexists(path) for path in files):  # before any download
+    # Report a mistyped name before any model is downloaded.
+    if not any(path == STANDARD_INPUT or os.path.lexists(path) for path in files):
         raise PortavoxError(f"{', '.join(map(str, files))}: No such file or directory")
-    if not (inputs := find_inputs(files)):
+    inputs = find_inputs(files)
+    if not inputs:
         raise PortavoxError("No recordings were found.")
     if beside or output_dir:
         inputs = name_outputs(inputs, "txt" if format == "text" else format, output_dir)
     several = len(files) > 1 or any(item.path != files[0] for item in inputs)
-    if not (inputs := inputs if overwrite else list(unwritten(inputs))):
+    if not overwrite:
+        inputs = list(unwritten(inputs))
+    if not inputs:
         return
-    results = Results(inputs, format, Layout(max_line_length, max_line_count), labelled=several)
-    devices = devices_of(settings.device)[: len(inputs)]  # a recording is heard on one device
-    with open_pool(settings, devices, partial(prepare_work, request), results.advance) as pool:
-        results.gather(pool)
-    if results.failed and len(inputs) > 1:
-        note(f"portavox: {results.failed} of {len(inputs)} files failed")
-    if results.failed:
+    writer = ResultWriter(inputs, format, Layout(max_line_length, max_line_count), labelled=several)
+    devices = devices_of(settings.device)[: len(inputs)]  # a recording is never split between devices
+    with open_pool(settings, devices, partial(prepare_work, request), writer.advance) as pool:
+        writer.write_all(pool)
+    if writer.failed and len(inputs) > 1:
+        note(f"portavox: {writer.failed} of {len(inputs)} files failed")
+    if writer.failed:
         raise typer.Exit(1)

@@ -1,33 +1,26 @@
-"""What `evaluate` and `score` share: many rows at a time through one transcriber, past the ones that fail."""
+"""Transcribes or scores a data set's rows on a device, each in its own language."""
 
 import asyncio
 import math
 import sys
-import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from itertools import groupby, islice
-from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 from portavox.audio.inputs import opened
-from portavox.cli.console import FILE_ERRORS, INTERRUPTED, note, progress_bar
 from portavox.engine import Ticket
 from portavox.errors import RequestError
 from portavox.evaluation.excerpts import Decoded, Excerpt
-from portavox.evaluation.manifests import Problem, Row, read_manifest
+from portavox.evaluation.manifests import Row
 from portavox.pipeline.alignment import scoring
 from portavox.pipeline.pipeline import Pipeline
 from portavox.pipeline.resolved_request import ResolvedRequest
 from portavox.request import TranscribeRequest
-from portavox.server.multi_device.devices import devices_of
-from portavox.server.multi_device.pool import Advance, open_pool
-from portavox.settings import PipelineSettings, ScoreSettings
+from portavox.settings import ScoreSettings
 from portavox.text import ENGLISH
 from portavox.transcriber import Transcriber
-from portavox_models.errors import PortavoxError
 from portavox_models.results import Candidate, Style
 from portavox_models.scoring.limits import ScoreLimits
 
@@ -35,18 +28,22 @@ Answer = TypeVar("Answer")
 RowWork = Callable[[Row, Excerpt, Ticket, ResolvedRequest], Awaitable[Answer]]
 
 
-@dataclass(frozen=True)
-class Run(Generic[Answer]):
-    answers: list[tuple[Row, Answer]]  # in the manifest's order; at least one
-    bad_rows: int
-    status: int  # to exit with
+class RowTask(NamedTuple):
+    """A row, and the group of rows with which it shares the decoding of its file, if any."""
+
+    row: Row
+    group: int | None = None
+    group_size: int = 1
+
+
+class RowResult(NamedTuple, Generic[Answer]):
+    answer: Answer  # what the `RowWork` returned
     audio_seconds: float
-    seconds: float  # on the clock, once the model had loaded
-    model: str
-    precision: str
+    warnings: list[str]
 
 
 async def transcribe_row(row: Row, excerpt: Excerpt, ticket: Ticket, resolved: ResolvedRequest) -> str:
+    """Return a row's transcript. Its warnings are added to the excerpt's."""
     transcription = await Pipeline(excerpt, ticket, resolved).run()
     excerpt.add_warnings_of(transcription)
     return transcription.text
@@ -60,7 +57,10 @@ async def score_row(
     ticket: Ticket,
     resolved: ResolvedRequest,
 ) -> tuple[Candidate, str, float]:
-    """A row beyond a limit is scored in pieces, or refused if that limit was given."""
+    """Score a row's text against its audio, and return the score, the transcript and the audio's seconds.
+
+    A row beyond a default limit is scored in chunks. One beyond a limit that the user set is refused.
+    """
     spelled = await asyncio.to_thread(ticket.model.normalize, row.text, style)
     if "max_score_characters" in settings.model_fields_set:
         ScoreLimits(characters=settings.max_score_characters, total_characters=sys.maxsize).check([spelled])
@@ -75,127 +75,70 @@ async def score_row(
     return candidates[0], transcription.text, excerpt.seconds
 
 
-def run_manifest(
-    path: Path,
-    settings: PipelineSettings,
-    work: RowWork[Answer],
-    track: int | None,
-    max_seconds: float = math.inf,
-    languages: Sequence[str] = (),
-    keywords: Sequence[str] = (),
-) -> Run[Answer]:
-    """Do `work` on each row. Bad rows and progress go to stderr. Ctrl-C keeps the rows that are done.
+def group_rows(rows: Sequence[Row], devices: int) -> list[list[RowTask]]:
+    """Divide the rows into groups, each of which runs on one device.
 
-    `languages` are for the rows that name none.
+    Rows that select parts of the same file form a group, in order of offset, so that the file is decoded once
+    and few files are held decoded at a time. A group that exceeds one device's share of the rows is split.
     """
-    manifest = read_manifest(path)
-    for problem in manifest.problems:
-        note(f"portavox: {path}, {problem}")
-    if not manifest.rows:
-        raise PortavoxError(f"No row of {path} could be used.")
-
-    devices = devices_of(settings.device)[: len(manifest.rows)]
-    groups = _grouped(manifest.rows, len(devices))
-    row_languages = {row.language for row in manifest.rows if row.language}
-    prepare = partial(_prepare, work, track, max_seconds, languages, keywords, row_languages)
-
-    def report(row: Row, what: object) -> None:
-        note(f"portavox: {path}, {Problem(row.line, f'{row.audio}: {what}')}")
-
-    heard, bad_rows, total = {}, len(manifest.problems), len(manifest.rows) + len(manifest.problems)
-    status = 0
-    with open_pool(settings, devices, prepare) as pool, progress_bar() as progress:
-        start, outcomes = time.perf_counter(), pool.run_each(groups, lambda _: 0)
-        try:
-            for (row, *_), outcome in progress.track(outcomes, len(manifest.rows), description="Rows"):
-                try:
-                    answer, length, warnings = outcome.result()
-                except FILE_ERRORS as error:
-                    report(row, error)
-                    bad_rows += 1
-                    continue
-                heard[row] = answer, length
-                for warning in warnings:
-                    report(row, f"warning: {warning}")
-        except KeyboardInterrupt:
-            if not heard:
-                raise
-            note(f"portavox: interrupted, so the results are those of {len(heard)} of {total} rows")
-            status = INTERRUPTED
-        seconds = time.perf_counter() - start
-    if not (answers := [(row, heard[row][0]) for row in manifest.rows if row in heard]):
-        raise PortavoxError(f"No row of {path} could be used.")
-    if bad_rows:
-        note(f"portavox: {bad_rows} of {total} rows were left out")
-        status = status or 1
-    audio_seconds = sum(length for _, length in heard.values())
-    return Run(answers, bad_rows, status, audio_seconds, seconds, pool.model, pool.precision)
-
-
-class _Task(NamedTuple):
-    row: Row
-    group: int | None = None  # rows of one group share the decoding of their file
-    group_size: int = 1
-
-
-def _grouped(rows: Sequence[Row], devices: int) -> list[list[_Task]]:
-    """The parts of a file run together, so that few files lie decoded at a time.
-
-    Those that are more than one device's share of the rows are divided, though each device then decodes.
-    """
-    counts, share = Counter(row.audio for row in rows), math.ceil(len(rows) / devices)
-    places = {row.audio: row.line for row in rows if row.offset and counts[row.audio] > 1}
-    in_order = sorted(rows, key=lambda row: (places.get(row.audio, row.line), row.offset))
-    groups: list[list[_Task]] = []
-    for audio, of_file in groupby(in_order, lambda row: row.audio):
-        if audio not in places:
-            groups += [[_Task(row)] for row in of_file]
+    rows_per_file = Counter(row.audio for row in rows)
+    max_group_size = math.ceil(len(rows) / devices)
+    # All rows of a shared file are sorted under one line number, which brings them together.
+    shared_files = {row.audio: row.line for row in rows if row.offset and rows_per_file[row.audio] > 1}
+    in_order = sorted(rows, key=lambda row: (shared_files.get(row.audio, row.line), row.offset))
+    groups: list[list[RowTask]] = []
+    for audio, file_rows in groupby(in_order, lambda row: row.audio):
+        if audio not in shared_files:
+            groups += [[RowTask(row)] for row in file_rows]
             continue
-        while parts := list(islice(of_file, share)):
-            groups.append([_Task(row, len(groups), len(parts)) for row in parts])
+        while parts := list(islice(file_rows, max_group_size)):
+            groups.append([RowTask(row, len(groups), len(parts)) for row in parts])
     return groups
 
 
-def _prepare(
+def prepare_rows(
     work: RowWork[Answer],
-    track: int | None,
-    max_seconds: float,
-    languages: Sequence[str],
-    keywords: Sequence[str],
+    request: TranscribeRequest,
     row_languages: Collection[str],
+    max_seconds: float,
     transcriber: Transcriber,
-    _: Advance,
-) -> Callable[[_Task, Ticket], Awaitable[tuple[Answer, float, list[str]]]]:
-    """A row's answer comes with its seconds and its warnings."""
-    decoded: dict[int | None, Decoded] = {}
-    rows_done: Counter[int | None] = Counter()
-    request = TranscribeRequest(languages=languages, keywords=keywords, track=track)
+    _report_progress: object,
+) -> Callable[[RowTask, Ticket], Awaitable[RowResult[Answer]]]:
+    """Resolve the request for each language on one device, and return the function that runs a row there.
+
+    A row whose language the model refuses runs without it, and gets a warning. Leaving such rows out would
+    make the model look better than it is.
+    """
     default = transcriber.resolve(request)
-    resolved_by_language: dict[str | None, ResolvedRequest] = {None: default}
-    refusals: dict[str | None, str] = {}
+    resolved_by_language: dict[str | None, ResolvedRequest] = {}
+    language_warnings: dict[str | None, str] = {}
     for language in row_languages:
         code = "en" if language.lower() in ENGLISH else language
         try:
             resolved_by_language[language] = transcriber.resolve(replace(request, languages=[code]))
-        except RequestError as error:  # leaving such rows out would flatter the model
-            refusals[language] = f"The row's language was not used. {error}"
+        except RequestError as error:
+            language_warnings[language] = f"The row's language was not used. {error}"
 
-    async def hear(task: _Task, ticket: Ticket) -> tuple[Answer, float, list[str]]:
+    decoded: dict[int | None, Decoded] = {}  # the file of each group that has rows left
+    rows_done: Counter[int | None] = Counter()
+
+    async def run_row(task: RowTask, ticket: Ticket) -> RowResult[Answer]:
         row, group, group_size = task
         try:
             if group is not None and group not in decoded:
-                decoded[group] = Decoded(row.audio, transcriber.limits, track)
+                decoded[group] = Decoded(row.audio, transcriber.limits, request.track)
             async with opened(row.audio) as file:
-                excerpt = Excerpt(file, row, transcriber.limits, track, max_seconds, decoded.get(group))
-                resolved = resolved_by_language.get(row.language, default)
-                answer = await work(row, excerpt, ticket, resolved)
+                excerpt = Excerpt(
+                    file, row, transcriber.limits, request.track, max_seconds, decoded.get(group)
+                )
+                answer = await work(row, excerpt, ticket, resolved_by_language.get(row.language, default))
         finally:
             rows_done[group] += 1
             if rows_done[group] == group_size and group in decoded:
                 decoded.pop(group).close()
         warnings = [warning.message for warning in excerpt.warnings]
-        if row.language in refusals:
-            warnings.append(refusals[row.language])
-        return answer, excerpt.seconds, warnings
+        if row.language in language_warnings:
+            warnings.append(language_warnings[row.language])
+        return RowResult(answer, excerpt.seconds, warnings)
 
-    return hear
+    return run_row

@@ -1,4 +1,4 @@
-"""Fitting an ensemble's selector: logistic regression, where a row weighs what a wrong choice would cost."""
+"""Fits the ensemble's selector by logistic regression, weighting each row by what a wrong choice costs."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -25,71 +25,79 @@ from portavox.request import TranscribeRequest
 from portavox.text import whisper_normalized
 from portavox_models.results import SAMPLE_RATE
 
-FOLDS = 10
-PULL = 1.0  # towards the default's weights, so that a few rows move them little
+FOLDS = 10  # of cross-validation
+L2_PENALTY = 1.0  # on the distance from the default weights, so that a few rows change them little
 
 
 class Trial(NamedTuple):
-    """How each model did on a row."""
+    """Each model's word errors and confidence rating on one row."""
 
-    words: int
+    words: int  # in the reference
     errors: dict[str, int]
     ratings: dict[str, Rating]
 
 
 async def try_row(row: Row, excerpt: Excerpt, ticket: Ticket, for_row: ResolvedRequest) -> Trial:
-    """Case, punctuation and digits count for nothing, since the models differ in them by design.
+    """Transcribe a row with each model alone, and return their errors and ratings.
 
-    The row's language is not sent, since it would rule out the models that do not know it.
+    Case, punctuation and the spelling of numbers are ignored, since the models differ in them by design. The
+    row's language is not sent, since it would rule out the models that do not know it.
     """
     waveform = await asyncio.to_thread(excerpt.read)
     resolved = resolve(TranscribeRequest(), ticket.choice, for_row.settings)
     reference = whisper_normalized(row.text, row.language)
     trial = Trial(len(reference.split()), {}, {})
 
-    def note(ratings: Mapping[str, Rating]) -> str:
+    def record_rating(ratings: Mapping[str, Rating]) -> str:
+        """Stand in for the selector: add a chunk's rating to the row's, and choose the only model."""
         [(name, rating)] = ratings.items()
-        trial.ratings[name] = trial.ratings[name].plus(rating)  # a long row has several pieces
+        trial.ratings[name] = trial.ratings[name].plus(rating)
         return name
 
     for member in resolved.members:
         trial.ratings[member.model.name] = Rating()
         async with opened(waveform, SAMPLE_RATE) as file:
-            alone = replace(resolved, members=(member,), choose=note)
-            heard = await Pipeline(Recording(file), ticket, alone).run()
-        found = jiwer.process_words(reference, whisper_normalized(heard.text, row.language))
+            alone = replace(resolved, members=(member,), choose=record_rating)
+            transcription = await Pipeline(Recording(file), ticket, alone).run()
+        found = jiwer.process_words(reference, whisper_normalized(transcription.text, row.language))
         trial.errors[member.model.name] = found.substitutions + found.deletions + found.insertions
     return trial
 
 
 def fit(trials: Sequence[Trial], names: Sequence[str]) -> Selector:
+    """Return the selector that best predicts, from the ratings, which model makes fewer errors."""
     totals = {
         name: reduce(Rating.plus, (trial.ratings[name] for trial in trials), Rating()) for name in names
     }
     default = Selector.default({name: total.entropy / max(1, total.steps) for name, total in totals.items()})
     prior = np.array([weights.vector for weights in default.models.values()])
-    contrasts, costs = [], []  # one for each row and each two models, of which the first is the better
+    # A training example is a pair of models on a row: the better one's features against the worse one's.
+    contrasts, costs = [], []
     for trial in trials:
         found = features(trial.ratings)
         for better, worse in permutations(found, 2):
-            if (cost := trial.errors[worse] - trial.errors[better]) > 0:
+            cost = trial.errors[worse] - trial.errors[better]
+            if cost > 0:
                 contrast = np.zeros_like(prior)
-                contrast[names.index(better)], contrast[names.index(worse)] = found[better], -found[worse]
+                contrast[names.index(better)] = found[better]
+                contrast[names.index(worse)] = -found[worse]
                 contrasts.append(contrast)
                 costs.append(cost)
-    table, start = np.reshape(contrasts, (len(costs), prior.size)), prior.ravel()
+    table = np.reshape(contrasts, (len(costs), prior.size))
+    start = prior.ravel()
 
     def loss_and_gradient(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-        margins, moved = table @ weights, weights - start
-        loss = np.logaddexp(0, -margins) @ costs + PULL * moved @ moved / 2
-        return loss, PULL * moved - (expit(-margins) * costs) @ table
+        margins = table @ weights
+        moved = weights - start
+        loss = np.logaddexp(0, -margins) @ costs + L2_PENALTY * moved @ moved / 2
+        return loss, L2_PENALTY * moved - (expit(-margins) * costs) @ table
 
     fitted = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B").x.reshape(prior.shape)
     return Selector(version=1, models=dict(zip(names, map(Weights.of, fitted), strict=True)))
 
 
 def held_out_errors(trials: Sequence[Trial], names: Sequence[str]) -> int:
-    """Each row is judged by a selector that was fitted without it."""
+    """Count the ensemble's errors by cross-validation: each row's selector is fitted without that row."""
     errors = 0
     for fold in range(FOLDS):
         selector = fit([trial for number, trial in enumerate(trials) if number % FOLDS != fold], names)

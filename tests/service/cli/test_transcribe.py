@@ -16,8 +16,8 @@ import pytest
 
 import support
 from portavox.cli.console import json_line
-from portavox.cli.files import Input, find_inputs
-from portavox.cli.outputs import name_outputs, unwritten, write_whole
+from portavox.cli.inputs import Input, find_inputs
+from portavox.cli.outputs import name_outputs, unwritten, write_output
 from portavox_models.errors import PortavoxError
 from support.recordings import ENCODINGS, with_libsndfile
 from support.server import PATIENCE, TINY, environment
@@ -126,7 +126,7 @@ def test_a_second_run_skips_the_same_recording_but_not_another_with_its_stem(run
 def test_a_truncated_record_in_the_cache_does_not_disown_a_text(tmp_path, monkeypatch):
     monkeypatch.setenv("PORTAVOX_CACHE_DIR", str(tmp_path / "cache"))
     item = Input(CLIPS[0]["path"], Path("one.flac"), output=tmp_path / "one.txt")
-    write_whole(item.output, "Text.", item.path)
+    write_output(item.output, "Text.", item.path)
     [record] = tmp_path.glob("cache/*/*")
     os.truncate(record, 20)
     assert list(unwritten([item])) == []

@@ -1,13 +1,10 @@
-"""What `--device` names, and how a data set's rows are divided between devices."""
+"""Which devices `--device` names."""
 
 import pickle
-from pathlib import Path
 
 import pytest
 
 from portavox.engine import UnavailableError
-from portavox.evaluation.dataset import _grouped
-from portavox.evaluation.manifests import Row
 from portavox.server.multi_device.devices import devices_of
 from portavox.server.multi_device.pool import _portable
 from portavox_models.errors import DeviceError
@@ -35,11 +32,3 @@ def test_an_empty_entry_is_a_mistake(name):
 def test_a_device_that_fails_during_a_command_is_named():
     sent = pickle.dumps(_portable(UnavailableError("The device has failed.", "device_lost"), "rocm:3"))
     assert str(pickle.loads(sent)) == "rocm:3: The device has failed."
-
-
-@pytest.mark.parametrize(("devices", "lines"), [(1, [[0], [5, 4, 3, 2, 1]]), (2, [[0], [5, 4, 3], [2, 1]])])
-def test_the_parts_of_a_file_stay_together_up_to_one_devices_share(devices, lines):
-    parts = [Row(line=line, audio=Path("long"), text="", offset=9 - line) for line in range(1, 6)]
-    groups = _grouped([Row(line=0, audio=Path("short"), text=""), *parts], devices)
-    assert [[task.row.line for task in group] for group in groups] == lines
-    assert all(task.group_size == len(group) for group in groups for task in group)
