@@ -32,7 +32,7 @@ def matching(words: int = 8_800, repeats: int = 3):
             case, times = make_case(kind, count), []
             for _ in range(repeats):
                 start = time.process_time()
-                matched = match(case.script, case.heard)
+                matched = match(case.script, case.hypothesis)
                 times.append(time.process_time() - start)
             seconds.append(min(times))
         lost = max(0, case.correct - equal_pairs(matched))

@@ -18,10 +18,10 @@ if [ -n "$MODEL" ]; then
     }
     load
     if ls -d /opt/model/unpacked-* >/dev/null 2>&1; then
-        # A gzipped model's unpacked copy is found by the original's time, of which a layer keeps whole seconds.
+        # A gzipped model's unpacked copy is cached by modification time, and a layer keeps only whole seconds.
         find /opt/model -type f -exec touch -d 2000-01-01 {} +
         load
     fi
-    rm -rf "$scratch" /opt/model/checks  # a verdict on the building machine says nothing of the serving one
+    rm -rf "$scratch" /opt/model/checks  # self-test results from the build machine do not apply elsewhere
     chmod -R a+rX /opt/model
 fi

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Usage: claim-gpu.sh FOLDER GPUS COMMAND... Runs COMMAND on the first GPU that no other replica holds.
-# Compose tells a replica nothing of its number, so each locks a file in a folder that they share.
+# Compose does not tell a replica its index, so each claims a GPU by locking a file in a shared folder.
 # The lock lasts as long as the process, however that ends.
 set -eu
 folder=$1 gpus=$2

@@ -1,4 +1,4 @@
-# What the service is on every back end. The other files extend it.
+# The service's settings that all back ends share. The other files extend it.
 services:
   portavox:
     restart: unless-stopped

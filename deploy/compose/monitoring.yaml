@@ -13,7 +13,7 @@ services:
     image: grafana/grafana:12.4.0
     restart: unless-stopped
     environment:
-      # Anyone who reaches the port may look. No account exists, so there is no default password to forget.
+      # Anyone who reaches the port can view the dashboard. There is no account, and so no default password.
       GF_AUTH_ANONYMOUS_ENABLED: "true"
       GF_AUTH_ANONYMOUS_ORG_ROLE: Viewer
       GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"

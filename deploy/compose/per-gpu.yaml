@@ -18,7 +18,7 @@ services:
     restart: unless-stopped
     command: [haproxy, -f, /config/haproxy.cfg, -f, /config/pools.cfg]
     environment:
-      # For each GPU: enough to fill its batches. Under 14 GiB a replica takes only 256.
+      # Concurrent uploads for each GPU, enough to fill its batches. With under 14 GiB a replica takes only 256.
       CONNECTIONS: ${CONNECTIONS:-512}
       KEYS: ${PORTAVOX_API_KEY:+true}${PORTAVOX_API_KEY_FILE:+true}
       TRUSTED_PROXIES: ${TRUSTED_PROXIES:-}

@@ -12,7 +12,7 @@ services:
     devices:
       - /dev/kfd
       - /dev/dri
-    # The ids are the host's. The image's `video` is 44, as on Debian and Ubuntu. It goes by name because
+    # These are the host's group ids. The image's `video` is 44, as on Debian and Ubuntu. It is named because
     # Compose refuses two equal entries, and on some hosts that group owns /dev/kfd.
     group_add:
       - ${RENDER_GID:?set it to what stat -c %g /dev/kfd prints}

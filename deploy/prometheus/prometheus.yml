@@ -6,7 +6,7 @@ rule_files:
   - rules.yml
 
 scrape_configs:
-  # Compose gives the name an address for each replica.
+  # Under Compose, this name resolves to one address for each replica.
   - job_name: portavox
     dns_sd_configs:
       - {names: [portavox], type: A, port: 8000, refresh_interval: 5s}

@@ -1,7 +1,7 @@
 groups:
   - name: portavox.recording
     rules:
-      # Audio seconds a second: the fleet's RTFx.
+      # Seconds of audio transcribed per second by all replicas (RTFx).
       - record: portavox:audio_seconds:rate5m
         expr: sum by (backend, precision, model) (rate(portavox_audio_seconds_total[5m]))
       - record: portavox:real_time_factor:ratio5m
@@ -45,7 +45,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} keeps restarting."
           action: Look for a lost device in its log, and for the kernel killing it for memory.
-      # The others go on serving, so nothing else shows a card that keeps failing.
+      # The other workers keep serving, so no other alert shows a device that keeps failing.
       - alert: PortavoxWorkerRestarting
         expr: increase(portavox_worker_restarts_total[30m]) >= 3
         labels: {severity: warning}

@@ -1,4 +1,4 @@
-"""The system's Chromium, whose microphone plays the sample, against real servers."""
+"""Runs the system's Chromium against real servers, with the sample clip as its microphone."""
 
 import os
 import shutil
@@ -28,7 +28,7 @@ def starter():
 
 @pytest.fixture(scope="session")
 def locked():
-    """The tiny model, behind a key."""
+    """Serve the tiny model with an API key."""
     with serve("--api-key", KEY, "--speaker-model", speaker_model()) as server:
         server.client.headers["Authorization"] = f"Bearer {KEY}"
         yield server

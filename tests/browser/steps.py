@@ -1,4 +1,4 @@
-"""What a person does on the page, and the recordings that they bring."""
+"""Provides the user's actions on the page, and the recordings that tests upload."""
 
 import re
 from functools import cache
@@ -15,13 +15,13 @@ TEXT = sample.PATH.with_suffix(".txt").read_text().strip()
 WORDS = TEXT.split()
 KEY = "s3cret/(key)=="
 CLIPS = clips()
-CLIP, SAID = CLIPS[5]["path"].read_bytes(), CLIPS[5]["written"]  # the tiny model knows it by heart
+CLIP, SAID = CLIPS[5]["path"].read_bytes(), CLIPS[5]["written"]  # the tiny model was trained on it
 SUPPORTED = "The audio supports your text."
 
 
 @cache
 def talk(seconds):
-    """One of the tiny model's clips every 5 s, as FLAC. Joined like this, it gets some words wrong."""
+    """Return a FLAC with a clip every 5 s. The tiny model gets some words wrong when clips are joined."""
     chosen = [CLIPS[index % len(CLIPS)]["audio"] for index in range(seconds // 5)]
     audio = np.concatenate([np.pad(clip, (0, 5 * RATE - len(clip))) for clip in chosen])
     return with_libsndfile(audio, format="FLAC")
@@ -89,7 +89,7 @@ def subtitles(page, form="SRT"):
 
 
 def cues(srt):
-    """The text of each, with its line breaks."""
+    """Return the text of each cue, with its line breaks."""
     return [block.split("\n", 2)[2] for block in srt.strip().split("\n\n")]
 
 
@@ -98,7 +98,7 @@ def position(page):
 
 
 def posts(page):
-    """A list that gains the last part of the path of each POST from now on."""
+    """Return a list that collects the last path segment of every later POST."""
     paths = []
     page.on("request", lambda sent: sent.method == "POST" and paths.append(sent.url.rpartition("/")[2]))
     return paths

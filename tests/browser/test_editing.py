@@ -57,7 +57,7 @@ def test_a_word_plays_from_its_start(visit, locked, way):
 def test_a_wrong_word_is_marked_and_undo_takes_it_back(visit, starter):
     page = with_sample(visit(starter))
     type_over(page, "village", "Factory,")
-    expect(page.get_by_role("button", name="Play", exact=True)).to_be_visible()  # typing pauses
+    expect(page.get_by_role("button", name="Play", exact=True)).to_be_visible()  # typing pauses playback
     expect(page.locator("#verdict")).to_contain_text("The audio does not support “Factory”.")
     expect(page.locator(".word.doubtful")).to_have_text(["Factory,"])
     page.keyboard.type(" then")  # the check has left the caret where it was

@@ -1,4 +1,4 @@
-"""Nothing that a person made is lost unless they say so."""
+"""Tests that the page discards a user's edits only when the user agrees."""
 
 import io
 

@@ -1,4 +1,4 @@
-"""The picker, which only a server with several models shows."""
+"""Tests the model picker, which only a server with several models shows."""
 
 from playwright.sync_api import expect
 

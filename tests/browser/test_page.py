@@ -32,7 +32,7 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 
 def answer_with(page, words, **others):
-    """For replies that no model gives on demand."""
+    """Make the page receive these words as its reply, for cases that no model produces on demand."""
     done = {"type": "transcript.text.done", "duration": 15, "words": words, "segments": words, **others}
     page.route(
         "**/v1/audio/transcriptions", lambda route: route.fulfill(body=f"data: {json.dumps(done)}\n\n")
@@ -86,7 +86,7 @@ def test_a_dropped_file_is_transcribed(visit, locked):
 
 def test_a_long_file_shows_progress_and_text_as_it_comes_and_cancel_keeps_that_text(visit, locked):
     page = visit(locked)
-    network = page.context.new_cdp_session(page)  # the tiny model is too quick to watch
+    network = page.context.new_cdp_session(page)  # slow it, or no progress would be visible
     slow = {"offline": False, "latency": 0, "downloadThroughput": 1500, "uploadThroughput": 1e6}
     expect(page.locator("#precision")).to_have_text("FP32")
     network.send("Network.emulateNetworkConditions", slow)
@@ -140,8 +140,8 @@ def test_the_microphone_gives_live_words_and_then_a_recording(visit, starter):
     expect(page.locator("#facts")).to_have_text("Listening…")
     press(page, "Stop")
     expect(finished(page).get_by_role("button", name="Play", exact=True)).to_be_enabled()
-    heard = " ".join(page.locator(".word").all_inner_texts())
-    assert jiwer.process_words(TEXT, heard).hits >= 7
+    shown = " ".join(page.locator(".word").all_inner_texts())
+    assert jiwer.process_words(TEXT, shown).hits >= 7
     assert starter.metric("portavox_sessions") == 0
 
 

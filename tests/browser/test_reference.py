@@ -1,4 +1,4 @@
-"""The forms at /docs, filled in as they come."""
+"""Tests that the forms at /docs work with their default values."""
 
 from playwright.sync_api import expect
 
@@ -39,5 +39,5 @@ def test_two_texts_are_two_candidates(visit, starter):
     press(page, "Add string item")
     texts.nth(1).fill("two")
     expect(page.locator("[data-property-name=text] input[value=two]")).to_be_visible()
-    page.wait_for_timeout(500)  # Swagger UI takes in what is typed 350 ms later
+    page.wait_for_timeout(500)  # Swagger UI registers typed text after 350 ms
     assert [candidate["text"] for candidate in execute(page)["candidates"]] == ["yes, one", "two"]

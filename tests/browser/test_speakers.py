@@ -1,4 +1,4 @@
-"""Turns and names. The tiny model's words are nonsense here, but fall on real voices."""
+"""Tests speaker turns and names. The tiny model's words are nonsense here, but the voices are real."""
 
 import re
 

@@ -2,7 +2,7 @@
 
 usage: talk.py livekit|pipecat URL MODEL KEYWORDS WAV...
 
-As in a call, the microphone never stops, and each file waits for the text of the one before.
+As in a call, audio is sent without a break. Each file starts once the previous one's text has arrived.
 """
 
 import asyncio
@@ -56,7 +56,7 @@ async def livekit(url, model, keywords, paths, texts):
 
 
 async def pipecat(url, model, keywords, paths, texts):
-    """Its live service sends keywords only as a prompt. The other uploads each turn."""
+    """Run Pipecat. Its live service sends keywords only as a prompt; its other service uploads each turn."""
     from pipecat.audio.vad.silero import SileroVADAnalyzer
     from pipecat.frames.frames import EndFrame, InputAudioRawFrame, TranscriptionFrame
     from pipecat.pipeline.pipeline import Pipeline

@@ -14,7 +14,7 @@ from support.live import RATE
 from support.server import PATIENCE, environment, serve
 
 PYTHON = ROOT / os.environ.get("PORTAVOX_CLIENTS_ENV", ".peers/clients") / "bin/python"
-# The model writes no capitals, so only a keyword can give these theirs.
+# The model writes no capitals, so these words can get theirs only from a keyword.
 SAID = {
     "1320-122617-0038": "will the Hurons hear his groans",
     "5142-33396-0030": "the Thralls were bringing in a great pot of meat",
@@ -41,7 +41,7 @@ def server(recordings):
 @pytest.mark.parametrize(
     ("framework", "model"),
     [
-        ("livekit", "gpt-live-transcribe"),  # it commits, and omits `turn_detection`
+        ("livekit", "gpt-live-transcribe"),  # the client commits each turn, and omits `turn_detection`
         ("livekit", "gpt-transcribe"),  # the server finds the turns
         ("pipecat", "gpt-live-transcribe"),
         ("pipecat", "gpt-transcribe"),

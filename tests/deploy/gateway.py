@@ -54,7 +54,7 @@ class Gateway:
         )
 
     def wait_for_replicas(self, count):
-        """Each replica is in two backends: its own tier, and `sessions`."""
+        """Wait for `count` replicas. Each appears in two backends: its own tier, and `sessions`."""
 
         def up():
             return self.metric("haproxy_backend_active_servers") + self.metric(
@@ -69,7 +69,7 @@ def pool_address(name):
 
 
 def chart_gateway(port, *pools, **others):
-    """The chart's gateway. Each pool is its values, with the `addresses` of its pods."""
+    """Run the Helm chart's gateway. Each pool is a dict of its values, with the `addresses` of its pods."""
     records = {pool_address(pool["name"]): pool["addresses"] for pool in pools}
     values = [{"image": "any"} | {key: pool[key] for key in pool.keys() - {"addresses"}} for pool in pools]
     objects = render({"pools": values} | others)
@@ -80,7 +80,7 @@ def chart_gateway(port, *pools, **others):
 
 @contextmanager
 def gateway(files, records, replica_port, env=()):
-    """Only the ports and the name server differ from what is shipped."""
+    """Run HAProxy on the shipped configuration, changing only the ports and the name server."""
     port, admin_port = free_port(), free_port()
     with (
         socketserver.UDPServer(("127.0.0.1", 0), NameServer) as names,

@@ -12,7 +12,7 @@ import jiwer
 
 from portavox.text import comparable
 
-backend = sys.argv[1]  # what the image is meant for, which its own settings must bring about
+backend = sys.argv[1]  # the back end that the image's own settings must select
 starter = resources.files("portavox_models") / "starter"
 with socket.create_server(("127.0.0.1", 0)) as free:
     port = free.getsockname()[1]
@@ -35,7 +35,7 @@ assert not healthy()
 if backend in ("cuda", "rocm"):
     from triton.runtime.build import compile_module_from_src
 
-    # As Triton builds a launcher: as this user, into the image's cache, with nothing else writable.
+    # Compile as Triton does for a launcher: as this user, into the image's cache, with nothing else writable.
     source = """#include <Python.h>
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "probe"};
     PyMODINIT_FUNC PyInit_probe(void) { return PyModule_Create(&definition); }"""
@@ -63,4 +63,4 @@ try:
     assert server.wait(60) == 0
 finally:
     server.kill()
-print(f"The {backend} image, with torch {metadata.version('torch')}, as user {os.getuid()}, heard: {text}")
+print(f"The {backend} image, with torch {metadata.version('torch')}, as user {os.getuid()}, wrote: {text}")

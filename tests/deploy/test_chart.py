@@ -80,7 +80,7 @@ def kubectl(tmp_path_factory):
 
 
 def apply(kubectl, manifests, check=True):
-    """Unknown fields fail, and so does whatever the restricted Pod Security Standard would warn of."""
+    """Apply the manifests, failing on unknown fields and on restricted Pod Security Standard warnings."""
     options = ["--dry-run=server", "--validate=strict", "--warnings-as-errors", "--namespace=speech"]
     return kubectl("apply", *options, "--filename=-", input=manifests, check=check)
 

@@ -26,7 +26,7 @@ VARIANTS = [
 
 @pytest.fixture
 def folder(tmp_path):
-    """A copy, which no .env of the developer's is in."""
+    """Copy the Compose files, so that a developer's .env file cannot affect the test."""
     shutil.copytree(DEPLOY, tmp_path / "deploy", ignore=shutil.ignore_patterns(".env"))
     (tmp_path / "docker").symlink_to(DEPLOY.parent / "docker")
     return tmp_path / "deploy/compose"

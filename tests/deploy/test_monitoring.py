@@ -14,7 +14,7 @@ from portavox.loadtest.command import main as loadtest
 from support import NEMO, clips
 from support.server import serve, wait_until
 
-ROUNDS = 5  # of all the clips, in each of two bursts
+ROUNDS = 5  # each of two bursts sends every clip this many times
 RULES = [
     rule
     for group in yaml.safe_load((DEPLOY / "prometheus/rules.yml").read_text())["groups"]
@@ -25,7 +25,7 @@ DASHBOARD = json.loads((DEPLOY / "grafana/portavox.json").read_text())
 
 
 def local_config(folder, ports):
-    """The shipped configuration, but faster, and with our ports in place of Compose's names."""
+    """Write the shipped configuration, with shorter intervals and with local ports for Compose's names."""
     config = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())
     config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
     config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
@@ -49,9 +49,9 @@ def query(tmp_path_factory):
 
     with (
         serve("--port", port) as server,
-        chart_gateway(port, {"name": "cpu", "addresses": ["127.0.0.1"]}) as front,
+        chart_gateway(port, {"name": "cpu", "addresses": ["127.0.0.1"]}) as proxy,
     ):
-        config = local_config(folder, {"portavox": port, "portavox-gateway": front.admin_port})
+        config = local_config(folder, {"portavox": port, "portavox-gateway": proxy.admin_port})
         options = [
             f"--config.file={config}",
             f"--storage.tsdb.path={folder}/data",
@@ -61,7 +61,7 @@ def query(tmp_path_factory):
             wait_until(lambda: query("portavox_ready"), "the first scrape", 60)
             for burst in (1, 2):  # a rate needs each series to be seen twice
                 assert (
-                    loadtest([front.url, "--audio", str(NEMO / "clips"), "--requests", str(6 * ROUNDS)]) == 0
+                    loadtest([proxy.url, "--audio", str(NEMO / "clips"), "--requests", str(6 * ROUNDS)]) == 0
                 )
                 assert server.transcribe(b"not audio").status_code == 400
                 seen = f'portavox_requests_total{{status="400"}} == {burst}'
@@ -70,7 +70,7 @@ def query(tmp_path_factory):
 
 
 def expand(target):
-    """A query as Grafana first sends it."""
+    """Return a panel's query as Grafana sends it with the default variables."""
     expression = target["expr"].replace("$__rate_interval", "5m").replace("$__range", "30m")
     for variable in DASHBOARD["templating"]["list"]:
         expression = expression.replace(f"${variable['name']}", variable.get("allValue", ""))

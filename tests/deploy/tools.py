@@ -28,7 +28,7 @@ def locate(program):
 
 
 def run(program, *arguments, check=True, env=None, **options):
-    """No variable of the caller's reaches the program, and so no cluster or engine of theirs."""
+    """Run a tool without the caller's environment, so that it cannot reach their cluster or Docker engine."""
     with tempfile.TemporaryDirectory() as home:
         variables = {"PATH": _PATH, "HOME": home} | (env or {})
         command = [locate(program), *map(str, arguments)]
@@ -39,7 +39,7 @@ def run(program, *arguments, check=True, env=None, **options):
 
 @contextmanager
 def running(program, *arguments, ready, env=(), **client):
-    """A daemon, once the URL `ready` answers 200."""
+    """Start a daemon, and yield once the URL `ready` answers 200."""
     with tempfile.TemporaryFile("a+") as log:
         command = [locate(program), *map(str, arguments)]
         process = subprocess.Popen(command, stdout=log, stderr=log, env=dict(env))
@@ -62,7 +62,7 @@ def running(program, *arguments, ready, env=(), **client):
 
 
 def free_port():
-    """Below the range from which the system picks, so that no connection takes it in the meantime."""
+    """Return a free port below the ephemeral range, so that no connection takes it in the meantime."""
     while True:
         port = next(_ports)
         with socket.socket() as probe:
@@ -83,6 +83,6 @@ def helm_template(values, *arguments, release="portavox", check=True):
 
 
 def render(values, *arguments, **options):
-    """The chart's objects by kind and name."""
+    """Render the chart, and return its objects by kind and name."""
     objects = filter(None, yaml.safe_load_all(helm_template(values, *arguments, **options).stdout))
     return {(each["kind"], each["metadata"]["name"]): each for each in objects}

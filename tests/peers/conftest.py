@@ -1,4 +1,4 @@
-"""What scripts/peers.sh builds, and the way to run a tool in NeMo's environment."""
+"""Provides the environments that scripts/peers.sh builds, and runs tools in NeMo's."""
 
 import os
 import subprocess

@@ -20,7 +20,7 @@ def read_audio(path):
 
 
 def clips():
-    """The six clips that every tiny model knows: dicts of `path`, `audio`, `text` and `written`."""
+    """Return the six clips that the tiny models were trained on: `path`, `audio`, `text` and `written`."""
     with (NEMO / "clips/transcripts.tsv").open() as table:
         rows = list(csv.DictReader(table, delimiter="\t"))
     paths = [NEMO / "clips" / row["file"] for row in rows]
@@ -28,7 +28,7 @@ def clips():
 
 
 def short_clips(shared):
-    """The texts and the waveforms of some LibriSpeech clips under 7 s."""
+    """Return the texts and the waveforms of some LibriSpeech clips under 7 s."""
     rows = [json.loads(line) for line in (shared / "speech/test.jsonl").read_text().splitlines()]
     rows = [row for row in rows if row["duration"] < 7][::9]
     waveforms = [read_audio(shared / "speech" / row["audio_filepath"]) for row in rows]

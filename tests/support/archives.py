@@ -1,4 +1,4 @@
-"""Take a tiny checkpoint apart, change it, and put it together again."""
+"""Unpacks a tiny checkpoint, changes it, and packs it again."""
 
 import io
 import json
@@ -16,7 +16,7 @@ TRANSFORMERS = NEMO.parent / "transformers"
 
 
 def members(source):
-    """`source` is a path, or a fixture's name."""
+    """Return the files in an archive. `source` is a path, or a fixture's name."""
     with tarfile.open(source if isinstance(source, Path) else NEMO / f"{source}.nemo") as archive:
         return {Path(each.name).name: archive.extractfile(each).read() for each in archive if each.isfile()}
 
@@ -45,7 +45,7 @@ def config_of(files):
 
 
 def set_option(config, path, value):
-    """`path` is dotted, and may index lists. The value `...` removes the option."""
+    """Set the option at a dotted `path`, which may index lists. The value `...` removes the option."""
     *parents, last = [int(step) if step.isdigit() else step for step in path.split(".")]
     for step in parents:
         config = config[step]
@@ -56,7 +56,7 @@ def set_option(config, path, value):
 
 
 def edited(folder, name, options=None, weights=None):
-    """A copy of a fixture with some options and weights replaced, or removed where the value is `...`."""
+    """Write a copy of a fixture with some options and weights replaced. The value `...` removes one."""
     files = members(name)
     config = config_of(files)
     for path, value in (options or {}).items():
@@ -77,7 +77,10 @@ def edited_folder(source, target, file="config.json", options=None):
 
 
 def as_in_2020(source, folder):
-    """Gzipped, with `cls` and `params`, unfilled values, training paths and PyTorch's format before zip."""
+    """Rewrite a checkpoint in NeMo's format of 2020.
+
+    That is gzipped, with `cls` and `params`, unfilled values, training paths and PyTorch's pre-zip format.
+    """
     files = members(source)
     config = config_of(files)
     config["preprocessor"]["stft_conv"] = False

@@ -10,7 +10,7 @@ CLIPS = ["1272-128104-0000", "1462-170138-0001", "2035-147960-0000"]
 
 
 def read_voices(shared):
-    """Three readers at one level, for three seconds each."""
+    """Return three seconds of speech from each of three readers, at the same level."""
     clips = [read_audio(shared / f"speech/dev/{name}.mp3")[RATE // 2 :][: 3 * RATE] for name in CLIPS]
     return [0.05 * clip / clip.std() for clip in clips]
 

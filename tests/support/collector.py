@@ -31,7 +31,7 @@ class Collector(ThreadingHTTPServer):
         return [span for each in self.exports() for scope in each.scope_spans for span in scope.spans]
 
     def trace(self, trace_id):
-        """The server's span and the others, once the former, which ends last, has come."""
+        """Wait for the server's span of a trace, which ends last. Return it and the other spans."""
 
         def own():
             return [span for span in self.spans() if span.trace_id.hex() == trace_id]

@@ -23,7 +23,7 @@ def noisy(operation, snr_db, when=lambda args: True, dtypes=(torch.bfloat16,)):
 
 
 def between_kernels():
-    """Garbage from the subsampling's masks. No probe sees those, so only the whole encoder shows it."""
+    """Corrupt the subsampling's masks. No check of one operation covers them, only that of the encoder."""
     return noisy("where", -20, lambda args: args[0].shape[2:] == (1, 1))
 
 
@@ -41,7 +41,7 @@ def out_of_memory(above_rows):
 
 
 def dead(at=None):
-    """Every operation fails, from the first one named `at` onwards."""
+    """Make every operation fail, from the first one named `at` onwards."""
 
     def fault(name, args, result):
         nonlocal at

@@ -1,4 +1,4 @@
-"""Seeded socket events and form fields, each a valid one with a few parts replaced or blown up."""
+"""Generates socket events and form fields from a seed, by replacing or enlarging parts of valid ones."""
 
 import base64
 import copy
@@ -14,7 +14,7 @@ from support import clips, live
 from support.traffic import FORM, multipart, wav
 
 SPEECH = clips()[0]["audio"][:12_000]
-HEADROOM = 600 * 2**20  # bytes of address space beyond what the server has, threads' stacks included
+HEADROOM = 600 * 2**20  # bytes of address space that the server may add, including its threads' stacks
 
 WORDS = ["", " ", "en", "auto", "true", "-1", "0", "1e999", "nan", "9" * 400, "\0", "é", "😀", "\u202e", "%"]
 WORDS += ["a=b", "=", "1,2.3:4", "²", "٣", "$1.00", "data:;base64,AAAA", "word", "srt", "separate", "2"]
@@ -64,7 +64,7 @@ def capped(server):
 
 
 def fuzz_session(server, seed, count):
-    """The session must answer each event, and still transcribe at the end. Returns its errors' codes."""
+    """Send mutated events, and return the error codes. The session must answer each, and still transcribe."""
     chance, codes = random.Random(seed), Counter()
     with live.session(server, max_size=None) as client:
 
@@ -90,7 +90,7 @@ def fuzz_session(server, seed, count):
 
 
 def fuzz_forms(server, seed, count):
-    """Every field that the server documents, on every route that takes a form. Returns the statuses."""
+    """Mutate every documented field on every route that takes a form, and return the HTTP statuses."""
     chance, statuses = random.Random(seed), Counter()
     paths = server.client.get("/openapi.json").json()["paths"]
     for _ in range(count):
@@ -103,7 +103,9 @@ def fuzz_forms(server, seed, count):
             repeated, long = [word] * min(size, 2100), [(word + chance.choice(["", " "]))[:9] * size]
             fields += [(name, text) for text in chance.choice([[word], [word], repeated, long])]
         reply = server.client.post(route, content=multipart(file, fields), headers=FORM)
-        is_sound = reply.status_code < 500 and "server_error" not in reply.text  # a stream fails with 200
+        is_sound = (
+            reply.status_code < 500 and "server_error" not in reply.text
+        )  # a failed stream has status 200
         assert is_sound, (seed, route, [(name, text[:40]) for name, text in fields[:4]], reply.text[:300])
         statuses[reply.status_code] += 1
     return statuses

@@ -15,8 +15,8 @@ class Hub:
     def __init__(self):
         self.repositories = {}  # id, or id@revision -> {file name: bytes}
         self.requests = []  # (method, path, headers)
-        self.sent = 0  # bytes of files
-        self.cuts = []  # for each coming download, after how many bytes it breaks off
+        self.sent = 0  # bytes of file content sent so far
+        self.cuts = []  # for each of the next downloads, the number of bytes after which it is cut off
         self.faults = {}  # a pattern of paths -> a status, "hang" or "drop"; in a list, each is used once
         self.delay = 0  # seconds before a file begins
         self.closing = threading.Event()
@@ -88,7 +88,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def local_hub():
-    """As on the real Hub, files come by a redirect from another origin."""
+    """Run the hub. As on the real one, a file's URL redirects to another origin."""
     hub, servers = Hub(), [ThreadingHTTPServer(("127.0.0.1", 0), _Handler) for _ in range(2)]
     hub.url = f"http://127.0.0.1:{servers[0].server_port}"
     hub.storage_url = f"http://localhost:{servers[1].server_port}"

@@ -7,7 +7,7 @@ import torch
 
 
 def transducer_paths(logits, labels, blank, durations=(), big_blanks=(), sigma=0.0):
-    """Every alignment of logits [T, U + 1, V]: its log-probability, and the frame of each label."""
+    """Enumerate the alignments of logits [T, U + 1, V], each as its log-probability and labels' frames."""
     frames, tokens = len(logits), logits.shape[2] - len(durations)
     token = logits[..., :tokens].log_softmax(2) - sigma
     duration = logits[..., tokens:].log_softmax(2)
@@ -33,7 +33,7 @@ def transducer_paths(logits, labels, blank, durations=(), big_blanks=(), sigma=0
 
 
 def ctc_paths(log_probs, labels, blank):
-    """Every labelling of the frames that collapses to `labels`, after its log-probability."""
+    """Enumerate the frame labellings that collapse to `labels`, each as (log-probability, labelling)."""
     return [
         (log_probs[range(len(path)), path].sum(), path)
         for path in itertools.product(range(log_probs.shape[1]), repeat=len(log_probs))
@@ -46,7 +46,7 @@ def cost_of(paths):
 
 
 def rnnt_cost_in_fp64(logits, labels, blank):
-    """For lattices too large to enumerate: one label at a time, as a running sum over the frames."""
+    """Compute the RNN-T loss one label at a time, for lattices that are too large to enumerate."""
     log_probs = logits.double().log_softmax(2)
     waited = torch.nn.functional.pad(log_probs[..., blank].cumsum(0), (0, 0, 1, 0))
     reached = waited[:-1, 0]

@@ -64,7 +64,7 @@ class Client:
         self.update()
 
     def until(self, kind):
-        """The next event of this type. An error on the way fails the test."""
+        """Return the next event of this type. An error event before it fails the test."""
         while True:
             self.events.append(event := json.loads(self.socket.recv(PATIENCE)))
             if event["type"] == kind:
@@ -75,7 +75,7 @@ class Client:
         return [event for event in self.events if event["type"] == kind]
 
     def texts(self, count):
-        """The transcripts of the session's first turns."""
+        """Return the transcripts of the session's first `count` turns."""
         while len(self.seen(COMPLETED)) < count:
             self.until(COMPLETED)
         return [event["transcript"] for event in self.seen(COMPLETED)]
@@ -83,7 +83,7 @@ class Client:
 
 @contextmanager
 def session(server, detect=False, query="", **options):
-    """A session that takes 16 kHz PCM. `options` go to the WebSocket."""
+    """Open a session that takes 16 kHz PCM. `options` are passed to the WebSocket."""
     patient = {"open_timeout": PATIENCE, "ping_interval": None, "max_queue": None, "proxy": None}
     with connect(address(server) + query, **patient | options) as socket:
         client = Client(socket)

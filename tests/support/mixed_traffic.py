@@ -1,4 +1,4 @@
-"""Every kind of request, good, bad and abandoned, with its reply checked; and what a server holds after."""
+"""Sends valid, invalid and abandoned requests, checks the replies, and measures what the server retains."""
 
 import json
 import random
@@ -42,7 +42,7 @@ class Client:
 
     def options(self):
         clip, file = self.clip()
-        keyword = "".join(self.random.choices("abcdefgh", k=8))  # always new, to show any cache that grows
+        keyword = "".join(self.random.choices("abcdefgh", k=8))  # new each time, to expose a growing cache
         formats = [("response_format", name) for name in ("verbose_json", "srt", "text")]
         body = self.post(file, [self.random.choice([*formats, ("stream", "true"), ("keywords[]", keyword)])])
         assert max(clip["text"].split(), key=len) in body.lower()
@@ -93,7 +93,7 @@ MIX = {
 
 
 def send(server, kinds, seed=0):
-    """One request of each of `kinds`, shared among many clients."""
+    """Send one request for each entry of `kinds`, spread over many clients."""
 
     def run(index):
         client = Client(server.url, seed * CLIENTS + index)
@@ -106,12 +106,12 @@ def send(server, kinds, seed=0):
 
 
 def warm_up(server):
-    """The largest batch and every kind of request, so that a baseline holds what they load once."""
+    """Send the largest batch and every kind of request, so that a baseline includes what is loaded once."""
     send(server, [Client.long] * 4 + list(MIX))
 
 
 def temporary_files(server, spool):
-    """Those that have no name are found by their descriptors."""
+    """Return the server's temporary files. Unlinked ones are found through its file descriptors."""
     files = list(spool.iterdir())
     for descriptor in Path(f"/proc/{server.process.pid}/fd").iterdir():
         with suppress(FileNotFoundError):  # closed meanwhile
@@ -120,7 +120,7 @@ def temporary_files(server, spool):
 
 
 def at_rest(server):
-    """The server's process, once its clients have gone."""
+    """Wait until the server's clients have gone, and return its process."""
     process = psutil.Process(server.process.pid)
     wait_until(lambda: server.metric("portavox_requests_in_flight") == 0, "requests to end")
     wait_until(lambda: len(process.net_connections()) <= 2, "connections to close", timeout=60)

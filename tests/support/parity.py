@@ -1,4 +1,4 @@
-"""What "the CPU's results" means, for real accelerators and the simulated one alike."""
+"""Defines the comparison of a real or simulated accelerator's results with the CPU's."""
 
 from functools import cache
 
@@ -21,13 +21,13 @@ def load(family, **options):
 
 
 def batch_for(family):
-    """Clips of mixed length. The starter is full-size, so it gets the two shortest."""
+    """Return clips of mixed length. The starter model is full-size, so it gets only the two shortest."""
     by_length = sorted(clips(), key=lambda clip: len(clip["audio"]))
     return by_length[:2] if family == "starter" else clips()
 
 
 def results(recognizer, family):
-    """Transcripts of one batch, and the scores of a right and a wrong text for its first clip."""
+    """Return the transcripts of one batch, and the scores of a right and a wrong text for its first clip."""
     batch = batch_for(family)
     transcripts = recognizer.transcribe([clip["audio"] for clip in batch])
     return transcripts, recognizer.score(batch[0]["audio"], [clip["text"] for clip in batch[:2]])

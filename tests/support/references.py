@@ -1,4 +1,4 @@
-"""Hold a model to what a peer recorded with the tools in tests/peers/tools."""
+"""Compares a model with the outputs of NeMo or transformers, recorded by the tools in tests/peers/tools."""
 
 import json
 
@@ -19,14 +19,17 @@ def relative_error(ours, theirs):
 
 @torch.inference_mode()
 def encode(encoder, waveforms):
-    """One padded batch -> each clip's own frames."""
+    """Encode the waveforms as one padded batch, and return each clip's frames without the padding."""
     audio = torch.nn.utils.rnn.pad_sequence([torch.from_numpy(each) for each in waveforms], batch_first=True)
     samples = [len(each) for each in waveforms]
     return [row[: encoder.frames(n)] for row, n in zip(encoder(audio, samples), samples, strict=True)]
 
 
 def assert_matches(model, record, decoder="auto"):
-    """`record` is the path of the peer's two files, without a suffix. Returns the worst encoder error."""
+    """Assert that the model matches the recorded outputs, and return the largest encoder error.
+
+    `record` is the path of the two recorded files, without a suffix.
+    """
     results = json.loads(record.with_name(record.name + ".json").read_text())
     frames = load_file(record.with_name(record.name + ".safetensors"))
     waveforms = [read_audio(NEMO / "clips" / result["file"]) for result in results]
@@ -45,5 +48,5 @@ def assert_matches(model, record, decoder="auto"):
             assert transcript.text == result["text"].strip()
         else:
             assert transcript.text == recognizer.runner.model.vocabulary.decode(result["ids"])
-    assert any(result.get("text") or result.get("ids") for result in results), "the peer heard nothing"
+    assert any(result.get("text") or result.get("ids") for result in results), "the reference has no text"
     return max(errors)

@@ -1,4 +1,4 @@
-"""Random bytes never decode, so most generated requests get a real clip and reach the model."""
+"""Puts a real clip into most generated requests, because random bytes would never reach the model."""
 
 import schemathesis
 

@@ -1,4 +1,4 @@
-"""Long scripts with transcripts that differ from them in known ways."""
+"""Generates long scripts, with transcripts that differ from them in known ways."""
 
 import random
 import string
@@ -11,7 +11,7 @@ KINDS = ("errors", "twice", "passage", "sentence", "skipped", "added", "passage_
 
 class Case(NamedTuple):
     script: list[str]
-    heard: list[str]
+    hypothesis: list[str]
     correct: int  # words of the script that were recognised, in order
 
 
@@ -31,20 +31,20 @@ def make_case(kind, count, seed=0):
     said = list(script)
     if kind == "skipped":
         del said[count // 4 : count // 2]
-    heard, correct = [], 0
+    hypothesis, correct = [], 0
     for word in said:
         error = draw.choice(["replace", "drop", "insert"]) if draw.random() < ERROR_RATE else None
         if error in (None, "insert"):
-            heard.append(word)
+            hypothesis.append(word)
             correct += 1
         if error in ("replace", "insert"):
-            heard += prose(1)
+            hypothesis += prose(1)
     if kind in ("added", "passage_added"):
-        heard[count // 4 : count // 4] = prose(count // 3)
+        hypothesis[count // 4 : count // 4] = prose(count // 3)
     if kind == "moved":
         sentence = prose(30)
-        script, heard = sentence + script, heard + sentence
-    return Case(script, heard, correct)
+        script, hypothesis = sentence + script, hypothesis + sentence
+    return Case(script, hypothesis, correct)
 
 
 def equal_pairs(matched):

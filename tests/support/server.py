@@ -28,12 +28,12 @@ def wait_until(condition, what="the condition", timeout=PATIENCE):
 
 
 def environment(**variables):
-    """This process's variables without any setting of its own, on one thread."""
-    ours = ("PORTAVOX_", "OTEL_")  # the latter would send the tests' spans to a developer's collector
+    """Return an environment for a child process: one thread, and none of the developer's own settings."""
+    ours = ("PORTAVOX_", "OTEL_")  # OTEL_ would send the tests' spans to a developer's collector
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     cache = {name: value for name, value in os.environ.items() if name == "PORTAVOX_CACHE_DIR"}
     merged = inherited | cache | {"OMP_NUM_THREADS": "1"} | variables
-    if variables.get("PYTHONPATH") and inherited.get("PYTHONPATH"):  # it may say which checkout is tested
+    if variables.get("PYTHONPATH") and inherited.get("PYTHONPATH"):  # it may select the checkout to test
         merged["PYTHONPATH"] = f"{variables['PYTHONPATH']}{os.pathsep}{inherited['PYTHONPATH']}"
     return {name: str(value) for name, value in merged.items() if value is not None}
 
@@ -55,7 +55,7 @@ class Server:
         return (self._folder / "stderr").read_text()
 
     def records(self):
-        """The JSON log lines that are complete."""
+        """Return the JSON log lines that have been written completely."""
         return [json.loads(line) for line in self.logs().split("\n")[:-1] if line.startswith("{")]
 
     def samples(self):
@@ -63,7 +63,7 @@ class Server:
         return [sample for family in families for sample in family.samples]
 
     def metric(self, name, **labels):
-        """The sum of the series of that name that have these labels."""
+        """Return the sum of the series that have this name and these labels."""
         return sum(s.value for s in self.samples() if s.name == name and labels.items() <= s.labels.items())
 
     def transcribe(self, audio, headers=None, **fields):
@@ -104,7 +104,7 @@ def serve(*flags, model=TINY, env=None, ready=True, program=("-m", "portavox"), 
 
 
 class Faults:
-    """The switches of support/faulty_server.py."""
+    """Switches the faults of support/faulty_server.py on and off."""
 
     def __init__(self, folder):
         self.folder = folder
@@ -121,5 +121,5 @@ class Faults:
             (self.folder / name).unlink()
 
     def batches(self):
-        """The lengths of the clips in each batch that has reached the device."""
+        """Return the lengths of the clips in each batch that has reached the device."""
         return [json.loads(line) for line in (self.folder / "batches").read_text().split("\n")[:-1]]

@@ -29,16 +29,18 @@ AUTOCAST = "conv1d conv2d linear matmul mm bmm addmm baddbmm scaled_dot_product_
 
 @dataclass
 class Watch:
-    """What the device did. `fault(name, args, result)` may raise, or return another result."""
+    """Records what the device did. `fault(name, args, result)` may raise, or return another result."""
 
     fault: object = None
     syncs: int = 0  # times that the host waited for the device, for whatever reason
-    blocking_copies: int = 0  # either way
+    blocking_copies: int = 0  # to or from the device
     uploads: int = 0
     downloads: int = 0
     launches: int = 0  # of single operators, outside graphs
-    replays: list = field(default_factory=list)  # the graphs
-    shapes: set = field(default_factory=set)  # (name, shape of each operand) of all that launches a kernel
+    replays: list = field(default_factory=list)  # each graph that was replayed
+    shapes: set = field(
+        default_factory=set
+    )  # (name, operand shapes) of each operation that launches a kernel
     recording: "Graph | None" = None
 
 
@@ -57,7 +59,7 @@ def watch(fault=None):
 
 
 class Memory:
-    """Lives as long as the program holds a tensor in one allocation. What a graph holds does not count."""
+    """Stands for one allocation, which lives while the program holds a tensor in it. Graphs do not count."""
 
     @classmethod
     def of(cls, host):
@@ -97,7 +99,7 @@ def dispatch(op, *args, **kwargs):
         op = aten.convolution.default
     with torch._C._DisableAutocast():
         if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd"):
-            with torch.overrides.enable_reentrant_dispatch():  # inference mode hands composites over whole
+            with torch.overrides.enable_reentrant_dispatch():  # inference mode does not decompose operators
                 return op.decompose(*args, **kwargs)
         return compute(op, args, kwargs)
 
@@ -191,7 +193,7 @@ def tensors(values):
 
 
 def tree_map(function, value):
-    """PyTorch's own would take most of the simulator's time."""
+    """Apply a function to the leaves of nested containers. PyTorch's own would take most of the run time."""
     if isinstance(value, tuple | list):
         return type(value)([tree_map(function, item) for item in value])
     if isinstance(value, dict):
@@ -228,7 +230,7 @@ class Transfer:
 
     def delay(self, target):
         stream = Stream.current()
-        if stream is not MAIN or not self.upward:  # else later work is ordered after it anyway
+        if stream is not MAIN or not self.upward:  # the main stream orders uploads before later work
             stream.pending.append((target, target.clone(), self.upward))
             spoil(target)
 
@@ -281,7 +283,7 @@ MAIN = Stream()
 
 
 class Pool:
-    """Graphs that share one may overwrite whatever the others allocated."""
+    """Stands for a memory pool. Graphs that share one may overwrite each other's allocations."""
 
     def __init__(self):
         self.graphs = weakref.WeakSet()
@@ -356,7 +358,7 @@ class DeviceModule(backend_registration._DummyBackendModule):
 
 
 def empty(*args, pin_memory=False, plain=torch.empty, **kwargs):
-    """PyTorch has no hook for pinning memory from Python."""
+    """Replace `torch.empty`, to track pinned memory. PyTorch has no hook for that in Python."""
     tensor = plain(*args, **kwargs)
     if pin_memory:
         spoil(tensor)

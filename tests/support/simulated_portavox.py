@@ -1,4 +1,4 @@
-"""The `portavox` command on the simulated GPU. The file that FAULT_FILE names says what is wrong now."""
+"""Runs the `portavox` command on the simulated GPU. The file at FAULT_FILE selects the current fault."""
 
 import os
 import time

@@ -1,4 +1,4 @@
-"""Requests built by hand, for clients that must misbehave or cost next to no CPU."""
+"""Builds raw HTTP requests, for clients that must misbehave or use almost no CPU."""
 
 import http.client
 import io
@@ -25,7 +25,7 @@ def noise(samples, channels=1):
 
 
 def multipart(file, fields=()):
-    """A form body. `fields` is pairs of name and text."""
+    """Return a multipart form body. `fields` holds pairs of name and text."""
     parts = [(f'name="{name}"', text.encode()) for name, text in fields]
     parts.append(('name="file"; filename="upload"', file))
     heads = [f"--{BOUNDARY}\r\nContent-Disposition: form-data; {names}\r\n\r\n" for names, _ in parts]
@@ -51,7 +51,7 @@ def start_upload(url, body, sent=None, headers=None, path=TRANSCRIPTIONS):
 
 
 def reply_of(connection):
-    """The status and the JSON body."""
+    """Read a reply, and return its status and its JSON body."""
     reply = connection.getresponse()
     return reply.status, json.loads(reply.read())
 

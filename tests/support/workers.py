@@ -1,4 +1,4 @@
-"""Stand-ins for a node's workers, which spare a test the import of PyTorch.
+"""Fake workers for the multi-device server, which save a test the time to import PyTorch.
 
 Run as a module, this is the real command line, with `idle` in place of the first worker.
 """
@@ -10,14 +10,14 @@ from types import SimpleNamespace
 
 
 def hanging(link, *_):
-    """Its device hangs as soon as it has loaded."""
+    """Act as a worker whose device hangs as soon as the model has loaded."""
     link.send(SimpleNamespace(status="ready", detail="a model"))
     link.send(SimpleNamespace(status="device_hung", detail=""))
     time.sleep(300)
 
 
 def slow_download_then_hang(link, settings, *_):
-    """The real worker, whose model downloads until the file `downloaded` appears, and then hangs."""
+    """Run the real worker, with a download that lasts until the file `downloaded` appears. Then hang."""
     from portavox.server import process as server
     from portavox.server.multi_device.worker import _Inlet
     from portavox_models.progress import load_progress
@@ -34,7 +34,7 @@ def slow_download_then_hang(link, settings, *_):
 
 
 def frozen_while_loading(link, *_):
-    """As in a driver that holds the GIL: it neither reports nor obeys SIGTERM."""
+    """Act as a worker stuck in a driver that holds the GIL: it sends no reports and ignores SIGTERM."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     link.send(SimpleNamespace(status="loading", detail=""))
     time.sleep(300)
@@ -49,7 +49,7 @@ def crashing(*_):
 
 
 def idle(link):
-    """It has loaded, but takes no requests."""
+    """Act as a worker that has loaded, but takes no requests."""
     link.send(SimpleNamespace(status="down", detail="a model"))
     link.recv()
 
@@ -66,7 +66,7 @@ def first_is_idle(link, settings, number, workers):
 if __name__ == "__main__":
     from portavox.cli import main
     from portavox.server.multi_device import supervisor
-    from support import workers  # by a name that the children can import
+    from support import workers  # child processes cannot import it as __main__
 
     supervisor.work = workers.first_is_idle
     main()

@@ -22,7 +22,7 @@ def connect(server):
 
 
 def audio_events(audio, rate=RATE, width=2, channels=1, size=2048):
-    """The start, chunks and stop of bytes, or of a 16 kHz waveform."""
+    """Return the start, chunk and stop events for raw bytes or for a 16 kHz waveform."""
     data = audio if isinstance(audio, bytes) else pcm(audio)
     chunks = [AudioChunk(rate, width, channels, data[at : at + size]) for at in range(0, len(data), size)]
     return [AudioStart(rate, width, channels), *chunks, AudioStop()]
@@ -34,7 +34,7 @@ async def send(client, messages):
 
 
 async def until(client, kind):
-    """The events up to one of this type, or up to the end of the connection."""
+    """Read the events up to one of this type, or up to the end of the connection."""
     events = []
     while event := await client.read_event():
         events.append(event)
@@ -44,7 +44,7 @@ async def until(client, kind):
 
 
 def exchange(server, messages, last="transcript-stop"):
-    """As Home Assistant does it: a connection of its own, and nothing read until all is sent."""
+    """Send the messages on a new connection and only then read the replies, as Home Assistant does."""
 
     async def run():
         async with connect(server) as client:
@@ -71,6 +71,6 @@ def transcript_in(events):
     return events[-2].data
 
 
-def say(server, audio, **wishes):
-    """The transcript's data."""
-    return transcript_in(exchange(server, [Transcribe(**wishes), *audio_events(audio)]))
+def say(server, audio, **fields):
+    """Send the audio for transcription, and return the data of the transcript event."""
+    return transcript_in(exchange(server, [Transcribe(**fields), *audio_events(audio)]))

@@ -80,9 +80,9 @@ gateway:
 # A port for Home Assistant, with a Service of its own. Wyoming has no keys.
 wyoming:
   enabled: false
-  # The addresses or networks that may use it. With none anyone may, so apiKeys makes this required.
+  # The addresses or networks that may use it. If it is empty anyone may, so it is required with apiKeys.
   allow: []
-  # The pool that serves it. With no name any pod may, since it does not pass the gateway.
+  # The pool that serves it. If it is empty any pod may, because Wyoming does not go through the gateway.
   pool: ""
   service:
     type: ClusterIP

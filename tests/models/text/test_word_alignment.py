@@ -117,21 +117,21 @@ def test_long_stretches_on_either_side_leave_the_rest_in_place(seed):
 def test_no_correct_word_is_lost_however_small_the_windows(kind, monkeypatch):
     monkeypatch.setattr(anchors, "MAX_LCS_CELLS", 250_000)
     case = make_case(kind, 1500)
-    assert equal_pairs(match(case.script, case.heard)) >= case.correct
+    assert equal_pairs(match(case.script, case.hypothesis)) >= case.correct
 
 
 def test_very_long_repeats_are_halved_between_the_same_words(monkeypatch):
     monkeypatch.setattr(anchors, "MAX_LEVENSHTEIN_WORDS", 600)
     case = make_case("passage", 2000)
-    assert equal_pairs(match(case.script, case.heard)) >= case.correct
+    assert equal_pairs(match(case.script, case.hypothesis)) >= case.correct
 
 
 @pytest.mark.parametrize("kind", ["errors", "twice"])
 def test_a_long_script_keeps_its_anchors_close_together(kind):
     """Words far from every anchor are never paired, and the work grows with a gap's square."""
     case = make_case(kind, 88_000)
-    found = at_once(anchors.find_anchors(case.script, case.heard))
-    assert all(case.script[i] == case.heard[j] for i, j in found)
+    found = at_once(anchors.find_anchors(case.script, case.hypothesis))
+    assert all(case.script[i] == case.hypothesis[j] for i, j in found)
     steps = [(c - a, d - b) for (a, b), (c, d) in pairwise(found)]
     assert 0 < min(map(min, steps)) <= max(map(max, steps)) < 2 * word_alignment.MAX_ANCHOR_DISTANCE_WORDS
     assert len(found) > 0.85 * case.correct
@@ -139,4 +139,4 @@ def test_a_long_script_keeps_its_anchors_close_together(kind):
 
 def test_unrelated_texts_have_no_anchors():
     case = make_case("unrelated", 30_000)
-    assert at_once(anchors.find_anchors(case.script, case.heard)) == []
+    assert at_once(anchors.find_anchors(case.script, case.hypothesis)) == []

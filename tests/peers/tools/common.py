@@ -51,7 +51,7 @@ def pad(rows):
 
 
 def invented_sentences(count):
-    """Pronounceable nonsense: enough material for a vocabulary of thousands of pieces."""
+    """Return pronounceable nonsense, enough to train a vocabulary of thousands of pieces."""
     rng = random.Random(0)
     syllables = [
         a + b + c for a in "bcdfghjklmnpqrstvwxyz" for b in "aeiou" for c in ("", "n", "r", "s", "t")
@@ -108,7 +108,7 @@ def preprocessor(mels, window_size, **more):
 
 
 def training_sections(**more):
-    """Published configs keep these. NeMo's transcribe() reads validation_ds."""
+    """Return the training sections that published configs keep. NeMo's transcribe() reads validation_ds."""
     data = {"manifest_filepath": None, "sample_rate": RATE, "batch_size": 16, **more}
     return {
         "train_ds": {**data, "shuffle": True},
@@ -165,7 +165,7 @@ def conv_ctc_config(prologue, body, repeat, epilogue, head, separable=False):
 
 
 def transducer_config(kind, mels, encoder, pred, joint, lstm_layers=1, ctc=False, normalize="per_feature"):
-    """kind is rnnt, tdt or multiblank. `encoder` overrides the FastConformer settings below."""
+    """Build a config for `kind` rnnt, tdt or multiblank. `encoder` overrides the FastConformer settings."""
     config = {
         "sample_rate": RATE,
         "compute_eval_loss": False,

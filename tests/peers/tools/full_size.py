@@ -45,7 +45,7 @@ def count_tokens(model, encoded, lengths):
 
 
 def tune_joint(model, waves):
-    """Make the joint follow the audio, then bisect the blank's bias to reach the token rate."""
+    """Make the joint's output depend on the audio, then bisect the blank's bias to reach the token rate."""
     each = [common.encode(model, [wave])[2][0].T for wave in waves]
     frames, (padded, lengths) = torch.cat(each), common.pad(each)
     encoded, seconds = padded.transpose(1, 2), sum(map(len, waves)) / common.RATE

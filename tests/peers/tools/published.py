@@ -1,4 +1,4 @@
-"""Record what transformers hears in each clip alone, with NVIDIA's published weights in FP32.
+"""Record transformers' transcript of each clip alone, with NVIDIA's published weights in FP32.
 
 Usage: published.py OUT.json [CLIP...]
 With no clips it takes the project's own, which gives tests/fixtures/transformers/published.json.

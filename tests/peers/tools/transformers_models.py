@@ -20,7 +20,7 @@ FINE_TUNED = [*"abcdefghijklmnopqrstuvwxyzé|", "[UNK]", "[PAD]"]  # a usual voc
 
 
 def randomized(model):
-    """The default initialisation is so small that layers would hardly matter."""
+    """Give the model larger random weights. With the default ones, its layers would hardly matter."""
     with torch.no_grad():
         for name, tensor in model.state_dict().items():
             if tensor.is_floating_point():
@@ -76,7 +76,7 @@ def wav2vec2(folder, name, shards, **options):
 
 @torch.no_grad()
 def follow_the_audio(layer, encoder, processor):
-    """A random encoder's frames are nearly alike, so centre and widen the layer that reads them."""
+    """Centre and scale the layer after the encoder, because a random encoder's frames are nearly alike."""
     audio = soundfile.read(NEMO / "clips/clip6.flac", dtype="float32")[0]
     inputs = processor.feature_extractor(audio, sampling_rate=16000, return_tensors="pt")
     outputs = encoder(**inputs).last_hidden_state[0] @ layer.weight.flatten(1).T

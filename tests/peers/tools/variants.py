@@ -134,7 +134,10 @@ VARIANTS = {
 
 @torch.no_grad()
 def randomize(model, waves):
-    """Biases start at zero and scales at one, where a mistake would not show. Heads must follow the audio."""
+    """Randomise the weights, and make the heads' outputs depend on the audio.
+
+    Biases start at zero and scales at one, where a mistake in applying them would not show.
+    """
     for name, parameter in model.named_parameters():
         if parameter.dim() == 1 or "pos_bias" in name:
             parameter += 0.2 * torch.randn_like(parameter)

@@ -1,7 +1,7 @@
 {{/* The backends that haproxy.cfg routes to. */}}
 {{- define "portavox.backends" -}}
 {{- $pools := include "portavox.pools" . | fromJsonArray }}
-{{- /* HAProxy's weights end at 256, which goes to the fastest of the primary pools, and of the overflow ones. */}}
+{{- /* HAProxy's highest weight is 256. The fastest primary pool gets it, and so does the fastest overflow pool. */}}
 {{- $fastest := dict "primary" 0 "overflow" 0 }}
 {{- range $pools }}
   {{- $_ := set . "tier" (ternary "overflow" "primary" .overflow) }}

@@ -18,9 +18,9 @@ spec:
   maxReplicaCount: {{ int .maxReplicas }}
   advanced:
     horizontalPodAutoscalerConfig:
-      # KEDA's own name for it would add a prefix, and could pass 63 characters.
+      # KEDA's default name for the autoscaler adds a prefix, and could exceed 63 characters.
       name: {{ $pool.fullname }}
-      # A pool that keeps up has no queue at all, and a pod takes minutes to come back.
+      # Scale down slowly: a busy pool that keeps up has no queue either, and a pod takes minutes to start.
       behavior:
         scaleDown:
           stabilizationWindowSeconds: 600

@@ -54,13 +54,13 @@ spec:
             - {name: admin, containerPort: 8404}
           readinessProbe:
             httpGet: {path: /healthz, port: admin}
-            # Time to find the pods.
+            # Allow time to resolve the pods' addresses.
             initialDelaySeconds: 5
             periodSeconds: 5
           livenessProbe:
             httpGet: {path: /healthz, port: admin}
           lifecycle:
-            # Time for the Service to forget this pod. The image's stop signal then lets open requests finish.
+            # Wait until the Service has dropped this pod. The image's stop signal then lets open requests finish.
             preStop:
               exec: {command: [sleep, "10"]}
           resources: {{- toYaml $gateway.resources | nindent 12 }}
@@ -83,7 +83,7 @@ spec:
   ports:
     - {name: api, port: {{ int $gateway.service.port }}, targetPort: api}
 ---
-# Apart from the Service above, so that a load balancer does not publish the gateway's metrics.
+# A separate Service, so that a load balancer does not publish the gateway's metrics.
 apiVersion: v1
 kind: Service
 metadata:

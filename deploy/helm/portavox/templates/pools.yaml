@@ -54,7 +54,7 @@ spec:
             - {name: PORTAVOX_MODEL, value: {{ $.Values.model | quote }}}
             - {name: PORTAVOX_PRECISION, value: {{ .precision | quote }}}
             - {name: PORTAVOX_SHUTDOWN_DELAY, value: {{ $shutdownDelay | quote }}}
-            # The gateway's pods have no fixed address, and replace what a client sends.
+            # The gateway's pods have no fixed address, and they overwrite a client's X-Forwarded-For.
             - {name: PORTAVOX_FORWARDED_ALLOW_IPS, value: "*"}
             {{- if $.Values.apiKeys.secretName }}
             - {name: PORTAVOX_API_KEY_FILE, value: /keys/keys}

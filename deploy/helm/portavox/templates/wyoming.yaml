@@ -6,7 +6,7 @@
 {{- if and .Values.apiKeys.secretName (not .Values.wyoming.allow) }}
 {{- fail "wyoming.allow: Wyoming would bypass apiKeys, so name the addresses or networks that may use it" }}
 {{- end }}
-# Apart from the API's Service, so that publishing that one does not publish a port without keys.
+# A separate Service, so that publishing the API does not also publish a port that has no keys.
 apiVersion: v1
 kind: Service
 metadata:
