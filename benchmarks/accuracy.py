@@ -1,7 +1,6 @@
 """The word error rate of each set, and of its clips joined into long recordings."""
 
 import json
-import sys
 from pathlib import Path
 
 import jiwer
@@ -21,24 +20,41 @@ def read_rows(manifest):
     return [row | {"path": manifest.parent / row["audio_filepath"]} for row in rows]
 
 
-def wer(rows, texts):
-    references, heard = (
+def word_errors(rows, texts):
+    """Return the number of wrong words, and the number of words in the references."""
+    references, hypotheses = (
         [whisper_normalized(text, row.get("language")) for row, text in zip(rows, side, strict=True)]
         for side in ([row["text"] for row in rows], texts)
     )
-    return jiwer.wer(references, heard)
+    found = jiwer.process_words(references, hypotheses)
+    return found.substitutions + found.deletions + found.insertions, sum(map(len, found.references))
 
 
-def sets(manifests: list[Path], model: str = "parakeet", precision: str = "auto"):
-    """Each clip on its own."""
-    with Transcriber(model, precision=precision) as transcriber:
+def wer(rows, texts):
+    wrong, total = word_errors(rows, texts)
+    return wrong / total
+
+
+def joined_errors(transcriber, rows, clips, seed):
+    """Draw clips at random, join them into long recordings, and return their `word_errors`."""
+    rng = np.random.default_rng(seed)
+    rows = rng.permutation(rows)[:clips].tolist()
+    texts = []
+    for first in range(0, len(rows), CLIPS_IN_A_RECORDING):
+        audio, starts = join(map(decode, rows[first : first + CLIPS_IN_A_RECORDING]), rng)
+        texts += by_clip(transcriber.transcribe(audio, sample_rate=RATE).words, starts)
+    return word_errors(rows, texts)
+
+
+def sets(manifests: list[Path], model: str = "parakeet", precision: str = "auto", stages: bool = True):
+    """Transcribe each clip on its own. --no-stages turns repair and the language bias off."""
+    with Transcriber(model, precision=precision, repair=stages, language_bias=stages) as transcriber:
         for manifest in manifests:
             rows = read_rows(manifest)
             results = list(transcriber.transcribe_many(row["path"] for row in rows))
+            wrong, total = word_errors(rows, [result.text for result in results])
             warned = sum(bool(result.warnings) for result in results)
-            print(
-                f"{manifest.stem}: {wer(rows, [r.text for r in results]):.2%}, {warned} clips with a warning"
-            )
+            print(f"{manifest.stem}: {wrong / total:.2%} ({wrong} of {total} words), {warned} clips warned")
 
 
 def joined(
@@ -47,19 +63,16 @@ def joined(
     """Clips drawn at random, joined by pauses of silence, hiss or music, beside the same clips one by one."""
     with Transcriber(model, precision=precision) as transcriber:
         for manifest in manifests:
-            chance = np.random.default_rng(seed)
-            rows = chance.permutation(read_rows(manifest))[:clips].tolist()
+            rows = np.random.default_rng(seed).permutation(read_rows(manifest))[:clips].tolist()
             alone = [result.text for result in transcriber.transcribe_many(row["path"] for row in rows)]
-            together = []
-            for first in range(0, len(rows), CLIPS_IN_A_RECORDING):
-                audio, starts = join(map(decode, rows[first : first + CLIPS_IN_A_RECORDING]), chance)
-                together += by_clip(transcriber.transcribe(audio, sample_rate=RATE).words, starts)
-            print(f"{manifest.stem}: {wer(rows, alone):.2%} one by one, {wer(rows, together):.2%} joined")
-            sys.stdout.flush()
+            wrong, total = joined_errors(transcriber, read_rows(manifest), clips, seed)
+            print(
+                f"{manifest.stem}: {wer(rows, alone):.2%} one by one, {wrong / total:.2%} joined", flush=True
+            )
 
 
-def pieces(manifests: list[Path], seconds: float = 25, model: str = "parakeet", precision: str = "auto"):
-    """English clips end to end, in pieces of at most --seconds, which round worse than short ones."""
+def chunks(manifests: list[Path], seconds: float = 25, model: str = "parakeet", precision: str = "auto"):
+    """English clips end to end, in chunks of at most --seconds. Low precision costs more on long input."""
     with Transcriber(model, precision=precision) as transcriber:
         for manifest in manifests:
             groups = [[]]
@@ -68,9 +81,9 @@ def pieces(manifests: list[Path], seconds: float = 25, model: str = "parakeet", 
                     groups.append([])
                 groups[-1].append(row)
             audio = (np.concatenate(list(map(decode, group))) for group in groups)
-            heard = [transcriber.transcribe(each, sample_rate=RATE).text for each in audio]
+            texts = [transcriber.transcribe(each, sample_rate=RATE).text for each in audio]
             said = [{"text": " ".join(row["text"] for row in group)} for group in groups]
-            print(f"{manifest.stem}: {wer(said, heard):.2%} in {len(groups)} pieces", flush=True)
+            print(f"{manifest.stem}: {wer(said, texts):.2%} in {len(groups)} chunks", flush=True)
 
 
 def decode(row):
@@ -79,7 +92,7 @@ def decode(row):
 
 
 def by_clip(words, starts):
-    """Every word counts for one clip, so that each is normalised in its own language."""
+    """Split words among the clips that start at these times, to normalise each in its language."""
     texts = [[] for _ in starts]
     for word in words:
         texts[np.searchsorted(starts, (word.start + word.end) / 2, "right") - 1].append(word.word)
@@ -87,4 +100,4 @@ def by_clip(words, starts):
 
 
 if __name__ == "__main__":
-    commands(sets, joined, pieces)
+    commands(sets, joined, chunks)
