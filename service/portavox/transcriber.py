@@ -1,4 +1,4 @@
-"""The Python library: recordings in, transcriptions out."""
+"""`Transcriber`, the Python library, which runs the engine and the pipeline without a server."""
 
 import ctypes
 import math
@@ -15,7 +15,7 @@ from anyio.from_thread import start_blocking_portal
 from portavox.audio.inputs import Audio, opened, size_of, snapshot
 from portavox.engine import Choice, Engine, Ticket
 from portavox.formats.alignment import Alignment
-from portavox.pipeline.alignment import aligner as alignment
+from portavox.pipeline.alignment import aligner
 from portavox.pipeline.pipeline import Pipeline, audio_limits
 from portavox.pipeline.resolved_request import ResolvedRequest, resolve
 from portavox.request import Channels, Speakers, TranscribeRequest, parse_speakers
@@ -24,9 +24,9 @@ from portavox.transcript import Transcription
 from portavox_models.errors import InputError, PortavoxError
 
 MAX_OPEN_FILES = 128
-# Beside the largest: long files fill batches by themselves, and only cost memory together.
-OPEN_BYTES = 32 << 20
-_WAV_BYTES_A_SECOND = 32_000
+# Of all open files but the largest. One long file fills the batches, so opening more only costs memory.
+MAX_OPEN_BYTES = 32 << 20
+_WAV_BYTES_PER_SECOND = 32_000
 _CLOSED = "The transcriber is closed."
 
 Item = TypeVar("Item")
@@ -34,35 +34,35 @@ Answer = TypeVar("Answer")
 
 
 class Window(NamedTuple):
-    """How many recordings to have in flight, and how many bytes of them."""
+    """The limits on the recordings that are being transcribed at once."""
 
-    most: int
-    most_bytes: float
+    max_count: int
+    max_bytes: float
 
     def is_full(self, sizes: Collection[int]) -> bool:
-        return len(sizes) >= self.most or sum(sorted(sizes)[:-1]) > self.most_bytes
+        """Return whether recordings of these sizes reach a limit. The largest one's bytes do not count."""
+        return len(sizes) >= self.max_count or sum(sorted(sizes)[:-1]) > self.max_bytes
 
 
 class Transcriber:
-    """One model or several, for any number of threads. Calls that overlap share batches."""
+    """Transcribes recordings of any length. Any thread may call it, and calls that overlap share batches."""
 
     def __init__(self, model: str | Path | None = None, **settings: Any) -> None:
         """Load a model. docs/reference/settings.md lists the `settings`, such as `device`."""
         if unknown := settings.keys() - PipelineSettings.model_fields.keys():
             raise TypeError(f"Transcriber got an unexpected keyword argument {min(unknown)!r}")
         chosen = validated(PipelineSettings, settings | ({} if model is None else {"model": str(model)}))
-        if "max_audio_seconds" not in chosen.model_fields_set:  # that default protects a server
+        if "max_audio_seconds" not in chosen.model_fields_set:  # only a server needs the default limit
             chosen = chosen.model_copy(update={"max_audio_seconds": math.inf})
-        self.limits, self._pid = audio_limits(chosen), os.getpid()
+        self.limits = audio_limits(chosen)
+        self._pid = os.getpid()
         with ExitStack() as stack:
             self._portal = stack.enter_context(start_blocking_portal())
             stack.callback(self._portal.call, self._portal.stop, True)  # cancels what still runs
             self._engine = stack.enter_context(self._portal.wrap_async_context_manager(Engine.open(chosen)))
             self._close = weakref.finalize(self, _shut_down, stack.pop_all(), self._pid)
-        self.model, self.precision = (
-            self._engine.models.default.name,
-            self._engine.recognizer.report.precision,
-        )
+        self.model = self._engine.models.default.name
+        self.precision = self._engine.recognizer.report.precision
 
     def __enter__(self) -> Self:
         return self
@@ -71,7 +71,7 @@ class Transcriber:
         self.close()
 
     def close(self) -> None:
-        """Let go of the model. Calls that are still running fail."""
+        """Free the model. Calls that are still running fail."""
         self._close()
         vars(self).pop("_engine", None)
 
@@ -89,7 +89,7 @@ class Transcriber:
         track: int | None = None,
         model: str | None = None,
     ) -> Transcription:
-        """`audio` is a path, bytes, a file, or [frames] or [frames, channels] with its `sample_rate`."""
+        """Transcribe a path, bytes, a file, or [frames] or [frames, channels] with its `sample_rate`."""
         [transcription] = self.transcribe_many(
             [audio],
             sample_rate=sample_rate,
@@ -118,8 +118,8 @@ class Transcriber:
         track: int | None = None,
         model: str | None = None,
     ) -> Iterator[Transcription]:
-        """In order, several at a time. A recording that fails raises when its turn comes."""
-        is_array = getattr(recordings, "ndim", 0) == 2  # each frame of it would pass for a recording
+        """Transcribe several recordings at a time. Yield the results in order, and raise at a failure."""
+        is_array = getattr(recordings, "ndim", 0) == 2  # one recording, as [frames, channels]
         if isinstance(recordings, str | bytes | Path) or hasattr(recordings, "read") or is_array:
             raise InputError("transcribe_many takes a list of recordings. For one, call transcribe.")
         if not (isinstance(recordings, list) and len(recordings) == 1):
@@ -154,16 +154,16 @@ class Transcriber:
         track: int | None = None,
         model: str | None = None,
     ) -> Alignment:
-        """When each word of `text` is spoken, and where the text and the recording differ."""
-        script, models = alignment.checked_script(text), self._open_engine().models
-        aligner = models.recognizers_of(self._named(model))[0]
+        """Find when each word of `text` is spoken, and where the text and the recording differ."""
+        script, models = aligner.checked_script(text), self._open_engine().models
+        recognizer = models.recognizers_of(self._named(model))[0]
         request = TranscribeRequest(languages=[language or ""], track=track)
-        resolved = resolve(request, aligner, self._open_engine().settings)
+        resolved = resolve(request, recognizer, self._open_engine().settings)
 
         async def work(_: object, ticket: Ticket) -> Alignment:
-            models.use(ticket, aligner)
+            models.use(ticket, recognizer)
             async with opened(audio, sample_rate) as file:
-                return await alignment.align(resolved.recording(file, self.limits), ticket, resolved, script)
+                return await aligner.align(resolved.recording(file, self.limits), ticket, resolved, script)
 
         [aligned] = _in_order(self.run_each(work, [(0, audio)]))
         return aligned
@@ -178,7 +178,7 @@ class Transcriber:
         items: Iterable[Item],
         size: Callable[[Item], int] = lambda _: 0,
     ) -> Generator[tuple[Item, Future[Answer]]]:
-        """Each item with its outcome, as soon as that is ready. `size` gives an item's bytes of audio."""
+        """Run `work` on each item, and yield the item with its future when done. `size` gives its bytes."""
         window = self.window()
         running: dict[Future[Answer], Item] = {}
         sizes: dict[Future[Answer], int] = {}
@@ -199,24 +199,25 @@ class Transcriber:
                     yield from finished(None)
             while running:
                 yield from finished(None)
-        except Exception:  # from `items`, whose earlier ones still get their turn
+        except Exception:  # raised by `items`: the results of the earlier items are still yielded first
             while running and self._is_running():
                 yield from finished(None)
             raise
         finally:
-            for future in running if self._is_running() else ():
-                future.cancel()
+            if self._is_running():
+                for future in running:
+                    future.cancel()
 
     def start(self, work: Callable[[Item, Ticket], Awaitable[Answer]], item: Item) -> Future[Answer]:
-        """For Portavox's own commands, like `window`."""
+        """Start `work` on the engine's event loop, with a ticket of its own."""
         return self._portal.start_task_soon(_admitted, self._open_engine(), work, item)
 
     def window(self) -> Window:
-        """Two batches' worth in flight lets the engine put clips of similar length together."""
+        """Return limits that allow two batches' worth, so that clips of similar length can share a batch."""
         settings, sizing = self._open_engine().settings, self._open_engine().sizing
         return Window(
             min(2 * settings.max_batch_size, max(MAX_OPEN_FILES, 2 * sizing.max_batch_size)),
-            max(OPEN_BYTES, 3 * sizing.max_batch_seconds * _WAV_BYTES_A_SECOND),
+            max(MAX_OPEN_BYTES, 3 * sizing.max_batch_seconds * _WAV_BYTES_PER_SECOND),
         )
 
     def _named(self, model: str | None) -> Choice:
@@ -237,7 +238,7 @@ class Transcriber:
         return self._close.alive and self._pid == os.getpid()
 
     def _check_process(self) -> None:
-        if self._pid != os.getpid():  # its threads stayed behind, so a call would wait for ever
+        if self._pid != os.getpid():  # a fork copies no threads, so a call would wait for ever
             raise PortavoxError("A transcriber does not survive a fork. Make one in each process.")
 
 
@@ -256,12 +257,14 @@ async def _admitted(engine: Engine, work: Callable[[Item, Ticket], Awaitable[Ans
 
 
 def _in_order(outcomes: Generator[tuple[tuple[int, Item], Future[Answer]]]) -> Iterator[Answer]:
-    ready, turn = {}, 0
+    """Yield the results of numbered items in the order of their numbers."""
+    ready = {}
+    next_number = 0
     with closing(outcomes):
         for (number, _), future in outcomes:
             ready[number] = future
-            while turn in ready:
-                if ready[turn].cancelled():
+            while next_number in ready:
+                if ready[next_number].cancelled():
                     raise PortavoxError(_CLOSED)
-                yield ready.pop(turn).result()
-                turn += 1
+                yield ready.pop(next_number).result()
+                next_number += 1
