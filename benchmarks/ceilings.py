@@ -52,13 +52,18 @@ def record_tokens(waveforms):
     """Return the path of a cached file that holds Parakeet's tokens and words for each waveform."""
     digest = hashlib.sha256(b"".join(waveforms)).hexdigest()[:16]
     if not (path := cache_folder() / "ceilings-v1" / f"{digest}.json").exists():
+        import torch
+
         from portavox_models import Recognizer
 
         print(f"Recording Parakeet's tokens in {path}", file=sys.stderr)
-        recognizer, clips = Recognizer.load("parakeet"), []
+        runner = Recognizer.load("parakeet", device="cpu").runner
+        clips = []
         for waveform in waveforms:
-            outputs = recognizer.compute(recognizer.prepare([Transcribe(waveform)]))
-            [hypothesis], [result] = outputs[0].hypotheses(), recognizer.finish(outputs)
+            [result] = runner.run([Transcribe(waveform, keep_frames=True)])
+            with torch.inference_mode(), runner.placement.autocast():
+                frames = torch.from_numpy(result.frames)
+                [hypothesis] = runner.decoder.decode(frames[None], torch.tensor([len(frames)]))
             words = [(word.word, word.start, word.end, word.confidence) for word in result.transcript.words]
             clips.append({"mark": mark(waveform), "hypothesis": hypothesis, "words": words})
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -167,12 +167,16 @@ def speed(
     tasks = [Transcribe(decode(row), keep_frames=True) for row in rows]
     with_frames = [
         Transcribe(task.waveform, frames=each.frames)
-        for task, each in zip(tasks, recognizer.run(tasks), strict=True)
+        for task, each in zip(tasks, recognizer.runner.run(tasks), strict=True)
     ]
     with_keywords = [replace(task, keywords=recognizer.compile_keywords(words)) for task in with_frames]
-    whole = seconds(recognizer.run, tasks)
+    whole = seconds(recognizer.runner.run, tasks)
     without, given = np.min(
-        [[seconds(recognizer.run, each) for each in (with_frames, with_keywords)] for _ in range(rounds)], 0
+        [
+            [seconds(recognizer.runner.run, each) for each in (with_frames, with_keywords)]
+            for _ in range(rounds)
+        ],
+        0,
     )
     added = given - without
     print(

@@ -79,9 +79,9 @@ class StubbedRunner(Runner):
         """Return what each graph replay would copy back. A retry, which was not recorded, gets no words."""
         if not part.rows:
             return []
-        found = [self._steps.get(mark(clip.job.waveform), np.zeros((0, 5))) for clip in part.rows]
-        rows = batch.padded_shape(PLACEMENT, [len(clip.job.waveform) for clip in part.rows])[0]
-        lengths = np.array([clip.frames for clip in part.rows] + [0] * (rows - len(found)))
+        found = [self._steps.get(mark(clip.task.waveform), np.zeros((0, 5))) for clip in part.rows]
+        rows = batch.padded_shape(PLACEMENT, [len(clip.task.waveform) for clip in part.rows])[0]
+        lengths = np.array([clip.frame_count for clip in part.rows] + [0] * (rows - len(found)))
         count = max(map(len, found)) // transducer.STEPS_PER_RUN + 1
         steps = np.zeros((count * transducer.STEPS_PER_RUN + 1, 5, rows))
         steps[:, 0], steps[:, 1] = lengths, self.model.head.blank
@@ -102,7 +102,7 @@ def install(recording):
         Path("/proc/thread-self/comm").write_text("device")
         return Recognizer("stub", StubbedRunner(checkpoints.find(model).build(), recording))
 
-    Recognizer.load, Recognizer.memory_bytes = load, lambda _: 0
+    Recognizer.load, Runner.memory_bytes = load, lambda _: 0
     torch.autocast = lambda *_, **__: torch.amp.autocast("cpu", enabled=False)  # `meta` has none
     Graphs.capture = lambda *_: lambda: None
     transfer.staging = lambda shape, dtype, _: PINNED[: math.prod(shape)].view(shape)

@@ -145,7 +145,7 @@ def _graphs(name: str, context: Context) -> Finding:
         for batch in (clips[:3], clips[:1], clips, clips[2::-1], clips[1:2]):
             tasks = [Transcribe(clip, keywords) for clip in batch]
             found, expected = (
-                [result.transcript for result in each.run(tasks)] for each in (replayed, eager)
+                [result.transcript for result in each.runner.run(tasks)] for each in (replayed, eager)
             )
             problems += _differences(found, expected, REPLAY_TOLERANCE_NATS)
     problems += fallbacks(replayed)
@@ -163,17 +163,19 @@ def out_of_memory(context: Context) -> Iterator[Finding]:
     can_cap_memory = torch_device.type == "cuda"
     count, seconds = (OVERSIZED_BATCH_CLIPS, OVERSIZED_CLIP_SECONDS) if can_cap_memory else (8, 4)
     tasks = [Transcribe(np.resize(clip, seconds * SAMPLE_RATE)) for clip in _clips(context)]
-    alone = [recognizer.run([task])[0].transcript for task in tasks]
+    alone = [recognizer.runner.run([task])[0].transcript for task in tasks]
     oversized, expected = (tasks * count)[:count], (alone * count)[:count]
 
     with _capped_memory(torch_device) if can_cap_memory else _failing_above(clips=2):
-        found = [result.transcript for result in recognizer.run(oversized)]
+        found = [result.transcript for result in recognizer.runner.run(oversized)]
     problems = _differences(found, expected)
-    if recognizer.max_batch_seconds >= count * seconds:
+    if recognizer.runner.max_batch_seconds >= count * seconds:
         problems.append("Memory never ran out.")
-    problems += _differences([result.transcript for result in recognizer.run(tasks)], alone)
+    problems += _differences([result.transcript for result in recognizer.runner.run(tasks)], alone)
     name = "capped allocator" if can_cap_memory else "injected error"
-    yield finding_from(name, problems + fallbacks(recognizer), batch_seconds=recognizer.max_batch_seconds)
+    yield finding_from(
+        name, problems + fallbacks(recognizer), batch_seconds=recognizer.runner.max_batch_seconds
+    )
 
 
 @contextmanager

@@ -30,7 +30,7 @@ def time_portavox(context: Context, model: str, precision: str) -> Iterator[Find
     recognizer = Recognizer.load(context.work / model, device=context.device, precision=precision)
     size = context.size
     task = Transcribe(context.clip())
-    transcript = recognizer.run([task])[0].transcript
+    transcript = recognizer.runner.run([task])[0].transcript
     rate = len(transcript.tokens) / size.clip_seconds
     problems = fallbacks(recognizer) + _token_rate_problems(model, rate)
     rates = {"tokens_per_second": rate, "words_per_second": len(transcript.words) / size.clip_seconds}
@@ -38,7 +38,7 @@ def time_portavox(context: Context, model: str, precision: str) -> Iterator[Find
 
     for row in bench.measure_loaded(recognizer, size.batch_sizes, size.clip_seconds):
         problems = list(row.fallbacks)
-        if recognizer.max_batch_seconds < row.batch_size * size.clip_seconds:
+        if recognizer.runner.max_batch_seconds < row.batch_size * size.clip_seconds:
             problems.append("The batch did not fit in memory, and ran in parts.")
         figures = {"rtfx": row.rtfx, "gigabytes": row.memory_bytes / 1e9, "share_of_peak": row.share_of_peak}
         yield finding_from(f"{precision} batch {row.batch_size}", problems, asdict(row), **figures)
@@ -54,9 +54,9 @@ def _token_rate_problems(model: str, rate: float) -> list[str]:
 
 
 def _profile(name: str, context: Context, recognizer: Recognizer, tasks: list[Transcribe]) -> Finding:
-    recognizer.run(tasks)
+    recognizer.runner.run(tasks)
     with torch.profiler.profile() as profile:
-        recognizer.run(tasks)
+        recognizer.runner.run(tasks)
     order = "self_cpu_time_total" if context.device == "cpu" else "self_device_time_total"
     table = profile.key_averages().table(sort_by=order, row_limit=PROFILE_ROWS, max_name_column_width=90)
     (context.out / "profile.txt").write_text(table, encoding="utf-8")

@@ -1,4 +1,4 @@
-"""Errors whose message is written for the user: it names the cause and, where there is one, the cure."""
+"""The errors that users see. Each message names the cause and, if there is one, the remedy."""
 
 
 class PortavoxError(Exception):
@@ -10,7 +10,7 @@ class CheckpointError(PortavoxError):
 
 
 class SpeakerModelError(PortavoxError):
-    """The model that tells voices apart cannot be had, or fails its check. All else still works."""
+    """The speaker model cannot be loaded, or fails its self-test. Only diarization is affected."""
 
 
 class DeviceError(PortavoxError):
@@ -26,4 +26,4 @@ class OutOfMemoryError(DeviceError):
 
 
 class InputError(PortavoxError, ValueError):
-    """A waveform, text or keyword that the model cannot take."""
+    """The model cannot take a waveform, a text or a keyword."""

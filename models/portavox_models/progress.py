@@ -1,4 +1,4 @@
-"""Signs that a model's loading is getting on, by which a supervisor tells a slow start from a hung one."""
+"""Tracks the progress of model loading, so that a supervisor can tell a slow start from a hung one."""
 
 import threading
 import time
@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 
 class LoadProgress:
-    """The threads that load report here, and any other thread may ask."""
+    """Records when loading last made progress. The loading threads write it, and any thread may read it."""
 
     def __init__(self) -> None:
         self._last_step_at = time.monotonic()
-        self._downloading: set[int] = set()  # the ids of threads
+        self._downloading: set[int] = set()  # the ids of the threads that are downloading
 
     def note_step(self) -> None:
         """Record that a weight was read, a check was run or a shape was warmed up."""
@@ -32,4 +32,4 @@ class LoadProgress:
         return 0.0 if self._downloading else time.monotonic() - self._last_step_at
 
 
-load_progress = LoadProgress()  # of this process
+load_progress = LoadProgress()  # one for the whole process

@@ -1,4 +1,4 @@
-"""What a recognizer takes and returns. Times are seconds from the start of the waveform."""
+"""Transcripts, scored texts and the array types. Times are seconds from the start of the waveform."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,18 +8,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 SAMPLE_RATE = 16_000  # Hz
-MOST_CHANNELS = 256  # an array with more columns is no [frames, channels]; as samples, so few are 16 ms
+# A 2-D array with at most this many columns is [frames, channels]. As [clips, samples] it would last 16 ms.
+MAX_ARRAY_CHANNELS = 256
 
-Waveform = NDArray[np.float32]
-Bias = NDArray[np.float32]  # for each token; see decoding/bias.py
+Waveform = NDArray[np.float32]  # 16 kHz mono, from -1 to 1
+Bias = NDArray[np.float32]  # a language bias, in nats for each token; see decoding/bias.py
 Frames = NDArray[np.float32]  # [frames, dim], from the encoder
-Embeddings = NDArray[np.float32]  # [1 + parts, dim]: the voice print of a run, then of each part of it
+Embeddings = NDArray[np.float32]  # [1 + parts, dim]: the speaker embedding of a segment, then of each part
 Style = Literal["exact", "ignore"]
 LossType = Literal["rnnt", "tdt", "multiblank", "ctc"]
 
 
 @dataclass(frozen=True, slots=True)
 class Token:
+    """One entry of the model's vocabulary, as it was recognised."""
+
     id: int
     text: str  # with a leading space where it starts a word
     start: float
@@ -29,17 +32,21 @@ class Token:
 
 @dataclass(frozen=True, slots=True)
 class Word:
+    """The tokens between two spaces, punctuation included."""
+
     word: str
     start: float
     end: float
     confidence: float  # the probability of its least likely token
     tokens: tuple[Token, ...] = ()
-    speaker: str | None = None  # where the service was asked for speakers
-    model: str | None = None  # that wrote it, where an ensemble chose
+    speaker: str | None = None  # set only by diarization
+    model: str | None = None  # set only by an ensemble: the model whose transcript won
 
 
 @dataclass(frozen=True, slots=True)
 class Transcript:
+    """The text of one clip, and its timed words."""
+
     text: str
     words: tuple[Word, ...]
 
@@ -54,10 +61,11 @@ class Unscripted:
 
     start: float
     end: float
-    text: str  # what the model heard there
+    text: str  # what the model recognised there
 
     @classmethod
     def of(cls, words: Sequence[Word]) -> "Unscripted":
+        """Return the span and the text of these consecutive words."""
         return cls(round(words[0].start, 3), round(words[-1].end, 3), " ".join(word.word for word in words))
 
 
@@ -69,6 +77,6 @@ class Candidate:
     normalized_text: str
     loss: float | None  # negative log-likelihood in nats, summed over all alignments
     loss_per_token: float | None
-    posterior: float
+    posterior: float  # its probability among the texts that were scored together
     words: tuple[Word, ...]
-    unscripted: tuple[Unscripted, ...] = ()  # looked for only where style is ignored
+    unscripted: tuple[Unscripted, ...] = ()  # always empty unless the style is "ignore"

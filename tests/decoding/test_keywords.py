@@ -9,17 +9,15 @@ import numpy as np
 import pytest
 import torch
 
-from portavox_models.decoding.boosting import boost_for
-from portavox_models.decoding.ctc import CtcSearch
+from portavox_models.decoding.ctc import CtcDecoder
 from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.decoding.words import transcript_of
 from portavox_models.kernels.linear import Linear
 from portavox_models.keywords.compiler import KeywordCompiler
 from portavox_models.keywords.spotting import spotted
+from portavox_models.keywords.trie import boost_for
 from portavox_models.nn.heads import CtcHead
-from portavox_models.tasks import (
-    Transcribe,
-)
+from portavox_models.tasks import Transcribe
 from portavox_models.text.frequencies import unusual_words
 from portavox_models.text.vocabulary import Vocabulary
 from support import clips
@@ -49,7 +47,7 @@ def hear(model, frames, *keywords, margin=2.0):
             logits[2 * time, model.vocabulary.pieces.index(token)] = -margin * bool(rank)
     compiled = model.compile(keywords, "", ["en"])
     lengths, boost = torch.full([2], len(logits)), boost_for([None, compiled.trie])
-    own, scout = CtcSearch(model.head)(logits.expand(2, -1, -1), lengths, len(logits), boost)()
+    own, scout = CtcDecoder(model.head).decode(logits.expand(2, -1, -1), lengths, boost)
     found, spellings = spotted(model, compiled, own, scout)
     transcript = transcript_of(model, found, 1000, spellings)
     assert [word.word for word in transcript.words] == transcript.text.split()
@@ -309,10 +307,6 @@ def test_the_readings_of_a_list_are_bounded_and_short_keywords_keep_theirs(monke
     assert not LETTERS.compile(long[:1], "", ["en"]).skipped
 
 
-def test_no_keywords_build_no_table():
-    assert boost_for([None, None]) is None
-
-
 @pytest.mark.parametrize("family", ["jasper", "conformer_rnnt"])
 def test_a_jobs_keywords_do_not_depend_on_its_batch(family):
     recognizer, draw = load(family, precision="fp32"), np.random.default_rng(0)
@@ -321,8 +315,10 @@ def test_a_jobs_keywords_do_not_depend_on_its_batch(family):
         noisy = clip["audio"] + draw.normal(0, 0.015, len(clip["audio"])).astype(np.float32)
         keywords = recognizer.runner.compile_keywords(clip["text"].split()) if number != 1 else None
         jobs.append(Transcribe(noisy, keywords))
-    together = [result.transcript.text for result in recognizer.run(jobs)]
-    assert together == [recognizer.run([job])[0].transcript.text for job in jobs]
-    plain = [result.transcript.text for result in recognizer.run([Transcribe(job.waveform) for job in jobs])]
+    together = [result.transcript.text for result in recognizer.runner.run(jobs)]
+    assert together == [recognizer.runner.run([job])[0].transcript.text for job in jobs]
+    plain = [
+        result.transcript.text for result in recognizer.runner.run([Transcribe(job.waveform) for job in jobs])
+    ]
     assert together != plain
     assert together[2] == plain[2]

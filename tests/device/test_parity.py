@@ -19,22 +19,22 @@ def precision(request, device):
 def test_family(device, family, precision):
     recognizer = load(family, device=device.label, precision=precision)
     assert_parity(recognizer, family)
-    assert recognizer.backend.fallbacks == []
+    assert recognizer.report.fallbacks == []
 
 
 @pytest.mark.parametrize("convolution", ["direct", "spectral"])
 def test_convolution(device, convolution, precision):
     recognizer = load("jasper", device=device.label, precision=precision, convolution=convolution)
     assert_parity(recognizer, "jasper")
-    assert recognizer.backend.fallbacks == []
+    assert recognizer.report.fallbacks == []
 
 
 def test_warmed_up_and_eager_decoding(device):
     for graphs in (True, False):
         recognizer = load("fastconformer_tdt", device=device.label, precision="fp32", graphs=graphs)
-        recognizer.warm_up(8, 64)
+        recognizer.runner.warm_up(8, 64)
         assert_parity(recognizer, "fastconformer_tdt")
-        assert recognizer.backend.fallbacks == []
+        assert recognizer.report.fallbacks == []
 
 
 def test_fp32_is_not_tf32(device):

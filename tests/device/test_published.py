@@ -19,4 +19,4 @@ def test_sample(device, model, precision):
     heard = recognizer.transcribe([sample.waveform()])[0].text
     words = re.findall(r"\w+", heard.lower().replace("7", "seven"))  # Parakeet punctuates and writes digits
     assert words == sample.PATH.with_suffix(".txt").read_text().split()
-    assert recognizer.backend.fallbacks == []
+    assert recognizer.report.fallbacks == []

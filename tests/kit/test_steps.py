@@ -39,7 +39,7 @@ def context(tmp_path_factory):
     shutil.rmtree(folder / "data/transformers/wav2vec2_large_sharded")
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(SIZES, "small", Size((2,), 4, 1, 1, 1, 1))
-        for name, value in {"LEAST_RUNS": 1, "LEAST_SECONDS": 0, "CPU_PEAK_SIZE": 64}.items():
+        for name, value in {"MIN_TIMED_RUNS": 1, "MIN_TIMED_SECONDS": 0, "CPU_PEAK_SIZE": 64}.items():
             patch.setattr(bench, name, value)
         patch.setenv("PORTAVOX_CACHE_DIR", str(folder / "cache"))
         context = Context(folder / "data", folder, folder, "cpu", "small", "bf16")

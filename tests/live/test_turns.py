@@ -16,9 +16,7 @@ from portavox.streaming.prefix import StablePrefix
 from portavox.streaming.sentences import patience_ms, without_run_on
 from portavox.streaming.session import Session
 from portavox_models.results import Token, Word
-from portavox_models.tasks import (
-    Transcribe,
-)
+from portavox_models.tasks import Transcribe
 from support import clips
 from support.fake_model import FakeModel, resolved_for, running_engine, synchronous, timed_words
 from support.live import RATE, silence

@@ -41,7 +41,7 @@ def talk(tmp_path_factory, transcriber):
 @pytest.mark.parametrize("keeps_frames", [True, False])
 def test_a_flawed_script(transcriber, talk, keeps_frames, monkeypatch):
     path, heard = talk
-    monkeypatch.setattr(transcriber._engine.recognizer.runner, "_keeps_frames", keeps_frames)
+    monkeypatch.setattr(transcriber._engine.recognizer.runner.batch_encoder, "reuses_frames", keeps_frames)
     script = [(word.word.upper() + ",", word) for word in heard]
     script[70:70] = [(word, None) for word in PARAGRAPH]
     del script[30:45]

@@ -28,12 +28,7 @@ from portavox.request import TranscribeRequest
 from portavox.settings import PipelineSettings
 from portavox_models.capabilities import Capabilities
 from portavox_models.results import SAMPLE_RATE, Transcript, Word
-from portavox_models.tasks import (
-    EmbedResult,
-    ScoreResult,
-    Transcribe,
-    TranscribeResult,
-)
+from portavox_models.tasks import EmbedResult, ScoreResult, Transcribe, TranscribeResult
 
 TIMEOUT_SECONDS = 60  # after which a test that is stuck fails
 
@@ -71,7 +66,7 @@ class FakeModel:
     def __init__(self, script="", *, name="fake", device=None, steps_per_batch=1):
         self.script = script
         self.name = name
-        self.report = self.backend = device or fake_device()
+        self.report = device or fake_device()
         self.runner = self
         self.max_batch_seconds = math.inf
         self.is_loaded = True

@@ -22,7 +22,7 @@ def inject(folder):
     from portavox_models.accelerator.report import Fallback
     from portavox_models.runtime.runner import Runner
 
-    real_load, real_run = Recognizer.load, Runner.compute_whole
+    real_load, real_run = Recognizer.load, Runner.compute_part
 
     def wait_while(name):
         while (folder / name).exists():
@@ -31,13 +31,13 @@ def inject(folder):
     def load(*args, **kwargs):
         wait_while("loading")
         recognizer = real_load(*args, **kwargs)
-        recognizer.backend.fall_back(Fallback("normalization", "fp32", "An injected fault."))
+        recognizer.report.fall_back(Fallback("normalization", "fp32", "An injected fault."))
         recognizer.runner.owner = threading.get_ident()
         return recognizer
 
-    def run(self, part):
+    def run(self, part, preemptible):
         assert threading.get_ident() == self.owner
-        lengths = [len(clip.job.waveform) for clip in part.clips]
+        lengths = [len(clip.task.waveform) for clip in part.clips]
         with (folder / "batches").open("a") as batches:
             batches.write(json.dumps(lengths) + "\n")
         wait_while("hold")
@@ -49,9 +49,9 @@ def inject(folder):
             raise torch.OutOfMemoryError("HIP out of memory")
         if POISON in lengths:
             raise ValueError("this message quotes a private transcript")
-        return real_run(self, part)
+        return real_run(self, part, preemptible)
 
-    Recognizer.load, Runner.compute_whole = load, run
+    Recognizer.load, Runner.compute_part = load, run
     faults.why_dead = lambda device: "It does not answer" if (folder / "dead").exists() else None
 
 

@@ -44,7 +44,7 @@ def assert_parity(recognizer, family):
     assert all(transcript.text for transcript in expected_transcripts)
     assert [found.text for found in transcripts] == [expected.text for expected in expected_transcripts]
 
-    exact = recognizer.backend.precision == "fp32"
+    exact = recognizer.report.precision == "fp32"
     losses = [candidate.loss for candidate in expected_candidates]
     tolerance = {"rel": 1e-3, "abs": 1e-3} if exact else {"rel": 0.05, "abs": 0.1}
     found = [candidate.loss for candidate in candidates]

@@ -1,1 +1,7 @@
-"""Greedy search, keyword boosting and word grouping."""
+"""Decoders turn encoder frames into tokens. `decoder.py` has their interface.
+
+Importing this package registers the decoders for CTC and transducer heads.
+"""
+
+import portavox_models.decoding.ctc
+import portavox_models.decoding.transducer  # noqa: F401

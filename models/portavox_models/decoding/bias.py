@@ -1,6 +1,7 @@
-"""A bias chooses among some of the tokens, once one of them has won. So it can neither add nor delete one.
+"""Applies a language bias, which can replace one token by another but never inserts or deletes one.
 
-It is in nats for each label, and minus infinity for those that take no part, as the blanks never do.
+A bias holds a value in nats for each label. Minus infinity marks the labels that take no part, such as the
+blank: they keep their scores, and the bias only decides among the other labels when one of those is ahead.
 """
 
 from collections.abc import Sequence
@@ -9,25 +10,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from portavox_models.nn.model import Model
+from portavox_models.nn.heads import Head
 from portavox_models.results import Bias
 
 
-def stacked(model: Model, biases: Sequence[Bias | None]) -> Tensor | None:
-    """Each clip's own, as [batch, labels]. None if no clip has one."""
-    if all(bias is None for bias in biases):
-        return None
-    table = np.full((len(biases), model.head.labels), -np.inf, np.float32)
+def stack_biases(head: Head, biases: Sequence[Bias | None]) -> Tensor:
+    """Return the biases as [rows, labels]. In a row without a bias, no label takes part."""
+    table = np.full((len(biases), head.labels), -np.inf, np.float32)
     for row, bias in zip(table, biases, strict=True):
         if bias is not None:
             row[: len(bias)] = bias
-    table[:, model.head.blank] = -np.inf
+    table[:, head.blank] = -np.inf
     return torch.from_numpy(table)
 
 
-def swayed(scores: Tensor, bias: Tensor) -> Tensor:
-    """[batch, frames, labels]: those that take part are ranked anew, under the same best score."""
-    aside = bias[:, None].isneginf()
+def apply_bias(scores: Tensor, bias: Tensor) -> Tensor:
+    """Add the bias to [rows, frames, labels], then shift the biased labels back to their best score."""
+    is_excluded = bias[:, None].isneginf()
     biased = scores + bias[:, None]
-    best = scores.masked_fill(aside, -torch.inf).amax(2, keepdim=True)
-    return torch.where(aside, scores, biased - biased.amax(2, keepdim=True) + best)
+    best = scores.masked_fill(is_excluded, -torch.inf).amax(2, keepdim=True)
+    return torch.where(is_excluded, scores, biased - biased.amax(2, keepdim=True) + best)

@@ -1,138 +1,76 @@
-"""A trie of keywords that pulls a search towards them.
+"""Keyword boosting: tables on the device that give a bonus to each token that continues a keyword.
 
-Only a scout is pulled: an extra row of the search, beside a clip's own. `spotting.py` takes from it the
-keywords that it found and nothing else, so the pull can be strong.
+A clip with keywords is decoded twice in one batch: once plainly, and once with the bonuses. Only the keywords
+are taken from that boosted hypothesis (see `keywords/spotting.py`), so the bonuses can be large.
 """
 
-import math
-import re
-from array import array
-from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from portavox_models.accelerator.graphs import Graphs
 from portavox_models.accelerator.shapes import bucket
-from portavox_models.keywords.keyword_list import Trie
-from portavox_models.nn.model import Model
-from portavox_models.text.normalising import LETTER, folded
 
-# In nats. A prefix pulls harder the longer it is, and the larger the share of the words that begin with it.
-FIRST_PULL, PULL_PER_LETTER, PULL_PER_LOG_SHARE, MOST_PULL = 6.0, 1.0, 0.5, 12.0
-# Of its state's pull, for the blank. With none a scout runs ahead of the sound, and with all it skips some.
-WAITING = 0.5
+# The blank gets this share of the current state's bonus. With none, boosted decoding emits a keyword's tokens
+# before they are spoken. With all of it, it skips speech.
+BLANK_BONUS_SHARE = 0.5
 
-MOST_ARCS = 1 << 21  # in a batch's different tries: about a hundred of 1,000 words each
-LEAST_KEPT_FAN = 1024  # so that hardly a list needs a graph beyond the warm-up's
-
-_GAP = re.compile(rf"(?!{LETTER}|').")
-
-
-class Pieces:
-    """A model's tokens by their folded letters, from which it builds tries."""
-
-    def __init__(self, model: Model):
-        self._labels, self._blank = model.head.labels, model.head.blank
-        self._inner: dict[str, list[int]] = defaultdict(list)  # those that go on with a word
-        self._opening: dict[str, list[int]] = defaultdict(list)  # by their letters after a space or a mark
-        for token, piece in enumerate(model.vocabulary.pieces):
-            if piece and token != self._blank:
-                *before, letters = _GAP.split(folded(piece))
-                (self._opening if before else self._inner)[letters].append(token)
-        self._longest = max(map(len, self._inner), default=0)
-
-    def trie(self, words: Collection[str]) -> Trie:
-        """`words` are folded and all different."""
-        counts = Counter([""])
-        counts.update(word[:end] for word in words for end in range(1, len(word) + 1))
-        states = {prefix: state for state, prefix in enumerate(counts, 1)}
-        openings, pulls = np.zeros(self._labels, np.int32), np.zeros(len(states) + 1, np.float32)
-        arcs = array("i", (number for state in range(len(pulls)) for number in (state, self._blank, state)))
-        for prefix, state in states.items():
-            if prefix in self._opening:
-                openings[self._opening[prefix]] = state
-            if prefix:
-                pulls[state] = _pull(len(prefix), counts[prefix] / len(words))
-            for cut in range(max(0, len(prefix) - self._longest), len(prefix)):
-                for token in self._inner.get(prefix[cut:], ()):
-                    arcs.extend((states[prefix[:cut]], token, state))
-        table = np.frombuffer(arcs, np.int32).reshape(-1, 3)
-        fans, order = np.bincount(table[:, 0]).astype(np.int32), table[:, 0].argsort(kind="stable")
-        return Trie(openings, pulls, fans, table[order, 1:])
-
-
-def _pull(letters: int, share: float) -> float:
-    return min(FIRST_PULL + PULL_PER_LETTER * letters + PULL_PER_LOG_SHARE * math.log(share), MOST_PULL)
+MAX_ARCS = 1 << 21  # in all the different tries of one batch: about a hundred lists of 1,000 words
+# A graph has room for at least this many arcs from one state, so the warm-up's graph suits nearly any list.
+MIN_GRAPH_FAN_OUT = 1024
 
 
 class Boost(NamedTuple):
-    """The tries of a whole batch, end to end. A row without one stays in state 0, which nothing pulls."""
+    """The keyword tries of a whole batch, concatenated. A row without keywords stays in state 0."""
 
-    rows: Tensor  # [batch, 2]: the first state of each, and its row of `openings`
-    openings: Tensor  # [tries, labels]
-    pulls: Tensor  # [states]
-    spans: Tensor  # [states, 2]: the first and the last arc of each
-    arcs: Tensor  # [arcs, 2]
-    fan: Tensor  # 0, 1, 2...: as many as any state has arcs
+    rows: Tensor  # [rows, 2]: each row's first state, and the index of its trie in `openings`
+    openings: Tensor  # [tries, labels]: the state that a label leads to when no arc has that label
+    bonuses: Tensor  # [states]: in nats, for a token that leads to the state
+    arc_ranges: Tensor  # [states, 2]: the index of each state's first and last arc
+    arcs: Tensor  # [arcs, 2]: a label, and the state that it leads to
+    arc_offsets: Tensor  # 0, 1, 2...: as many as the most arcs that leave one state
 
     @property
-    def start(self) -> Tensor:
+    def start_states(self) -> Tensor:
         return self.rows[:, 0]
 
     @property
     def size(self) -> tuple[int, int]:
-        return len(self.arcs), len(self.fan)
+        """Return the number of arcs, and the most that leave one state."""
+        return len(self.arcs), len(self.arc_offsets)
 
-    def look(self, state: Tensor, blank: int) -> tuple[Tensor, Tensor]:
-        """[batch] -> each label's bonus, and the state that it leads to. Both are [batch, labels]."""
-        span = self.spans.index_select(0, state)
-        # The last arc is repeated, to fill the shape.
-        labels, targets = self.arcs[torch.minimum(span[:, :1] + self.fan, span[:, 1:])].unbind(2)
+    def lookup(self, states: Tensor, blank: int) -> tuple[Tensor, Tensor]:
+        """Return each label's bonus and the state that it leads to: [rows] -> twice [rows, labels]."""
+        ranges = self.arc_ranges.index_select(0, states)
+        # A state with fewer arcs than `arc_offsets` repeats its last one, which keeps the shape fixed.
+        arc_indices = torch.minimum(ranges[:, :1] + self.arc_offsets, ranges[:, 1:])
+        labels, targets = self.arcs[arc_indices].unbind(2)
         successors = self.openings.index_select(0, self.rows[:, 1]).scatter_(1, labels.long(), targets)
-        bonus = self.pulls.index_select(0, successors.view(-1)).view_as(successors)
-        bonus[:, blank].mul_(WAITING)
+        bonus = self.bonuses.index_select(0, successors.view(-1)).view_as(successors)
+        bonus[:, blank].mul_(BLANK_BONUS_SHARE)
         return bonus, successors
 
-    def kept(self, graphs: Graphs) -> "Boost":
-        """A copy for graphs to read, at the start of tables that stay put and come in few sizes."""
-        rows, (arcs, fan) = len(self.rows), map(max, (MOST_ARCS, LEAST_KEPT_FAN), map(bucket, self.size))
-        if (key := ("keywords", rows, arcs, fan)) not in graphs.cache:
-            lengths = rows, rows + 1, arcs, arcs, arcs
-            buffers = [
-                graphs.buffer(f"keywords' {name}", (length, *table.shape[1:]), table.dtype)
-                for name, length, table in zip(self._fields, lengths, self, strict=False)
-            ]
-            graphs.cache[key] = Boost._make([*buffers, torch.arange(fan, device=self.fan.device)])
-        kept: Boost = graphs.cache[key]
-        for buffer, table in zip(kept[:-1], self, strict=False):
-            buffer[: len(table)].copy_(table)
-        return kept
+    def in_static_buffers(self, graphs: Graphs) -> "Boost":
+        """Copy the tables into buffers that a graph can read, which have fixed addresses and few sizes."""
+        rows = len(self.rows)
+        arcs = max(MAX_ARCS, bucket(len(self.arcs)))
+        fan_out = max(MIN_GRAPH_FAN_OUT, bucket(len(self.arc_offsets)))
+        key = "keywords", rows, arcs, fan_out
 
+        def buffer(name: str, length: int, table: Tensor) -> Tensor:
+            return graphs.buffer(f"keyword {name}", (length, *table.shape[1:]), table.dtype)
 
-def boost_for(tries: Sequence[Trie | None]) -> Boost | None:
-    """`tries` holds each row's own. None if no row has one."""
-    if not (distinct := list({id(trie): trie for trie in tries if trie}.values())):
-        return None
-    one = distinct[0]
-    idle = Trie(np.zeros_like(one.openings), one.pulls[:1], one.fans[:1], one.arcs[:1])
-    joined = [idle, *distinct]
-    numbers = {id(trie): number for number, trie in enumerate(joined)}
-    rows = np.array([numbers[id(trie or idle)] for trie in tries], np.int64)
-    firsts = np.cumsum([0, *(len(trie.pulls) for trie in joined[:-1])], dtype=np.int32)
-    fans = np.concatenate([trie.fans for trie in joined])
-    ends = fans.cumsum(dtype=np.int32)
-    arcs = np.concatenate([trie.arcs for trie in joined])
-    arcs[:, 1] += firsts.repeat([len(trie.arcs) for trie in joined])
-    tables = (
-        np.stack([firsts[rows] + np.sign(rows), rows], 1),
-        np.stack([trie.openings for trie in joined]) + firsts[:, None],
-        np.concatenate([trie.pulls for trie in joined]),
-        np.stack([ends - fans, ends - 1], 1),
-        arcs,
-        np.arange(fans.max()),
-    )
-    return Boost._make(map(torch.from_numpy, tables))
+        if key not in graphs.cache:
+            graphs.cache[key] = Boost(
+                buffer("rows", rows, self.rows),
+                buffer("openings", rows + 1, self.openings),  # one more for the rows without keywords
+                buffer("bonuses", arcs, self.bonuses),  # there are never more states than arcs
+                buffer("arc ranges", arcs, self.arc_ranges),
+                buffer("arcs", arcs, self.arcs),
+                torch.arange(fan_out, device=self.arc_offsets.device),
+            )
+        static: Boost = graphs.cache[key]
+        for target, table in zip(static[:-1], self[:-1], strict=True):  # `arc_offsets` never changes
+            target[: len(table)].copy_(table)
+        return static

@@ -1,48 +1,32 @@
-"""How unsure a model was at each step that wrote a token (Laptev and Ginsburg, 2022).
+"""Measures a model's uncertainty at each step that gave a token (Laptev and Ginsburg, 2022).
 
-The searches keep only their best label's probability. So the steps are scored again afterwards, which costs
-nothing where nobody asks.
+A decoder keeps only its best label's probability, so those steps are scored again afterwards. Plain
+transcription then pays nothing for this.
 """
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
-import torch
 from torch import Tensor
 
 from portavox_models.accelerator import transfer
+from portavox_models.decoding.decoder import Decoder
 from portavox_models.decoding.hypothesis import Hypothesis
-from portavox_models.nn.heads import CtcHead, TransducerHead
 
-ORDER = 0.25  # Rényi's alpha. Below 1 it sees the unlikely labels, where an overconfident model's doubt shows
+# Below 1, the entropy gives more weight to unlikely labels, where an overconfident model's uncertainty shows.
+RENYI_ALPHA = 0.25
 
 
 def renyi(logits: Tensor) -> Tensor:
-    """[steps, labels] -> [steps], from 0 for certainty to 1 for a uniform distribution."""
-    entropy = (ORDER * logits.float().log_softmax(1)).logsumexp(1) / (1 - ORDER)
+    """Return each step's Rényi entropy, from 0 for certainty to 1 for uniform: [steps, labels] -> [steps]."""
+    entropy = (RENYI_ALPHA * logits.float().log_softmax(1)).logsumexp(1) / (1 - RENYI_ALPHA)
     return entropy / math.log(logits.shape[1])
 
 
 def entropies(
-    head: CtcHead | TransducerHead, encoded: Sequence[Tensor], found: Sequence[Hypothesis]
+    decoder: Decoder[Any], encoded: Sequence[Tensor], hypotheses: Sequence[Hypothesis]
 ) -> list[tuple[float, ...]]:
-    """From each clip's [frames, dim] and what was found in them, the entropy of each non-blank step."""
-    device = encoded[0].device
-
-    def indices(values: object) -> Tensor:
-        return transfer.send(torch.tensor(values, dtype=torch.long), device)
-
-    if isinstance(head, TransducerHead):
-        longest = max(len(own.ids) for own in found)
-        predictions = head.predict_all(indices([own.ids + [0] * (longest - len(own.ids)) for own in found]))
-    rows = []
-    for row, (frames, own) in enumerate(zip(encoded, found, strict=True)):
-        if not own.ids:
-            rows.append(torch.empty(0, device=device))
-        elif isinstance(head, CtcHead):
-            steps = [step for run in map(range, own.starts, own.ends) for step in run]
-            rows.append(renyi(head.log_probs(frames[None, indices(steps)])[0]))
-        else:
-            emitting = head.project(frames[None])[0, indices(own.starts)]
-            rows.append(renyi(head.join(emitting, predictions[row, : len(own.ids)])[:, : head.labels]))
-    return [tuple(row.tolist()) for row in transfer.fetch(*rows)()]
+    """Return the entropies of each clip, given its [frames, dim] and a hypothesis that is not empty."""
+    by_clip = [renyi(logits) for logits in decoder.emission_logits(encoded, hypotheses)]
+    return [tuple(values.tolist()) for values in transfer.fetch(*by_clip)()]

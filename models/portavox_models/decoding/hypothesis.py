@@ -1,12 +1,12 @@
-"""What a search finds for one clip."""
+"""What a decoder finds for one clip."""
 
 from typing import NamedTuple
 
 
 class Hypothesis(NamedTuple):
-    """Tokens, with the frames at which each starts and ends, and the model's own log-probabilities."""
+    """A sequence of tokens. The four lists have one entry for each token."""
 
     ids: list[int]
-    starts: list[int]
-    ends: list[int]
-    logprobs: list[float]
+    starts: list[int]  # in encoder frames
+    ends: list[int]  # in encoder frames, exclusive
+    logprobs: list[float]  # the model's own, without any keyword bonus or language bias

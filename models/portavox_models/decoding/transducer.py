@@ -1,12 +1,12 @@
-"""Batched greedy search for RNN-T, TDT and multi-blank transducers.
+"""Batched greedy decoding for RNN-T, TDT and multi-blank transducers.
 
-The loop runs over labels, not frames (Bataev et al., 2024, "Label-Looping"): each step runs the prediction
-network once for the whole batch, then skips every clip's blanks to its next token.
+The loop runs over labels, not frames (Bataev et al., 2024, "Label-Looping"). Each step runs the prediction
+network once for the whole batch, scores a window of frames, and skips each clip's blanks to its next token.
 """
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,26 +18,143 @@ from torch.nn import functional as F
 
 from portavox_models.accelerator.graphs import DECODING, Graphs, Step
 from portavox_models.accelerator.placement import full_precision
-from portavox_models.accelerator.transfer import fetch
+from portavox_models.accelerator.transfer import fetch, send
+from portavox_models.capabilities import Capabilities
 from portavox_models.decoding.boosting import Boost
+from portavox_models.decoding.decoder import Decoder, DecoderInput, PendingHypotheses, decoder_for
 from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.kernels.transducer import MAX_WINDOW_FRAMES
 from portavox_models.nn.heads import TransducerHead
-from portavox_models.steps import Steps, at_once
+from portavox_models.steps import Steps
 
-STEPS_PER_RUN = 8  # on an accelerator, where asking whether the search has ended is dear
-# A large vocabulary makes looking ahead dear on a CPU. An accelerator's step is spent mostly on launches.
-CPU_WINDOW_LOGITS, LEAST_CPU_WINDOW = 8192, 2  # for each clip
-CPU_RUNS = 32  # between two chances for other work to have a turn
-MANY_LOGITS = 1 << 19  # for one frame of a batch: past this an accelerator halves its window
+# An accelerator takes this many steps between two checks for the end, since each check makes the host wait.
+STEPS_PER_RUN = 8
+# An accelerator scores half as many frames in a step when one frame of the batch has more logits than this.
+MAX_FULL_WINDOW_LOGITS = 1 << 19
+# A CPU pays for every logit, so its window holds about this many for each clip: fewer frames for more labels.
+CPU_WINDOW_LOGITS = 8192
+MIN_CPU_WINDOW_FRAMES = 2
+CPU_STEPS_PER_YIELD = 32  # after which more urgent work may preempt the decoder
 
-Records = list[list[NDArray[Any]]]
+RunRecord = list[NDArray[Any]]  # the host's copy of `_Loop.record` and `_Loop.logprobs` after one run
+
+
+@decoder_for.register(TransducerHead)
+class TransducerDecoder(Decoder[TransducerHead]):
+    """Emits the best label at each step. The three kinds of transducer differ in how far a label skips."""
+
+    def capabilities(self, languages: tuple[str, ...]) -> Capabilities:
+        return Capabilities(languages, language_bias=len(languages) > 1, keywords=True, scoring=True)
+
+    def decode_in_steps(self, batch: DecoderInput) -> Steps[PendingHypotheses]:
+        frames = self.head.project(batch.encoded)
+        if self.graphs is None:
+            loop = self._new_loop(frames, batch)
+            run: Step = loop.run
+            runs_per_yield: float = CPU_STEPS_PER_YIELD
+            max_frames_per_run = batch.max_length  # so a CPU never launches a run ahead
+        else:
+            loop, run = self._cached_loop(self.graphs, frames, batch)
+            runs_per_yield = math.inf  # another batch would overwrite the state of the cached loop
+            max_frames_per_run = STEPS_PER_RUN * loop.window
+        launched: deque[Callable[[], RunRecord]] = deque()
+        records: list[RunRecord] = []
+        frames_left = batch.max_length
+        while frames_left:
+            yield_at = len(records) + runs_per_yield
+            with full_precision(frames.device):  # entered once here, or each kernel would enter it every step
+                while frames_left and len(records) < yield_at:
+                    # If one run will not reach the end, launch a second, so that the device is never idle.
+                    wanted_runs = 2 if frames_left > max_frames_per_run else 1
+                    while len(launched) < wanted_runs:
+                        run()
+                        launched.append(fetch(loop.record, loop.logprobs))
+                    records.append(launched.popleft()())
+                    times, lengths = records[-1][0][-2:]
+                    frames_left = (lengths - times).max()
+            if frames_left:
+                yield
+        return partial(self._hypotheses, records)
+
+    def emission_logits(self, encoded: Sequence[Tensor], hypotheses: Sequence[Hypothesis]) -> list[Tensor]:
+        head, device = self.head, encoded[0].device
+        max_tokens = max(len(hypothesis.ids) for hypothesis in hypotheses)
+        padded = [hypothesis.ids + [0] * (max_tokens - len(hypothesis.ids)) for hypothesis in hypotheses]
+        all_predictions = head.predict_all(send(torch.tensor(padded), device))
+        logits = []
+        for frames, hypothesis, predictions in zip(encoded, hypotheses, all_predictions, strict=True):
+            emitting = head.project(frames[None])[0, send(torch.tensor(hypothesis.starts), device)]
+            logits.append(head.join(emitting, predictions[: len(hypothesis.ids)])[:, : head.labels])
+        return logits
+
+    def exercise_kernels(self, encoded: Tensor) -> Tensor:
+        """Call each kernel once, on made-up tokens, bonuses and biases that reach all of its branches."""
+        head = self.head
+        tokens = torch.arange(32).view(8, 4) % head.prediction.start_token
+        logits = head.join(head.project(encoded)[0, :8, None], head.predict_all(tokens)[:1])
+        bonus = torch.rand(len(logits), head.labels, generator=torch.Generator().manual_seed(0))
+        labels, logprobs, durations = head.best(logits, bonus, bonus.flip(1).sub(0.25).relu().log())
+        # Row n starts with n blanks, so the rows cover every distance. The last rows reach their clip's end.
+        rows = torch.arange(len(labels))
+        labels = labels.masked_fill(torch.arange(labels.shape[1]) < rows[:, None], head.blank)
+        lengths = torch.full_like(rows, 10)
+        head.advance(labels, logprobs, durations, rows, rows % head.max_symbols, rows, lengths)
+        return logits
+
+    def _new_loop(self, frames: Tensor, batch: DecoderInput) -> "_Loop":
+        """Return a loop for a CPU, which takes one step in each run."""
+        window = min(max(CPU_WINDOW_LOGITS // self.head.labels, MIN_CPU_WINDOW_FRAMES), MAX_WINDOW_FRAMES)
+        loop = _Loop(self.head, F.pad(frames, (0, 0, 0, window)), window, 1, batch.boost, batch.bias)
+        loop.reset(batch.lengths)
+        return loop
+
+    def _cached_loop(self, graphs: Graphs, frames: Tensor, batch: DecoderInput) -> tuple["_Loop", Step]:
+        """Return an accelerator's loop, filled with this batch, and the function that replays one run of it.
+
+        One loop serves all batches with as many rows. It is captured again for a batch with longer clips.
+        """
+        rows, frame_count, size = frames.shape
+        bias = batch.bias
+        boost = None if batch.boost is None else batch.boost.in_static_buffers(graphs)
+        key = "decoder", rows, None if boost is None else boost.size, bias is None
+        loop, run = graphs.cache.get(key, (None, None))
+        if loop is None or loop.frames.shape[1] < frame_count + loop.window:
+            window = MAX_WINDOW_FRAMES
+            if rows * self.head.labels > MAX_FULL_WINDOW_LOGITS:
+                window //= 2
+            frames_buffer = graphs.buffer("frames", (rows, frame_count + window, size), frames.dtype)
+            bias_buffer = None if bias is None else graphs.buffer("bias", bias.shape, bias.dtype)
+            loop = _Loop(self.head, frames_buffer, window, STEPS_PER_RUN, boost, bias_buffer)
+            run = None
+        if loop.bias is not None:
+            loop.bias.copy_(bias)
+        loop.frames[:, :frame_count].copy_(frames)
+        loop.reset(batch.lengths)
+        if run is None:
+            run = graphs.capture(DECODING, loop.run, [loop.cursor, loop.state, loop.record, loop.logprobs])
+            graphs.cache[key] = loop, run
+        return loop, run
+
+    def _hypotheses(self, records: list[RunRecord]) -> list[Hypothesis]:
+        """Collect each row's tokens from all runs, without blanks or steps past the end of its clip."""
+        head = self.head
+        lengths = records[0][0][-1]
+        steps = np.concatenate([record[:-2] for record, _ in records]).reshape(-1, 4, len(lengths))
+        times, labels, offsets, durations = steps.transpose(1, 2, 0)
+        logprobs = np.concatenate([logprobs for _, logprobs in records]).T
+        starts = times + offsets
+        ends = starts + np.array(head.durations or [1])[durations]
+        is_token = (labels > head.blank) | (labels < head.blank - len(head.big_blanks))
+        return [
+            Hypothesis(*(column[row, is_kept].tolist() for column in (labels, starts, ends, logprobs)))
+            for row, is_kept in enumerate(is_token & (starts < lengths[:, None]))
+        ]
 
 
 class _Loop:
-    """The search's state, and a run of steps that updates it in place with fixed shapes, as a graph can.
+    """Holds the decoding state, and updates it in place with fixed shapes so that a graph can capture a run.
 
-    A clip that has ended goes on stepping at its end, over frames that mean nothing. The host drops those.
+    A clip that has ended goes on taking steps over its padding. The host drops what those emit.
     """
 
     def __init__(
@@ -49,134 +166,52 @@ class _Loop:
         boost: Boost | None,
         bias: Tensor | None,
     ):
-        """`frames` is [batch, frames + window, joint]."""
-        self.head, self.frames, self.window, self.boost, self.bias = head, frames, window, boost, bias
+        """`frames` is [rows, frames + window, joint]. Each run takes `steps` steps."""
+        self.head = head
+        self.frames = frames
+        self.window = window
+        self.boost = boost
+        self.bias = bias
         self.windows = frames.unfold(1, window, 1).mT
-        batch, device = len(frames), frames.device
-        self.rows = torch.arange(batch, device=device)
+        rows, device = len(frames), frames.device
+        self.rows = torch.arange(rows, device=device)
         self.lengths = torch.zeros_like(self.rows)
-        # The time, the tokens emitted at that time, the last token, and the keywords' state.
-        self.cursor = torch.zeros(4, batch, dtype=torch.long, device=device)
-        self.state = head.prediction.initial_state(batch)  # before the last token
-        # For each step: its time, then its label's id, offset and duration. Last, the time and the end.
-        self.record = torch.zeros(4 * steps + 2, batch, dtype=torch.long, device=device)
-        self.logprobs = torch.zeros(steps, batch, device=device)
+        # For each row: its frame, the tokens emitted at that frame, its last token, and its keyword state.
+        self.cursor = torch.zeros(4, rows, dtype=torch.long, device=device)
+        self.state = head.prediction.initial_state(rows)  # of the prediction network, before the last token
+        # Four lines for each step: its frame, and its label's id, offset in the window and duration.
+        # Then two lines: the frame that each row has reached, and its length.
+        self.record = torch.zeros(4 * steps + 2, rows, dtype=torch.long, device=device)
+        self.logprobs = torch.zeros(steps, rows, device=device)
 
     def reset(self, lengths: Tensor) -> None:
+        """Go back to the first frame, for clips of these lengths."""
         self.lengths.copy_(lengths)
         self.state.zero_()
         self.cursor.zero_()
         self.cursor[2].fill_(self.head.prediction.start_token)
         if self.boost is not None:
-            self.cursor[3].copy_(self.boost.start)
+            self.cursor[3].copy_(self.boost.start_states)
 
     def run(self) -> None:
+        """Take the next steps, and write what they emit to `record` and `logprobs`."""
         head, boost = self.head, self.boost
-        time, symbols, token, keyword = self.cursor
+        time, symbols, token, keyword_state = self.cursor
         record, logprobs = [], []
         for _ in range(len(self.logprobs)):
             record.append(time)
             prediction, state = head.prediction(token, self.state)
             logits = head.join(self.windows[self.rows, time], prediction[:, None])
-            bonus, successors = (None, None) if boost is None else boost.look(keyword, head.blank)
+            bonus, successors = (None, None) if boost is None else boost.lookup(keyword_state, head.blank)
             best = head.best(logits, bonus, self.bias)
-            time, symbols, token, emitted, *found, logprob = head.advance(
+            time, symbols, token, emitted, label, offset, duration, logprob = head.advance(
                 *best, time, symbols, token, self.lengths
             )
             torch.where(emitted[:, None], state, self.state, out=self.state)
             if successors is not None:
-                keyword = torch.where(emitted, successors[self.rows, found[0]], keyword)
-            record += found
+                keyword_state = torch.where(emitted, successors[self.rows, label], keyword_state)
+            record += [label, offset, duration]
             logprobs.append(logprob)
         torch.stack([*record, time, self.lengths], out=self.record)
         torch.stack(logprobs, out=self.logprobs)
-        self.cursor.copy_(torch.stack([time, symbols, token, keyword]))
-
-
-class TransducerSearch:
-    """`graphs` is given on accelerators only."""
-
-    def __init__(self, head: TransducerHead, graphs: Graphs | None = None):
-        self.head, self.graphs = head, graphs
-
-    @torch.no_grad()
-    def __call__(
-        self,
-        encoded: Tensor,
-        lengths: Tensor,
-        longest: int,
-        boost: Boost | None = None,
-        bias: Tensor | None = None,
-    ) -> Callable[[], list[Hypothesis]]:
-        """Search the first `lengths` frames of each row. The function needs the device no more."""
-        return at_once(self.in_steps(encoded, lengths, longest, boost, bias))
-
-    def in_steps(
-        self,
-        encoded: Tensor,
-        lengths: Tensor,
-        longest: int,
-        boost: Boost | None = None,
-        bias: Tensor | None = None,
-    ) -> Steps[Callable[[], list[Hypothesis]]]:
-        frames = self.head.project(encoded)
-        if self.graphs is None:
-            window = min(max(CPU_WINDOW_LOGITS // self.head.labels, LEAST_CPU_WINDOW), MAX_WINDOW_FRAMES)
-            loop = _Loop(self.head, F.pad(frames, (0, 0, 0, window)), window, 1, boost, bias)
-            loop.reset(lengths)
-            run: Step = loop.run
-        else:
-            loop, run = self._kept_loop(self.graphs, frames, lengths, boost, bias)
-        # While the end is far off, the next run is launched before the host has heard how the last one went.
-        far = longest if self.graphs is None else STEPS_PER_RUN * loop.window
-        running: deque[Callable[[], list[NDArray[Any]]]] = deque()
-        records: Records = []
-        to_go = longest
-        while to_go:
-            pause_at = len(records) + (CPU_RUNS if self.graphs is None else math.inf)  # a kept loop is shared
-            with full_precision(frames.device):  # once, where each kernel of each step would
-                while to_go and len(records) < pause_at:
-                    while len(running) < (2 if to_go > far else 1):
-                        run()
-                        running.append(fetch(loop.record, loop.logprobs))
-                    records.append(running.popleft()())
-                    time, end = records[-1][0][-2:]
-                    to_go = (end - time).max()
-            if to_go:
-                yield
-        return partial(self._hypotheses, records)
-
-    def _kept_loop(
-        self, graphs: Graphs, frames: Tensor, lengths: Tensor, boost: Boost | None, bias: Tensor | None
-    ) -> tuple[_Loop, Step]:
-        """One loop serves every batch of its size that is no longer than the longest so far."""
-        batch, count, size = frames.shape
-        boost = boost and boost.kept(graphs)
-        key = "search", batch, boost and boost.size, bias is None
-        loop, run = graphs.cache.get(key, (None, None))
-        if loop is None or loop.frames.shape[1] < count + loop.window:
-            window = MAX_WINDOW_FRAMES // (2 if batch * self.head.labels > MANY_LOGITS else 1)
-            buffer = graphs.buffer("frames", (batch, count + window, size), frames.dtype)
-            kept_bias = None if bias is None else graphs.buffer("bias", bias.shape, bias.dtype)
-            loop, run = _Loop(self.head, buffer, window, STEPS_PER_RUN, boost, kept_bias), None
-        if loop.bias is not None:
-            loop.bias.copy_(bias)
-        loop.frames[:, :count].copy_(frames)
-        loop.reset(lengths)
-        if run is None:
-            run = graphs.capture(DECODING, loop.run, [loop.cursor, loop.state, loop.record, loop.logprobs])
-            graphs.cache[key] = loop, run
-        return loop, run
-
-    def _hypotheses(self, records: Records) -> list[Hypothesis]:
-        head, lengths = self.head, records[0][0][-1]
-        steps = np.concatenate([record[:-2] for record, _ in records]).reshape(-1, 4, len(lengths))
-        times, labels, offsets, durations = steps.transpose(1, 2, 0)
-        logprobs = np.concatenate([logprobs for _, logprobs in records]).T
-        starts = times + offsets
-        ends = starts + np.array(head.durations or [1])[durations]
-        is_token = (labels > head.blank) | (labels < head.blank - len(head.big_blanks))
-        return [
-            Hypothesis(*(column[row, heard].tolist() for column in (labels, starts, ends, logprobs)))
-            for row, heard in enumerate(is_token & (starts < lengths[:, None]))
-        ]
+        self.cursor.copy_(torch.stack([time, symbols, token, keyword_state]))

@@ -1,4 +1,4 @@
-"""Group timed tokens into words. Text, times and confidence all come from this one grouping."""
+"""Groups timed tokens into words. Text, times and confidence all come from this one grouping."""
 
 import math
 import unicodedata
@@ -18,11 +18,15 @@ from portavox_models.text.vocabulary import Vocabulary, readable
 def transcript_of(
     model: Model, hypothesis: Hypothesis, duration: float, spellings: Sequence[str] | None = None
 ) -> Transcript:
-    """`spellings` holds each token's text, where that is not the vocabulary's."""
+    """Return a hypothesis as a transcript in which no time is later than `duration` seconds.
+
+    `spellings` replaces the vocabulary's text for each token, as keywords need.
+    """
     vocabulary = model.vocabulary
     seconds = np.array([hypothesis.starts, hypothesis.ends]) * model.encoder.frame_seconds
     starts, ends = np.minimum(seconds.round(4), duration).tolist()
-    ids, is_tdt = hypothesis.ids, model.head.loss_type == "tdt"
+    ids = hypothesis.ids
+    is_tdt = model.head.loss_type == "tdt"
     spellings = vocabulary.spell(ids) if spellings is None else spellings
     words = group_words(vocabulary, ids, starts, ends, hypothesis.logprobs, is_tdt, spellings)
     return Transcript(vocabulary.join(spellings), words)
@@ -37,33 +41,40 @@ def group_words(
     marks_hold_pauses: bool = False,
     spellings: Sequence[str] | None = None,
 ) -> tuple[Word, ...]:
-    """In TDT the duration of a mark that follows a word is the pause after it, which is not speech."""
+    """Return the words that these tokens form. A word's confidence is that of its least likely token.
+
+    With `marks_hold_pauses`, punctuation after a word gets no duration: TDT gives it the pause that follows.
+    """
     spellings = vocabulary.spell(ids) if spellings is None else spellings
     words = []
     for span in _word_spans(spellings):
         tokens: list[Token] = []
-        first = last = None  # of the tokens that are more than a space
-        lowest = math.inf
+        first = last = None  # the first and last tokens that are not only a space
+        lowest_logprob = math.inf
         for index in span:
             id, start, end, logprob = ids[index], starts[index], ends[index], logprobs[index]
             if last and marks_hold_pauses and _is_mark(vocabulary.pieces[id]):
                 start = end = tokens[-1].end
-            tokens.append(token := Token(id, readable(spellings[index]), start, end, logprob))
+            token = Token(id, readable(spellings[index]), start, end, logprob)
+            tokens.append(token)
             if token.text.strip():
-                first, last = first or token, token
-                lowest = lowest if lowest < logprob else logprob
+                first = first or token
+                last = token
+                if logprob < lowest_logprob:
+                    lowest_logprob = logprob
         assert first and last
-        # Between letters a space falls anywhere in the pause. Among subwords it is the word's first sound.
+        # A character model emits a space anywhere in the pause, so its word starts at the first letter.
+        # A subword model emits the space at the word's first sound.
         start = first.start if vocabulary.is_characters else tokens[0].start
         text = readable("".join(spellings[span.start : span.stop])).strip()
-        words.append(Word(text, start, last.end, math.exp(lowest), tuple(tokens)))
+        words.append(Word(text, start, last.end, math.exp(lowest_logprob), tuple(tokens)))
     return tuple(words)
 
 
 def _word_spans(spellings: Sequence[str]) -> list[range]:
-    """A word's tokens begin with the spaces before it. Spaces after the last word go with that one."""
+    """Return the indices of each word's tokens. Spaces go with the next word, or else with the last."""
     firsts: list[int] = []
-    space: int | None = 0  # the first space since the last letter
+    space: int | None = 0  # the index of the first space since the last letter, if there was one
     for index, spelling in enumerate(spellings):
         if space is None and spelling.startswith(" "):
             space = index
@@ -75,5 +86,6 @@ def _word_spans(spellings: Sequence[str]) -> list[range]:
 
 @cache
 def _is_mark(piece: str) -> bool:
+    """Return whether a token is a single punctuation mark."""
     text = piece.strip()
     return len(text) == 1 and text != UNKNOWN and unicodedata.category(text).startswith("P")

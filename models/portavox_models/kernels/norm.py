@@ -1,11 +1,10 @@
-"""The reference normalisation layers, and the folding of BatchNorm into the layer before it."""
+"""The reference normalisation layers."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from portavox_models.kernels.registry import Kernel
-from portavox_models.nn.weights import Weights
 
 
 class LayerNorm(Kernel):
@@ -38,14 +37,3 @@ class ResidualNorm(Kernel):
         """Return the sum and the normalised sum. All tensors are [rows, dim]."""
         x = x.add(update, alpha=self.step)
         return x, self.norm.forward(x)
-
-
-def fold_batch_norm(weight: Tensor, bias: Tensor | None, norm: Weights, eps: float) -> tuple[Tensor, Tensor]:
-    """Return the weight and bias of one layer that equals a layer followed by the BatchNorm in `norm`."""
-    gain, shift, mean, variance = (
-        norm.take(name, len(weight)) for name in ("weight", "bias", "running_mean", "running_var")
-    )
-    norm.skip("num_batches_tracked")
-    scale = gain / (variance + eps).sqrt()
-    offset = -mean if bias is None else bias - mean
-    return weight * scale[:, None, None], offset * scale + shift

@@ -10,10 +10,10 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import accumulate, chain, pairwise, zip_longest
 
-from portavox_models.decoding.boosting import Pieces
 from portavox_models.errors import InputError
 from portavox_models.keywords.keyword_list import MAX_PROMPT_CHARACTERS, Form, KeywordList, PhoneticForm
 from portavox_models.keywords.near_misses import takes_near_misses
+from portavox_models.keywords.trie import TrieBuilder
 from portavox_models.nn.model import Model
 from portavox_models.text import verbalising as spoken
 from portavox_models.text.frequencies import frequency, surprise, unusual_words
@@ -53,8 +53,8 @@ class KeywordCompiler:
         return self._cached(tuple(keywords), prompt[-MAX_PROMPT_CHARACTERS:], tuple(languages))
 
     @cached_property
-    def _pieces(self) -> Pieces:
-        return Pieces(self._model)
+    def _trie_builder(self) -> TrieBuilder:
+        return TrieBuilder(self._model)
 
     def _compile(self, keywords: tuple[str, ...], prompt: str, languages: tuple[str, ...]) -> KeywordList:
         given = dict.fromkeys(filter(None, map(_tidy, keywords)))
@@ -91,7 +91,7 @@ class KeywordCompiler:
                     if sound and sound.letters:  # a keyword of symbols has none
                         sounds[sound.classes].append(PhoneticForm(key, form, sound))
         longest = max(map(len, forms), default=0)
-        trie = self._pieces.trie(words)
+        trie = self._trie_builder.build(words)
         return KeywordList(dict(forms), longest, dict(sounds), count, languages, trie, tuple(skipped))
 
     def _readings(self, texts: Iterable[str], languages: Sequence[str]) -> dict[str, list[str]]:

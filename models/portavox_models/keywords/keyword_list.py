@@ -37,8 +37,10 @@ class Trie(NamedTuple):
     """
 
     openings: NDArray[np.int32]  # [labels]: where a label leads from any state that has no arc for it
-    pulls: NDArray[np.float32]  # [states]: in nats, for a token that leads there
-    fans: NDArray[np.int32]  # [states]: how many arcs each has. The first is the blank's, back to itself
+    bonuses: NDArray[np.float32]  # [states]: in nats, for a token that leads there
+    arc_counts: NDArray[
+        np.int32
+    ]  # [states]: how many arcs each has. The first is the blank's, back to itself
     arcs: NDArray[np.int32]  # [arcs, 2], by state: a label, and the state that it leads to
 
 

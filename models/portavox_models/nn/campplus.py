@@ -11,8 +11,7 @@ from torch.nn import functional as F
 from portavox_models.kernels.activations import Activation
 from portavox_models.kernels.convolution import Conv1d, Conv2d
 from portavox_models.kernels.linear import Linear
-from portavox_models.kernels.norm import fold_batch_norm
-from portavox_models.nn.weights import Weights
+from portavox_models.nn.weights import Weights, fold_batch_norm
 from portavox_models.results import SAMPLE_RATE
 
 WINDOW_SAMPLES, HOP_SAMPLES, N_FFT, MELS = 400, 160, 512, 80

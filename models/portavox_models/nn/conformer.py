@@ -15,11 +15,11 @@ from portavox_models.errors import CheckpointError
 from portavox_models.kernels.attention import Attention, RelativeAttention
 from portavox_models.kernels.convolution import Conv2d, GatedConv
 from portavox_models.kernels.linear import Linear
-from portavox_models.kernels.norm import LayerNorm, ResidualNorm, fold_batch_norm
+from portavox_models.kernels.norm import LayerNorm, ResidualNorm
 from portavox_models.nn.encoder import Encoder
 from portavox_models.nn.features import MelConfig, MelFeatures
 from portavox_models.nn.packing import Count, Packing, pack, split_batch, valid_frames
-from portavox_models.nn.weights import Weights
+from portavox_models.nn.weights import Weights, fold_batch_norm
 from portavox_models.results import SAMPLE_RATE
 from portavox_models.steps import Steps
 

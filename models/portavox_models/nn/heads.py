@@ -16,7 +16,16 @@ JointActivation = Literal["relu", "tanh", "sigmoid"]
 _ACTIVATE_IN_PLACE = {"relu": torch.relu_, "tanh": torch.tanh_, "sigmoid": torch.sigmoid_}
 
 
-class CtcHead(nn.Module):
+class Head(nn.Module):
+    """The part of a model after its encoder. Its type selects the decoder: see `decoding/decoder.py`."""
+
+    loss_type: LossType
+    labels: int  # how many tokens and blanks it scores
+    blank: int  # the label that emits no token
+    width: int  # how many values it computes for each encoder frame, which limits the size of a batch
+
+
+class CtcHead(Head):
     """One linear layer that gives each frame a distribution over the tokens and the blank."""
 
     loss_type: LossType = "ctc"
@@ -25,7 +34,7 @@ class CtcHead(nn.Module):
         super().__init__()
         self.output, self.blank = output, blank
         self.labels = len(output.weight)
-        self.width = self.labels  # the head's values for each encoder frame
+        self.width = self.labels
 
     def log_probs(self, encoded: Tensor) -> Tensor:
         """[batch, frames, dim] -> [batch, frames, outputs] in FP32."""
@@ -33,7 +42,7 @@ class CtcHead(nn.Module):
         return logits.float().log_softmax(-1)
 
 
-class TransducerHead(nn.Module):
+class TransducerHead(Head):
     """RNN-T, TDT (with `durations`) or multi-blank (with `big_blanks`, the frames that each one skips).
 
     The outputs are the tokens, the big blanks in reverse, the blank at index `blank`, then the durations.
@@ -56,10 +65,10 @@ class TransducerHead(nn.Module):
         self.blank, self.activation, self.max_symbols = blank, activation, max_symbols
         self.durations, self.big_blanks = tuple(durations), tuple(big_blanks)
         self.labels = len(output.weight) - len(durations)  # tokens and blanks
-        self.width = output.weight.shape[1]  # the head's values for each encoder frame
+        self.width = output.weight.shape[1]
         self.best = BestLabel(self.labels)
         self.advance = Advance(self.labels, blank, durations, big_blanks, max_symbols)
-        self.loss_type: LossType = "rnnt"
+        self.loss_type = "rnnt"
         if durations:
             self.loss_type = "tdt"
         elif big_blanks:

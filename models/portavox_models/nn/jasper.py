@@ -11,11 +11,10 @@ from portavox_models.errors import CheckpointError
 from portavox_models.kernels.activations import Activation, activate
 from portavox_models.kernels.convolution import Conv1d, WideConv
 from portavox_models.kernels.linear import Linear
-from portavox_models.kernels.norm import fold_batch_norm
 from portavox_models.nn.encoder import Encoder
 from portavox_models.nn.features import MelConfig, MelFeatures
 from portavox_models.nn.packing import Count, Packing, ceil_div, pack, split_batch
-from portavox_models.nn.weights import Weights
+from portavox_models.nn.weights import Weights, fold_batch_norm
 from portavox_models.results import SAMPLE_RATE
 from portavox_models.steps import Steps
 

@@ -59,3 +59,14 @@ class Weights:
             if len(unused) > MAX_NAMED_WEIGHTS:
                 names += f" and {len(unused) - MAX_NAMED_WEIGHTS} more"
             raise CheckpointError(f"The checkpoint has weights that its config does not explain: {names}.")
+
+
+def fold_batch_norm(weight: Tensor, bias: Tensor | None, norm: Weights, eps: float) -> tuple[Tensor, Tensor]:
+    """Return the weight and bias of one layer that equals a layer followed by the BatchNorm in `norm`."""
+    gain, shift, mean, variance = (
+        norm.take(name, len(weight)) for name in ("weight", "bias", "running_mean", "running_var")
+    )
+    norm.skip("num_batches_tracked")
+    scale = gain / (variance + eps).sqrt()
+    offset = -mean if bias is None else bias - mean
+    return weight * scale[:, None, None], offset * scale + shift

@@ -1,4 +1,4 @@
-"""How fast a model runs on this device, and how much of the device's arithmetic that uses."""
+"""Measures how fast a model runs on this device, and what share of the peak FLOP rate it reaches."""
 
 import gc
 import math
@@ -6,7 +6,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -21,22 +21,37 @@ from portavox_models.kernels.convolution import WideConv
 from portavox_models.kernels.linear import Linear
 from portavox_models.kernels.registry import Kernel, OptimisedKernel, optimise
 from portavox_models.kernels.spectral import SpectralConv
-from portavox_models.recognizer import Recognizer
 from portavox_models.results import SAMPLE_RATE
+from portavox_models.runtime.offline import run_batches
+from portavox_models.runtime.runner import Runner
 from portavox_models.runtime.selftest import validation
 from portavox_models.starter import sample
-from portavox_models.tasks import (
-    Transcribe,
-)
+from portavox_models.tasks import Transcribe
 
-LEAST_RUNS, LEAST_SECONDS = 3, 1.0  # for each figure
-OVERLAPPED_BATCHES = 4  # in a run on a GPU, whose host works on one batch while it computes another
-CPU_PEAK_SIZE, GPU_PEAK_SIZE = 2048, 8192  # of the square product that measures the peak
-LEAST_PEAK_ROWS, PEAK_SECONDS = 64, 1.0  # a slow precision multiplies fewer rows, to take about this long
+# Each figure is timed at least this often, and for at least this long.
+MIN_TIMED_RUNS = 3
+MIN_TIMED_SECONDS = 1.0
+# A timed run on an accelerator has this many batches, so that the host's work overlaps the device's.
+OVERLAPPED_BATCHES = 4
+# The side of the square matrices whose product measures the peak FLOP rate.
+CPU_PEAK_SIZE = 2048
+GPU_PEAK_SIZE = 8192
+# In a slow precision that product has fewer rows, so that it takes about PEAK_SECONDS.
+MIN_PEAK_ROWS = 64
+PEAK_SECONDS = 1.0
+
+
+class LoadedModel(Protocol):
+    """The part of a `Recognizer` that a benchmark needs."""
+
+    name: str
+    runner: Runner
 
 
 @dataclass(frozen=True)
 class Measurement:
+    """The speed of one model in one precision, at one batch size."""
+
     model: str
     device: str
     device_name: str
@@ -66,6 +81,7 @@ class FlopCounter:
         elif isinstance(kernel, WideConv) and kernel.is_centred:
             self.convolution = self.convolution or "direct"
         operation = kernel.reference_type if isinstance(kernel, OptimisedKernel) else type(kernel)
+        # `terms` is the number of multiply-adds for each element of the output.
         if operation is Attention:
             terms = 2 * args[1].shape[2]
         elif operation is RelativeAttention:
@@ -78,13 +94,16 @@ class FlopCounter:
 
 
 def measure(
-    load: Callable[..., Recognizer],
+    load: Callable[..., LoadedModel],
     precision: str,
     convolution: str,
     batch_sizes: Sequence[int],
     seconds: float,
 ) -> Iterator[Measurement]:
-    """`load` takes a precision and a convolution. With `auto`, a model that has the choice runs both ways."""
+    """Load a model, and yield a measurement for each batch size on clips of `seconds`.
+
+    With the convolution `auto`, a model that has wide convolutions is measured with both kinds.
+    """
     ran = None
     for row in _measure(load, precision, convolution, batch_sizes, seconds):
         ran = row.convolution
@@ -92,28 +111,30 @@ def measure(
     if convolution == "auto" and ran:
         other = "direct" if ran == "spectral" else "spectral"
         rows = _measure(load, precision, other, batch_sizes, seconds)
-        yield from (row for row in rows if row.convolution == other)  # or every layer fell back
+        # If every layer fell back to the first kind, these rows would only repeat the earlier ones.
+        yield from (row for row in rows if row.convolution == other)
 
 
 def _measure(
-    load: Callable[..., Recognizer],
+    load: Callable[..., LoadedModel],
     precision: str,
     convolution: str,
     batch_sizes: Sequence[int],
     seconds: float,
 ) -> Iterator[Measurement]:
-    gc.collect()  # the model before this one
+    gc.collect()  # frees the model that was measured before this one
     recognizer = load(precision=precision, convolution=convolution)
-    report = recognizer.report
+    report = recognizer.runner.report
     if precision not in ("auto", report.precision):
         raise DeviceError(f"{report.precision_reason}.")
     yield from measure_loaded(recognizer, batch_sizes, seconds)
 
 
 def measure_loaded(
-    recognizer: Recognizer, batch_sizes: Sequence[int], seconds: float
+    recognizer: LoadedModel, batch_sizes: Sequence[int], seconds: float
 ) -> Iterator[Measurement]:
-    report = recognizer.report
+    """Yield a measurement for each batch size, for a model that is already loaded."""
+    report = recognizer.runner.report
     placement = validation.requested_placement(
         detection.choose(report.device).device, report.precision, "auto"
     )
@@ -121,11 +142,12 @@ def measure_loaded(
     clip = np.resize(sample.waveform(), round(seconds * SAMPLE_RATE))
     for size in batch_sizes:
         memory.release(placement.device)
-        jobs, work = [Transcribe(clip)] * size, FlopCounter()
-        recognizer.run(jobs[:1])  # projects the positions, which later runs do not repeat
+        tasks = [Transcribe(clip)] * size
+        work = FlopCounter()
+        recognizer.runner.run(tasks[:1])  # so that work that only a first run does is not counted
         with recognizer.runner.graphs.paused(), register_module_forward_hook(work):  # a replay calls no hook
-            recognizer.run(jobs)
-        elapsed = _seconds_per_batch(recognizer, jobs)
+            recognizer.runner.run(tasks)
+        elapsed = _seconds_per_batch(recognizer.runner, tasks)
         yield Measurement(
             model=recognizer.name,
             device=report.device,
@@ -134,7 +156,7 @@ def measure_loaded(
             convolution=work.convolution,
             batch_size=size,
             rtfx=size * seconds / elapsed,
-            memory_bytes=recognizer.memory_bytes(),
+            memory_bytes=recognizer.runner.memory_bytes(),
             gflops=work.flops / elapsed / 1e9,
             peak_gflops=peak / 1e9,
             share_of_peak=work.flops / elapsed / peak,
@@ -142,31 +164,33 @@ def measure_loaded(
         )
 
 
-def _seconds_per_batch(recognizer: Recognizer, jobs: list[Transcribe]) -> float:
-    batches = [jobs]
-    if recognizer.report.backend != "cpu":
-        recognizer.run(jobs)  # captures its graphs
+def _seconds_per_batch(runner: Runner, tasks: list[Transcribe]) -> float:
+    batches = [tasks]
+    if runner.report.backend != "cpu":
+        runner.run(tasks)  # captures its graphs
         batches *= OVERLAPPED_BATCHES
-    return statistics.median(times(lambda: list(recognizer.runner.run_all(batches)))) / len(batches)
+    return statistics.median(times(lambda: run_batches(runner, iter(batches)))) / len(batches)
 
 
 def _peak_flops(placement: Placement) -> float:
-    """The best rate of a large linear layer, by the same code that the models use."""
+    """Return the best FLOP rate of a large linear layer, run by the same code that the models use."""
     size = CPU_PEAK_SIZE if placement.device.type == "cpu" else GPU_PEAK_SIZE
     square = torch.randn(size, size) / size
-    layer, x = optimise(Linear(square), placement), square.to(placement.device, placement.dtype)
+    layer = optimise(Linear(square), placement)
+    x = square.to(placement.device, placement.dtype)
 
     def seconds_for(rows: int) -> float:
         # Reading a result waits for the device.
         return min(times(lambda: float([layer(x[:rows]) for _ in range(4)][-1][0, 0])))
 
-    rows = min(size, LEAST_PEAK_ROWS * math.ceil(PEAK_SECONDS / seconds_for(LEAST_PEAK_ROWS)))
+    rows = min(size, MIN_PEAK_ROWS * math.ceil(PEAK_SECONDS / seconds_for(MIN_PEAK_ROWS)))
     return 4 * 2 * rows * size**2 / seconds_for(rows)
 
 
 def times(run: Callable[[], object]) -> list[float]:
+    """Call `run` until there are enough timings, and return the seconds that each call took."""
     taken: list[float] = []
-    while len(taken) < LEAST_RUNS or sum(taken) < LEAST_SECONDS:
+    while len(taken) < MIN_TIMED_RUNS or sum(taken) < MIN_TIMED_SECONDS:
         start = time.perf_counter()
         run()
         taken.append(time.perf_counter() - start)

@@ -1,1 +1,1 @@
-"""Voice prints of runs of speech, by which speakers are told apart."""
+"""Speaker embeddings of segments of speech, which diarization clusters into speakers."""

@@ -27,8 +27,8 @@ from portavox_models.checkpoints.starter_head import (
     Adapter,
     transducer_head,
 )
-from portavox_models.decoding.ctc import CtcSearch
-from portavox_models.decoding.transducer import TransducerSearch
+from portavox_models.decoding.ctc import CtcDecoder
+from portavox_models.decoding.transducer import TransducerDecoder
 from portavox_models.kernels.linear import Linear
 from portavox_models.kernels.registry import to_backend
 from portavox_models.losses import rnnt_loss
@@ -152,11 +152,13 @@ def batches(clips: list[Clip]) -> list[list[Clip]]:
     return random.sample(groups, len(groups))
 
 
-def word_error_rate(search: CtcSearch | TransducerSearch, vocabulary: Vocabulary, clips: list[Clip]) -> float:
+def word_error_rate(
+    decoder: CtcDecoder | TransducerDecoder, vocabulary: Vocabulary, clips: list[Clip]
+) -> float:
     with torch.inference_mode():
         log_probs = pad_sequence([clip.log_probs for clip in clips], batch_first=True)
         lengths = torch.tensor([len(clip.log_probs) for clip in clips])
-        paths = search(log_probs, lengths, log_probs.shape[1])()
+        paths = decoder.decode(log_probs, lengths)
     return jiwer.wer([clip.text for clip in clips], [vocabulary.decode(path.ids) for path in paths])
 
 
@@ -179,7 +181,7 @@ def main() -> None:
     tuning = [clip for clip in dev if clip.speaker in held_out]
     dev = [clip for clip in dev if clip.speaker not in held_out]
     head = TrainableHead(model)
-    wer = word_error_rate(CtcSearch(head.adapter.ctc), model.vocabulary, tuning)
+    wer = word_error_rate(CtcDecoder(head.adapter.ctc), model.vocabulary, tuning)
     print(f"CTC head on speakers {held_out}: WER {wer:.2%}")
 
     epochs = [batches(dev + random.sample(train, len(train) // 2)) for _ in range(EPOCHS)]
@@ -197,7 +199,7 @@ def main() -> None:
             optimizer.step()
             schedule.step()
             total += loss.item()
-        wer = word_error_rate(TransducerSearch(head.export(args.out)), model.vocabulary, tuning)
+        wer = word_error_rate(TransducerDecoder(head.export(args.out)), model.vocabulary, tuning)
         print(f"Epoch {number}: loss {total / len(epoch):.4f}, WER {wer:.2%}", flush=True)
 
 

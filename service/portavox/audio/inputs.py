@@ -15,7 +15,7 @@ from anyio import to_thread
 from numpy.typing import ArrayLike
 
 from portavox_models.errors import InputError
-from portavox_models.results import MOST_CHANNELS
+from portavox_models.results import MAX_ARRAY_CHANNELS
 
 Audio = str | os.PathLike[str] | bytes | IO[bytes] | ArrayLike
 
@@ -93,7 +93,7 @@ def _write_samples(samples: np.ndarray[Any], sample_rate: Any, file: IO[bytes]) 
     if (
         dtype not in _SUBTYPES
         or samples.ndim not in (1, 2)
-        or not all(0 < n <= MOST_CHANNELS for n in samples.shape[1:])
+        or not all(0 < n <= MAX_ARRAY_CHANNELS for n in samples.shape[1:])
     ):
         raise InputError(
             "Audio is a path, bytes, a file, or an array of floats, int16 or int32 as [frames] or "

@@ -51,7 +51,7 @@ def _examine(settings: ModelSettings) -> Report:
         failed = error.checks if isinstance(error, CheckFailedError) else ()
         checks = [Check.model_validate(check).model_dump() for check in failed]
         return report | {"checks": checks, "problems": [str(error)], "ok": False}
-    backend = recognizer.backend
+    backend = recognizer.report
     problems = [*backend.warnings, *map(str, backend.fallbacks)]
     findings = {"sample_text": text, "problems": problems, "ok": not problems}
     return report | Backend.of(recognizer.name, backend).model_dump() | findings

@@ -16,10 +16,7 @@ from portavox.engine.scheduler import ClientState, DropReason, Entry, Lane, Requ
 from portavox.telemetry import tracing
 from portavox.telemetry.metrics import ModelMetrics
 from portavox_models.results import SAMPLE_RATE
-from portavox_models.tasks import (
-    ResultType,
-    Task,
-)
+from portavox_models.tasks import ResultType, Task
 
 if TYPE_CHECKING:
     from portavox.engine.ensemble import Choice

@@ -24,7 +24,7 @@ from portavox_models.results import SAMPLE_RATE
 
 if TYPE_CHECKING:
     from portavox_models import Recognizer
-    from portavox_models.runtime.batch import Outputs
+    from portavox_models.runtime.runner import Outputs
 
 log = logging.getLogger(__name__)
 

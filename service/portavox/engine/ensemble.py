@@ -11,9 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from portavox.settings import ENSEMBLE
 from portavox_models.errors import PortavoxError
-from portavox_models.tasks import (
-    TranscribeResult,
-)
+from portavox_models.tasks import TranscribeResult
 
 if TYPE_CHECKING:
     from portavox_models import Recognizer

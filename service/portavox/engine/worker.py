@@ -11,13 +11,12 @@ from typing import TYPE_CHECKING, Any
 from portavox.engine.scheduler import ModelLimits
 from portavox.settings import ModelSettings
 from portavox_models.steps import Steps, advance
-from portavox_models.tasks import (
-    Task,
-)
+from portavox_models.tasks import Task
 
 if TYPE_CHECKING:
     from portavox_models import Recognizer
-    from portavox_models.runtime.batch import Batch, Outputs
+    from portavox_models.runtime.batch import Batch
+    from portavox_models.runtime.runner import Outputs
 
 MEMORY_READING_INTERVAL_SECONDS = 1.0
 HOST_THREADS = 3  # to finish the previous batch, prepare the next, and prepare one that overtakes the next
@@ -61,7 +60,7 @@ class Worker:
         return model
 
     async def usual_entropy(self, model: "Recognizer") -> float:
-        return await asyncio.wrap_future(self._device.submit(model.usual_entropy))
+        return await asyncio.wrap_future(self._device.submit(model.runner.usual_entropy))
 
     def unload(self, model: "Recognizer") -> asyncio.Future[None]:
         unloading = self._device.submit(model.unload)
@@ -116,7 +115,7 @@ class Worker:
         return outputs, end - start
 
     def _read_memory(self, model: "Recognizer") -> None:
-        self.memory_bytes = model.memory_bytes()  # of the whole process, not of this model alone
+        self.memory_bytes = model.runner.memory_bytes()  # of the whole process, not of this model alone
         self._memory_read_at = time.monotonic()
 
 

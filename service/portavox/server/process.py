@@ -63,7 +63,7 @@ class Server:
     def running(self) -> str:
         """What serves, and where, once it has loaded."""
         engine = self.service.engine
-        device = engine.recognizer.backend
+        device = engine.recognizer.report
         return f"{', '.join(engine.models.choices)} on {device.name} in {device.precision.upper()}"
 
     def run(self, on_ready: Callable[[], None]) -> None:
@@ -104,7 +104,7 @@ class Server:
         asyncio.get_running_loop().set_default_executor(decoders)
         # Full collections would otherwise walk torch's million objects while requests wait.
         gc.freeze()
-        if engine.recognizer.backend.backend != "cpu":
+        if engine.recognizer.report.backend != "cpu":
             _tune_for_many_requests()
         log.info("Ready", extra={"fields": {"model": engine.recognizer.name}})
         on_ready()
@@ -132,8 +132,8 @@ def stop_signal() -> asyncio.Event:
 
 def _load_and_warm_up(settings: Settings) -> "Recognizer":
     recognizer = load_recognizer(settings)
-    settings = settings.sized(sizing_for(recognizer.backend))
-    recognizer.warm_up(settings.max_batch_size, settings.max_batch_seconds)
+    settings = settings.sized(sizing_for(recognizer.report))
+    recognizer.runner.warm_up(settings.max_batch_size, settings.max_batch_seconds)
     asyncio.run(load_languages(recognizer))
     if settings.speaker_model:
         try:

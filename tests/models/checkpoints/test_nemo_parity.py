@@ -106,7 +106,7 @@ def test_encoder_output(name):
 @pytest.mark.parametrize(("name", "decoder"), HEADS)
 def test_bf16_gives_the_same_text(name, decoder):
     recognizer = Recognizer.load(NEMO / name, device="cpu", precision="bf16", decoder=decoder)
-    assert recognizer.backend.precision == "bf16"
+    assert recognizer.report.precision == "bf16"
     texts = [result["text"] for result in expected(name, decoder)]
     assert [transcript.text for transcript in recognizer.transcribe(AUDIO)] == texts
 

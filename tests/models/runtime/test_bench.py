@@ -22,8 +22,8 @@ from portavox_models.runtime.selftest import plan
 
 @pytest.fixture
 def run(monkeypatch, capsys):
-    monkeypatch.setattr(bench, "LEAST_RUNS", 1)
-    monkeypatch.setattr(bench, "LEAST_SECONDS", 0)
+    monkeypatch.setattr(bench, "MIN_TIMED_RUNS", 1)
+    monkeypatch.setattr(bench, "MIN_TIMED_SECONDS", 0)
     monkeypatch.setattr(bench, "CPU_PEAK_SIZE", 64)
 
     def command(model, *flags):

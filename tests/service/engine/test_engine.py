@@ -18,9 +18,7 @@ from portavox.engine import (
 )
 from portavox.engine import engine as engine_module
 from portavox_models.errors import DeviceLostError
-from portavox_models.tasks import (
-    TranscribeResult,
-)
+from portavox_models.tasks import TranscribeResult
 from support.fake_model import (
     FakeModel,
     fake_device,

@@ -7,10 +7,7 @@ import pytest
 
 from portavox.engine import Engine, Lane, scheduler
 from portavox.settings import PipelineSettings
-from portavox_models.tasks import (
-    Score,
-    Transcribe,
-)
+from portavox_models.tasks import Score, Transcribe
 from support import NEMO, clips
 
 CLIPS = clips()

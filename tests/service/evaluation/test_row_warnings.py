@@ -10,9 +10,7 @@ from portavox.cli.evaluate import evaluate
 from portavox.settings import PipelineSettings
 from portavox_models import Transcript
 from portavox_models.runtime.runner import Runner
-from portavox_models.tasks import (
-    TranscribeResult,
-)
+from portavox_models.tasks import TranscribeResult
 from support import NEMO, clips
 from support.recordings import ENCODINGS, RATE
 

@@ -16,10 +16,10 @@ from portavox_models.accelerator.faults import describe, is_out_of_memory, why_d
 from portavox_models.accelerator.placement import Kind, Placement
 from portavox_models.accelerator.report import Check
 from portavox_models.accelerator.shapes import bucket_samples
+from portavox_models.decoding.decoder import decoder_for
 from portavox_models.errors import CheckpointError, DeviceLostError
 from portavox_models.kernels.convolution import WideConv
 from portavox_models.kernels.registry import Kernel, optimise
-from portavox_models.nn.heads import CtcHead
 from portavox_models.nn.model import Model
 
 # The least signal-to-noise ratios that pass.
@@ -74,7 +74,7 @@ def trace(model: Model, sample: Tensor, fixed_shapes: bool) -> Trace:
             if hasattr(module, "placement"):
                 vars(module)["placement"] = on_cpu
         encoded = _encode(model, sample, on_cpu)
-        scores = _run_head(model, encoded)
+        scores = decoder_for(model.head).exercise_kernels(encoded)
     if not encoded.isfinite().all() or scores.isnan().any():
         raise CheckpointError(
             "The checkpoint is damaged: even in FP32 its weights give values that are not finite."
@@ -220,21 +220,6 @@ def _encode(model: Model, sample: Tensor, placement: Placement) -> Tensor:
     with placement.autocast():
         encoded: Tensor = model.encoder(audio[None].to(placement.device), [length])
     return encoded[:, : model.encoder.frames(length)]
-
-
-def _run_head(model: Model, encoded: Tensor) -> Tensor:
-    """Call each of the head's kernels once, on made-up tokens, bonuses and biases. Return its scores."""
-    if isinstance(head := model.head, CtcHead):
-        return head.log_probs(encoded)
-    tokens = torch.arange(32).view(8, 4) % head.prediction.start_token
-    logits = head.join(head.project(encoded)[0, :8, None], head.predict_all(tokens)[:1])
-    bonus = torch.rand(len(logits), head.labels, generator=torch.Generator().manual_seed(0))
-    labels, logprobs, durations = head.best(logits, bonus, bonus.flip(1).sub(0.25).relu().log())
-    # Row n starts with n blanks, so the rows cover every distance. The last rows reach their clip's end.
-    rows = torch.arange(len(labels))
-    labels = labels.masked_fill(torch.arange(labels.shape[1]) < rows[:, None], head.blank)
-    head.advance(labels, logprobs, durations, rows, rows % head.max_symbols, rows, torch.full_like(rows, 10))
-    return logits
 
 
 def _attributes(kernel: nn.Module) -> list[Any]:

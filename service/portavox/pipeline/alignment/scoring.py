@@ -16,9 +16,7 @@ from portavox.telemetry import tracing
 from portavox.transcript import Span, Transcription
 from portavox_models.results import SAMPLE_RATE, Candidate, Style, Unscripted, Waveform, Word
 from portavox_models.scoring.limits import ScoreLimits
-from portavox_models.tasks import (
-    Score,
-)
+from portavox_models.tasks import Score
 from portavox_models.text import verbalising as spoken
 from portavox_models.text.word_alignment import match
 

@@ -15,10 +15,7 @@ from portavox.pipeline.resolved_request import ResolvedRequest
 from portavox.pipeline.stage import Stage, StageConfig
 from portavox.transcript import Segment
 from portavox_models.results import Waveform, Word
-from portavox_models.tasks import (
-    Embed,
-    EmbedResult,
-)
+from portavox_models.tasks import Embed, EmbedResult
 
 if TYPE_CHECKING:
     from portavox.pipeline.diarization.registry import Cast

@@ -61,7 +61,7 @@ async def retrieve_model(id: str, request: Request) -> ModelInfo:
 async def list_backends(request: Request) -> BackendList:
     """For each model: its device, architecture, precision, start-up checks and any fallback's reason."""
     models = service_of(request).engine.models.recognizers
-    return BackendList(data=[Backend.of(model.name, model.backend) for model in models])
+    return BackendList(data=[Backend.of(model.name, model.report) for model in models])
 
 
 @router.get("/healthz", responses=error_responses({503: "The device is hung or lost: restart the process."}))

@@ -1,6 +1,7 @@
 """Every model family on the simulated GPU: its results, its host syncs and its shapes."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -8,9 +9,8 @@ import pytest
 from portavox_models import Recognizer
 from portavox_models.decoding.transducer import STEPS_PER_RUN
 from portavox_models.runtime import batch as staging
-from portavox_models.tasks import (
-    Transcribe,
-)
+from portavox_models.runtime.offline import run_batches
+from portavox_models.tasks import Transcribe
 from support import NEMO, clips
 from support.parity import FAMILIES, assert_parity, load
 from support.simulated_device import watch
@@ -46,21 +46,21 @@ def test_results_are_the_cpus(family, recognizer):
         "fp32": load(family, precision="fp32", graphs=family != "starter"),
         "bf16": recognizer,
     }.items():
-        assert (each.backend.name, each.backend.precision) == ("Simulated GPU", precision)
-        assert each.backend.fallbacks == []
+        assert (each.report.name, each.report.precision) == ("Simulated GPU", precision)
+        assert each.report.fallbacks == []
         assert_parity(each, family)
 
 
 def test_a_warm_batch_takes_one_encoder_replay_and_no_blocking_copy(family, recognizer):
     if family == "starter":
         recognizer = Recognizer.load(NEMO.parent / "transformers/wav2vec2_bin")
-    recognizer.run(batch(2, 2))
+    recognizer.runner.run(batch(2, 2))
     with watch() as preparing:
-        prepared = recognizer.prepare(batch(1.9, 0.4))
+        prepared = recognizer.runner.prepare(batch(1.9, 0.4))
     with watch() as computing:
-        outputs = recognizer.compute(prepared)
+        outputs = recognizer.runner.compute(prepared)
     with watch() as finishing:
-        recognizer.finish(outputs)
+        recognizer.runner.finish(outputs)
 
     assert (preparing.uploads, preparing.syncs) == (2, 0)  # the audio, and the lengths
     assert (encoder_replays(computing), computing.blocking_copies, computing.uploads) == (1, 0, 0)
@@ -84,24 +84,26 @@ def test_replays_in_any_order_give_the_eager_results(model):
         batch(1.2, 2.9),
     ]
     with ThreadPoolExecutor(1) as other_thread:
-        prepared = list(other_thread.map(graphs.prepare, batches))
-        found = list(other_thread.map(graphs.finish, [graphs.compute(each) for each in prepared]))
+        prepared = list(other_thread.map(graphs.runner.prepare, batches))
+        found = list(
+            other_thread.map(graphs.runner.finish, [graphs.runner.compute(each) for each in prepared])
+        )
     with watch() as seen:
-        assert found == list(eager.runner.run_all(batches))
+        assert list(chain(*found)) == run_batches(eager.runner, iter(batches))
     assert all(any(heard(results)) for results in found)
-    assert (seen.replays, graphs.backend.fallbacks) == ([], [])
+    assert (seen.replays, graphs.report.fallbacks) == ([], [])
 
 
 @pytest.mark.parametrize(("model", "level"), [("jasper", 0.02), ("fastconformer_tdt", 0.015)])
 def test_keywords_are_searched_by_graphs_too(model, level):
     gpu, cpu = (load(model, device=device, precision="fp32") for device in ("gpu", "cpu"))
-    gpu.run(batch(4, 4, keywords=gpu.compile_keywords(["a"])))
+    gpu.runner.run(batch(4, 4, keywords=gpu.compile_keywords(["a"])))
     noise = np.random.default_rng(0).normal(0, level, 4 * SECOND).astype(np.float32)  # causes near ties
     words = gpu.runner.compile_keywords([word for clip in clips() for word in clip["text"].split()])
-    jobs = [Transcribe(SPEECH[: len(noise)] + noise, keywords) for keywords in (words, None)]
+    tasks = [Transcribe(SPEECH[: len(noise)] + noise, keywords) for keywords in (words, None)]
     with watch() as seen:
-        boosted, plain = heard(gpu.run(jobs))
-    assert [boosted, plain] == heard(cpu.run(jobs))
+        boosted, plain = heard(gpu.runner.run(tasks))
+    assert [boosted, plain] == heard(cpu.runner.run(tasks))
     assert boosted != plain
     assert (encoder_replays(seen), seen.blocking_copies) == (1, 0)
     assert len(seen.replays) > 1
@@ -113,11 +115,11 @@ def test_a_bias_is_read_by_graphs_too(model):
     gpu, cpu = (load(model, device=device, precision="fp32") for device in ("gpu", "cpu"))
     size, speech = len(cpu.runner.model.vocabulary), SPEECH[: 2 * SECOND]
     first, second = np.random.default_rng(0).normal(0, 10, (2, size)).astype(np.float32)
-    gpu.run([Transcribe(speech, bias=first)] * 2)
-    jobs = [Transcribe(speech, bias=second), Transcribe(speech, keep_frames=True)]
+    gpu.runner.run([Transcribe(speech, bias=first)] * 2)
+    tasks = [Transcribe(speech, bias=second), Transcribe(speech, keep_frames=True)]
     with watch() as seen:
-        biased, plain = results = gpu.run(jobs)
-    assert heard(results) == heard(cpu.run(jobs))
+        biased, plain = results = gpu.runner.run(tasks)
+    assert heard(results) == heard(cpu.runner.run(tasks))
     assert biased.transcript.text != plain.transcript.text and plain.frames is None
     assert (encoder_replays(seen), seen.blocking_copies, seen.uploads) == (1, 0, 3)
     assert seen.launches <= 30 + 2 * len(seen.replays)
@@ -126,7 +128,7 @@ def test_a_bias_is_read_by_graphs_too(model):
 def test_a_decoding_step_has_few_operators_even_without_triton():
     recognizer = load("fastconformer_tdt")
     with watch() as seen:
-        recognizer.run(batch(1))
+        recognizer.runner.run(batch(1))
     layers = len(recognizer.runner.model.head.prediction.linears) - 1
     assert len(seen.replays[-1].names) / STEPS_PER_RUN <= 30 + 12 * layers
 
@@ -134,7 +136,7 @@ def test_a_decoding_step_has_few_operators_even_without_triton():
 @pytest.mark.parametrize("model", ["jasper", "conformer_rnnt", "fastconformer_tdt"])
 def test_no_tensor_is_wider_than_the_encoder_says(model):
     recognizer, sizes = load(model, precision="fp32", graphs=False, convolution="spectral"), []
-    recognizer.run(batch(1))  # tables are made once
+    recognizer.runner.run(batch(1))  # tables are made once
 
     def measure(name, args, result):
         if name not in ("t", "transpose", "detach", "alias", "expand", "to") and hasattr(result, "numel"):
@@ -142,29 +144,31 @@ def test_no_tensor_is_wider_than_the_encoder_says(model):
         return result
 
     with watch(measure):
-        recognizer.run(batch(2, 2))
+        recognizer.runner.run(batch(2, 2))
     assert 1 / 4 < max(sizes) / (2 * recognizer.runner.model.encoder.max_elements(2 * SECOND)) <= 1
 
 
 def test_a_batch_is_split_before_a_tensor_grows_too_large(monkeypatch):
-    recognizer, jobs = load("jasper", precision="fp32"), batch(2, 0, 1.5, 1, 1.8, 1.3)
-    expected = heard(recognizer.run(jobs))
+    recognizer, tasks = load("jasper", precision="fp32"), batch(2, 0, 1.5, 1, 1.8, 1.3)
+    expected = heard(recognizer.runner.run(tasks))
     monkeypatch.setattr(
-        staging, "MOST_ELEMENTS", 3 * recognizer.runner.model.encoder.max_elements(2 * SECOND)
+        staging, "MAX_TENSOR_ELEMENTS", 3 * recognizer.runner.model.encoder.max_elements(2 * SECOND)
     )
     with watch() as seen:
-        assert heard(recognizer.run(jobs)) == expected
+        assert heard(recognizer.runner.run(tasks)) == expected
     assert {operands[0][0] for name, *operands in seen.shapes if name == "_fft_r2c"} == {1, 2}
 
 
 def test_a_batch_is_split_before_its_keywords_table_grows_too_large(monkeypatch):
     recognizer = load("jasper", precision="fp32", graphs=False)
     one, other = map(recognizer.compile_keywords, (["bee", "hive"], ["honey"]))
-    jobs = batch(1, 2, keywords=one) + batch(1, 2, keywords=other)
-    (whole,) = recognizer.prepare(jobs)
-    monkeypatch.setattr(staging, "MOST_ARCS", 6)
-    assert [len(part.rows) for part in recognizer.prepare(jobs)] == [2, 2]
-    assert heard(recognizer.run(jobs)) == heard(recognizer.finish(recognizer.compute([whole])))
+    tasks = batch(1, 2, keywords=one) + batch(1, 2, keywords=other)
+    (whole,) = recognizer.runner.prepare(tasks)
+    monkeypatch.setattr(staging, "MAX_ARCS", 6)
+    assert [len(part.rows) for part in recognizer.runner.prepare(tasks)] == [2, 2]
+    assert heard(recognizer.runner.run(tasks)) == heard(
+        recognizer.runner.finish(recognizer.runner.compute([whole]))
+    )
 
 
 @pytest.mark.parametrize("model", ["jasper", "fastconformer_tdt"])
@@ -203,7 +207,7 @@ def test_scoring_fetches_twice_for_any_number_of_texts(recognizer):
 def test_either_convolution(convolution):
     recognizer = load("jasper", precision="bf16", convolution=convolution)
     assert_parity(recognizer, "jasper")
-    assert recognizer.backend.fallbacks == []
+    assert recognizer.report.fallbacks == []
 
 
 def test_eager_decoding_syncs_once_in_eight_steps():
@@ -220,13 +224,15 @@ def test_requests_meet_only_shapes_that_were_warmed_up(monkeypatch, model):
     monkeypatch.setattr("portavox_models.accelerator.shapes.MAX_WARM_UP_SAMPLES", 4 * SECOND)
     recognizer = load(model)
     with watch() as warm:
-        recognizer.warm_up(4, 16)
+        recognizer.runner.warm_up(4, 16)
     random = np.random.default_rng(0)
     with watch() as served:
         for rows in (1, 2, 3, 4):
             for longest in (2, 4):
                 seconds = random.uniform(longest - 1.7, longest, rows)
-                recognizer.run(batch(*seconds, keywords=recognizer.compile_keywords(["bee"] * (rows % 2))))
+                recognizer.runner.run(
+                    batch(*seconds, keywords=recognizer.compile_keywords(["bee"] * (rows % 2)))
+                )
     assert set(served.replays) <= set(warm.replays)
     assert len({graph.pool for graph in warm.replays}) == 1
     assert {shape for shape in served.shapes if shape[0].endswith(("mm", "convolution"))} <= warm.shapes
@@ -243,7 +249,7 @@ def test_no_depthwise_convolution_may_go_to_the_vendors_library(model):
         return result
 
     with watch(note):
-        load(model).run(batch(1))
+        load(model).runner.run(batch(1))
     assert allowed == {False}
 
 
@@ -252,11 +258,11 @@ def test_a_model_that_was_loaded_again_on_another_thread_has_the_cpus_entropies(
     on_cpu, on_gpu = (
         Recognizer.load(NEMO / f"{name}.nemo", device=each, precision="fp32") for each in ("cpu", "auto")
     )
-    jobs = [Transcribe(clip["audio"], with_entropies=True) for clip in clips()[:2]]
-    on_gpu.run(jobs)
+    tasks = [Transcribe(clip["audio"], with_entropies=True) for clip in clips()[:2]]
+    on_gpu.runner.run(tasks)
     on_gpu.unload()
     with ThreadPoolExecutor(1) as loader:
         loader.submit(on_gpu.reload).result()
-    for found, expected in zip(on_gpu.run(jobs), on_cpu.run(jobs), strict=True):
+    for found, expected in zip(on_gpu.runner.run(tasks), on_cpu.runner.run(tasks), strict=True):
         assert expected.entropies and found.entropies == pytest.approx(expected.entropies, abs=1e-3)
-    assert (on_gpu.backend.name, on_gpu.backend.fallbacks) == ("Simulated GPU", [])
+    assert (on_gpu.report.name, on_gpu.report.fallbacks) == ("Simulated GPU", [])

@@ -20,9 +20,7 @@ from portavox_models.kernels.registry import Kernel
 from portavox_models.results import SAMPLE_RATE
 from portavox_models.runtime.selftest import plan, startup
 from portavox_models.starter import sample
-from portavox_models.tasks import (
-    Transcribe,
-)
+from portavox_models.tasks import Transcribe
 from support import NEMO, ROOT, clips, simulated_device
 from support.archives import edited, members, state_of
 from support.device_faults import between_kernels, dead, missing, noisy, not_finite, out_of_memory
@@ -309,28 +307,28 @@ def test_a_warm_up_that_runs_out_of_memory_still_captures_all_that_fits(monkeypa
 
     recognizer = load(TDT)
     with watch(no_room_for_two_long_clips) as warm:
-        recognizer.warm_up(2, 8)
+        recognizer.runner.warm_up(2, 8)
     with watch() as served:
         recognizer.transcribe([AUDIO[0][:SAMPLE_RATE]] * 2, keywords=["bee"])
-    assert recognizer.max_batch_seconds == 4
+    assert recognizer.runner.max_batch_seconds == 4
     assert set() < set(served.replays) <= set(warm.replays)
 
 
 def test_an_upload_that_fails_is_tried_again_on_the_devices_thread():
     recognizer = load(TDT)
     with watch(dead()):
-        prepared = recognizer.prepare([Transcribe(AUDIO[0])])
-    (result,) = recognizer.finish(recognizer.compute(prepared))
+        prepared = recognizer.runner.prepare([Transcribe(AUDIO[0])])
+    (result,) = recognizer.runner.finish(recognizer.runner.compute(prepared))
     assert result.transcript.text == reference(TDT)[0][0].text
 
 
 def test_out_of_memory_halves_the_batch_and_loses_nothing():
     recognizer = load(TDT)
-    whole = recognizer.padded_seconds(list(map(len, AUDIO)))
+    whole = recognizer.runner.padded_seconds(list(map(len, AUDIO)))
     with watch(out_of_memory(above_rows=2)):
         found = recognizer.transcribe(AUDIO)
     assert [each.text for each in found] == [each.text for each in reference(TDT)[0]]
-    assert recognizer.max_batch_seconds <= whole / 4
+    assert recognizer.runner.max_batch_seconds <= whole / 4
 
 
 def test_lone_clip_that_does_not_fit_harms_no_other():

@@ -19,9 +19,7 @@ from portavox.pipeline.language.lexicon import Lexicon
 from portavox.streaming.events import Final
 from portavox.streaming.session import Session
 from portavox_models.results import Token, Transcript, Word
-from portavox_models.tasks import (
-    TranscribeResult,
-)
+from portavox_models.tasks import TranscribeResult
 from portavox_models.text.vocabulary import Vocabulary
 from support.fake_model import FakeModel, resolved_for, running_engine
 

@@ -1,3 +1,5 @@
+"""Tests how tokens are grouped into words, with their times and confidence."""
+
 import math
 
 import pytest
@@ -7,7 +9,7 @@ from portavox_models.text.vocabulary import Vocabulary
 
 
 def words_of(tokens, subwords=True):
-    """Token i lasts from second i to i + 1, and has the log-probability -i."""
+    """Group these tokens. Token i lasts from second i to i + 1, and has the log-probability -i."""
     pieces = list(dict.fromkeys(tokens))
     vocabulary = Vocabulary(pieces, list if subwords else None)
     ids, count = [pieces.index(token) for token in tokens], len(tokens)
@@ -38,7 +40,7 @@ def test_nothing_spoken_gives_no_words(tokens):
 
 
 def text_of(line):
-    """`line` holds tokens with bars between them."""
+    """Return the text of the tokens in `line`, which has bars between them."""
     words = words_of(line.replace(" ", "▁").split("|"))
     text = " ".join(word.word for word in words)
     assert "".join(token.text for word in words for token in word.tokens).strip() == text

@@ -1,4 +1,4 @@
-"""CAM++ with its published weights: where they come from, and what it computes."""
+"""Tests CAM++ with its published weights: how they are fetched, and the embeddings that it computes."""
 
 import os
 
@@ -9,11 +9,8 @@ import torch
 from portavox_models import Recognizer
 from portavox_models.checkpoints import speaker_model as source
 from portavox_models.errors import CheckpointError, SpeakerModelError
-from portavox_models.speaker_embedding import printer, rows
-from portavox_models.tasks import (
-    Embed,
-    Transcribe,
-)
+from portavox_models.speaker_embedding import packing
+from portavox_models.tasks import Embed, Transcribe
 from support import clips
 from support.hub import local_hub
 from support.server import TINY
@@ -22,11 +19,11 @@ from support.speaker_model import speaker_model
 CLIPS = clips()
 SPEECH = CLIPS[5]["audio"]
 # Every 24th value for the first 3 s, from 3D-Speaker's network on kaldi-native-fbank's features.
-MAKERS = [0.04234, 0.00766, -0.01344, 0.00547, -0.07626, -0.10581, -0.04519, 0.10585]
+REFERENCE = [0.04234, 0.00766, -0.01344, 0.00547, -0.07626, -0.10581, -0.04519, 0.10585]
 
 
-def job(*runs, audio=SPEECH):
-    return Embed(audio, runs)
+def embed(*segments, audio=SPEECH):
+    return Embed(audio, segments)
 
 
 @pytest.fixture(scope="module")
@@ -34,23 +31,23 @@ def recognizer():
     return Recognizer.load(TINY, precision="fp32", speaker_model=speaker_model())
 
 
-def test_a_print_is_the_makers(recognizer):
-    [result] = recognizer.run([job((0, 3))])
-    assert result.embeddings[0][0, ::24] == pytest.approx(MAKERS, abs=5e-5)
+def test_an_embedding_equals_the_reference_implementations(recognizer):
+    [result] = recognizer.runner.run([embed((0, 3))])
+    assert result.embeddings[0][0, ::24] == pytest.approx(REFERENCE, abs=5e-5)
     assert [(each.operation, each.passed) for each in recognizer.report.later_checks] == [
         ("speaker_model", True)
     ]
 
 
-def test_a_print_does_not_depend_on_its_batch(recognizer):
-    jobs = [
-        job((0.2, 0.5, 0.9), (0.9, 2.4)),
+def test_an_embedding_does_not_depend_on_its_batch(recognizer):
+    tasks = [
+        embed((0.2, 0.5, 0.9), (0.9, 2.4)),
         Transcribe(SPEECH),
-        job((1, 1), (3.1, 3.1, 9), audio=SPEECH * 100),
+        embed((1, 1), (3.1, 3.1, 9), audio=SPEECH * 100),
     ]
-    first, words, odd = recognizer.run(jobs)
-    [alone] = recognizer.run([job((0.9, 2.4))])
-    assert [prints.shape for prints in first.embeddings] == [(3, 192), (2, 192)]
+    first, words, odd = recognizer.runner.run(tasks)
+    [alone] = recognizer.runner.run([embed((0.9, 2.4))])
+    assert [each.shape for each in first.embeddings] == [(3, 192), (2, 192)]
     assert first.embeddings[1] == pytest.approx(alone.embeddings[0], abs=1e-5)
     assert words.transcript.text == CLIPS[5]["written"]
     assert np.linalg.norm(np.concatenate(odd.embeddings), axis=1) == pytest.approx(1, abs=1e-5)
@@ -66,12 +63,11 @@ def test_a_print_does_not_depend_on_its_batch(recognizer):
         (lambda path: torch.save({"other": torch.ones(1)}, path), "lacks the weight"),
     ],
 )
-def test_a_bad_file_is_explained(recognizer, tmp_path, write, cause):
-    voices = printer.VoicePrinter(recognizer.runner.placement, recognizer.report)
-    voices.file = tmp_path / "model.pt"
-    write(voices.file)
+def test_a_bad_file_is_explained(tmp_path, write, cause):
+    write(tmp_path / "model.pt")
+    embedder = Recognizer.load(TINY, precision="fp32", speaker_model=tmp_path / "model.pt").speaker_embedder
     with pytest.raises(SpeakerModelError, match=f"--speaker-model.*{cause}"):
-        voices.read()
+        embedder.read()
 
 
 def test_the_download_is_checked_and_kept(tmp_path, monkeypatch):
@@ -94,8 +90,11 @@ def test_the_download_is_checked_and_kept(tmp_path, monkeypatch):
 
 
 def test_rows_on_a_cpu_have_few_lengths():
-    chance, waveform, lengths = np.random.default_rng(0), np.zeros(48_000, "f"), set()
+    random = np.random.default_rng(0)
+    waveform = np.zeros(48_000, np.float32)
+    lengths = set()
     for count in range(1, 30):
-        runs = [rows.Run.of(waveform, (0, seconds)) for seconds in chance.uniform(0.1, 3, count)]
-        lengths |= {len(rows.lay_out(row, fixed_shapes=False).audio) for row in rows.fill(runs, rows.CPU_ROW)}
+        segments = [packing.Segment.cut(waveform, (0, seconds)) for seconds in random.uniform(0.1, 3, count)]
+        for row in packing.group_into_rows(segments, fixed_shapes=False):
+            lengths.add(len(packing.network_input(row, fixed_shapes=False).audio))
     assert len(lengths) <= 3

@@ -1,4 +1,4 @@
-"""The entropies that an ensemble chooses by."""
+"""Tests the entropies by which an ensemble chooses a transcript."""
 
 import math
 
@@ -8,9 +8,7 @@ import torch
 
 from portavox_models import Recognizer
 from portavox_models.decoding import entropy
-from portavox_models.tasks import (
-    Transcribe,
-)
+from portavox_models.tasks import Transcribe
 from support import NEMO, clips
 
 WAVEFORMS = [clip["audio"] for clip in clips()[::2]]
@@ -23,27 +21,27 @@ def test_renyi_entropy_runs_from_certainty_to_a_uniform_distribution():
 
 
 @pytest.mark.parametrize("name", ["fastconformer_tdt", "conformer_multiblank", "conformer_rnnt", "jasper"])
-def test_they_are_those_of_the_searchs_own_steps_whatever_the_batch(name, monkeypatch):
+def test_entropies_come_from_the_decoders_own_steps_in_any_batch(name, monkeypatch):
     model = Recognizer.load(NEMO / f"{name}.nemo", device="cpu", precision="fp32")
-    jobs = [Transcribe(waveform, with_entropies=True) for waveform in WAVEFORMS]
-    steered = Transcribe(WAVEFORMS[0], model.compile_keywords(["bea"]), with_entropies=True)
-    silent, unasked, with_keywords, *together = model.run(
+    tasks = [Transcribe(waveform, with_entropies=True) for waveform in WAVEFORMS]
+    boosted = Transcribe(WAVEFORMS[0], model.compile_keywords(["bea"]), with_entropies=True)
+    silent, unasked, with_keywords, *together = model.runner.run(
         [
             Transcribe(np.zeros(8_000, np.float32), with_entropies=True),
             Transcribe(WAVEFORMS[1]),
-            steered,
-            *jobs,
+            boosted,
+            *tasks,
         ]
     )
     assert silent.entropies == unasked.entropies == ()
     assert with_keywords.entropies == pytest.approx(together[0].entropies, abs=1e-4)
-    for job, result in zip(jobs, together, strict=True):
-        assert result.entropies == pytest.approx(model.run([job])[0].entropies, abs=1e-4)
+    for task, result in zip(tasks, together, strict=True):
+        assert result.entropies == pytest.approx(model.runner.run([task])[0].entropies, abs=1e-4)
 
     monkeypatch.setattr(entropy, "renyi", lambda logits: logits.log_softmax(1).amax(1))
-    for result in model.run(jobs):
-        searched = [token.logprob for token in result.transcript.tokens]
+    for result in model.runner.run(tasks):
+        decoded = [token.logprob for token in result.transcript.tokens]
         if model.loss_type == "ctc":  # a token is as likely as the best of its frames
-            assert searched and all(np.isclose(result.entropies, each, atol=1e-5).any() for each in searched)
+            assert decoded and all(np.isclose(result.entropies, each, atol=1e-5).any() for each in decoded)
         else:
-            assert searched and result.entropies == pytest.approx(searched, abs=1e-4)
+            assert decoded and result.entropies == pytest.approx(decoded, abs=1e-4)

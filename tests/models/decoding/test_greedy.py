@@ -1,4 +1,4 @@
-"""The batched searches against plain loops over one clip, on random heads that stress every rule."""
+"""Compares the batched decoders with plain loops over one clip, on random heads that reach every rule."""
 
 import itertools
 from types import SimpleNamespace
@@ -8,8 +8,8 @@ import torch
 
 from portavox_models.accelerator.graphs import Graphs
 from portavox_models.decoding import transducer
-from portavox_models.decoding.ctc import CtcSearch
-from portavox_models.decoding.transducer import TransducerSearch
+from portavox_models.decoding.ctc import CtcDecoder
+from portavox_models.decoding.transducer import TransducerDecoder
 from portavox_models.kernels.linear import Linear
 from portavox_models.kernels.transducer import Prediction
 from portavox_models.nn.heads import CtcHead, TransducerHead
@@ -41,12 +41,12 @@ def eager_graphs():
     return Graphs(torch.device("cpu"), SimpleNamespace(graphs=False, fallbacks=[]))
 
 
-def hypotheses(search, encoded, lengths):
-    return search(encoded, torch.tensor(lengths), max(lengths))()
+def hypotheses(decoder, encoded, lengths):
+    return decoder.decode(encoded, torch.tensor(lengths))
 
 
 @torch.no_grad()
-def plain_search(head, frames):
+def plain_greedy_decode(head, frames):
     found, time, symbols = [], 0, 0
     prediction, state = head.prediction(torch.tensor([TOKENS]), head.prediction.initial_state(1))
     while time < len(frames):
@@ -61,26 +61,28 @@ def plain_search(head, frames):
             found.append((int(label), time, time + (skip if head.durations else 1), float(logprob)))
             prediction, state = head.prediction(label[None], state)
             symbols += 1
-            skip = max(skip, symbols == head.max_symbols)
-        time += skip
-        symbols *= skip == 0
+            if symbols == head.max_symbols:
+                skip = max(skip, 1)
+        if skip:
+            time += skip
+            symbols = 0
     return found
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_transducer_search_equals_a_plain_loop(monkeypatch, kind):
+def test_transducer_decoding_equals_a_plain_loop(monkeypatch, kind):
     monkeypatch.setattr(transducer, "CPU_WINDOW_LOGITS", 0)
     torch.manual_seed(0)
     tokens = 0
     for blank_bias, window in [(-1.0, 3), (1.0, 2), (2.0, 5)]:
-        monkeypatch.setattr(transducer, "LEAST_CPU_WINDOW", window)
+        monkeypatch.setattr(transducer, "MIN_CPU_WINDOW_FRAMES", window)
         head = random_head(blank_bias, **KINDS[kind])
-        searches = TransducerSearch(head), TransducerSearch(head, eager_graphs())
-        for lengths in ([2] * 5, LENGTHS, [9] * 5):  # a kept loop grows, then is reused for a shorter batch
+        decoders = TransducerDecoder(head), TransducerDecoder(head, eager_graphs())
+        for lengths in ([2] * 5, LENGTHS, [9] * 5):  # the cached loop grows, then serves a shorter batch
             encoded = 2 * torch.randn(len(lengths), max(lengths), SIZE)
-            found = [hypotheses(search, encoded, lengths) for search in searches]
+            found = [hypotheses(decoder, encoded, lengths) for decoder in decoders]
             for frames, length, *paths in zip(encoded, lengths, *found, strict=True):
-                expected = plain_search(head, frames[:length])
+                expected = plain_greedy_decode(head, frames[:length])
                 for path in paths:
                     assert list(zip(*path[:3], strict=True)) == [token[:3] for token in expected]
                     assert path.logprobs == pytest.approx([token[3] for token in expected], abs=1e-3)
@@ -89,14 +91,14 @@ def test_transducer_search_equals_a_plain_loop(monkeypatch, kind):
 
 
 def test_a_model_that_never_says_blank_stops_at_the_cap():
-    (path,) = hypotheses(TransducerSearch(random_head(-100.0)), torch.randn(1, 4, SIZE), [4])
+    (path,) = hypotheses(TransducerDecoder(random_head(-100.0)), torch.randn(1, 4, SIZE), [4])
     assert path.starts == [0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 3]
 
 
-def test_ctc_search_merges_runs_and_drops_blanks():
+def test_ctc_decoding_merges_runs_and_drops_blanks():
     torch.manual_seed(0)
     encoded = torch.randn(len(LENGTHS), max(LENGTHS), 3)
-    paths = hypotheses(CtcSearch(CtcHead(Linear(torch.eye(3)), blank=1)), encoded, LENGTHS)
+    paths = hypotheses(CtcDecoder(CtcHead(Linear(torch.eye(3)), blank=1)), encoded, LENGTHS)
     for path, frames, length in zip(paths, encoded, LENGTHS, strict=True):
         labels = frames[:length].argmax(1).tolist()
         runs = [(label, list(times)) for label, times in itertools.groupby(range(length), labels.__getitem__)]

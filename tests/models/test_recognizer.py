@@ -1,3 +1,5 @@
+"""Tests the public methods of `Recognizer`, and what each package may import."""
+
 import ast
 import subprocess
 import sys
@@ -7,10 +9,7 @@ import pytest
 import torch
 
 from portavox_models import InputError, Recognizer
-from portavox_models.tasks import (
-    Score,
-    Transcribe,
-)
+from portavox_models.tasks import Score, Transcribe
 from support import NEMO, ROOT, clips
 
 CLIPS = clips()
@@ -28,7 +27,7 @@ def test_more_clips_than_a_batch_come_back_in_order(recognizer):
     assert recognizer.transcribe([]) == []
 
 
-def test_silence_and_scraps_are_empty_and_leave_their_batch_mates_alone(recognizer):
+def test_silence_and_tiny_clips_are_empty_and_leave_their_batch_mates_alone(recognizer):
     speech = CLIPS[0]["audio"]
     waveforms = [speech[:0], speech[8000:8080], np.zeros(16000), np.full(16000, 0.25), speech]
     assert [transcript.text for transcript in recognizer.transcribe(waveforms)] == [""] * 4 + [
@@ -50,8 +49,8 @@ def test_words_are_ordered_and_lie_within_the_clip(recognizer):
 def test_scoring_and_transcribing_share_a_batch(recognizer):
     first, second = CLIPS[1], CLIPS[4]
     texts = (first["text"], second["text"])
-    scored, heard = recognizer.run([Score(first["audio"], texts), Transcribe(second["audio"])])
-    assert heard.transcript.text == second["text"]
+    scored, transcribed = recognizer.runner.run([Score(first["audio"], texts), Transcribe(second["audio"])])
+    assert transcribed.transcript.text == second["text"]
     alone = recognizer.score(first["audio"], texts)
     assert [one.loss for one in scored.candidates] == pytest.approx([one.loss for one in alone], abs=1e-2)
 
