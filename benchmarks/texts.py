@@ -58,6 +58,11 @@ def timed_words(words, step=0.3):
     return json.dumps({"words": timed}, separators=(",", ":"), ensure_ascii=False).encode()
 
 
+def timed_segments(count):
+    segments = [{"start": number / 2} for number in range(count)]
+    return json.dumps({"words": [], "segments": segments}, separators=(",", ":")).encode()
+
+
 def subtitling(file, **fields):
     return partial(post, "/v1/subtitles", file, fields)
 
@@ -90,6 +95,11 @@ def loads():
         "subtitles one sentence": subtitling(timed_words(["word"] * 170_000)),
         "subtitles a cue a word": subtitling(timed_words(["Word."] * 170_000, step=2)),
         "subtitles empty lists": subtitling(b'{"words":[],"other":[' + b"[]," * 340_000 + b"[]]}"),
+        "subtitles unused lists": subtitling(b'{"words":[],"other":[' + b"[0]," * 2_090_000 + b"0]}"),
+        "subtitles unused NaNs": subtitling(b'{"words":[],"other":[' + b"NaN," * 2_090_000 + b"0]}"),
+        "subtitles bad word": subtitling(b'{"words":[{"other":[' + b'{"a":0},' * 1_040_000 + b"0]}]}"),
+        "subtitles segments": subtitling(timed_segments(440_000)),
+        "subtitles densest": subtitling(timed_words(["a"] * 270_000, step=0)),
     }
 
 

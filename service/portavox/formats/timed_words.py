@@ -1,11 +1,11 @@
 """Reads a JSON reply back into a transcription, after a person or a program has edited its words."""
 
 import math
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Annotated
 
-from pydantic import BaseModel, Field, ValidationError
+import msgspec
 
 from portavox.errors import RequestError
 from portavox.formats.sentences import split_sentences
@@ -13,35 +13,38 @@ from portavox.pacing import paced
 from portavox.transcript import Segment, Transcription
 from portavox_models.results import Word
 
-Seconds = Annotated[float, Field(ge=0, lt=100 * 3600)]  # a subtitle's timestamp has two digits for the hour
+Seconds = Annotated[float, msgspec.Meta(ge=0, lt=100 * 3600)]  # a timestamp has two digits for the hour
+
+_STRING_OR_NON_FINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)', re.DOTALL)
 
 
-@dataclass(slots=True, kw_only=True)  # a pydantic model would take several times the memory
-class _Start:
+class _Start(msgspec.Struct, kw_only=True):
     start: Seconds
     channel: int | None = None
 
 
-@dataclass(slots=True, kw_only=True)
-class _Word(_Start):
+class _Word(_Start, kw_only=True):
     word: str
     end: Seconds
     speaker: str | None = None
 
 
-class _Reply(BaseModel):
-    words: list[_Word] = Field(fail_fast=True)
-    segments: list[_Start] = Field([], fail_fast=True)
+class _Reply(msgspec.Struct):
+    words: list[_Word]
+    segments: list[_Start] = msgspec.field(default_factory=list)
     duration: Seconds = math.inf
 
 
 def read_timed_words(content: bytes) -> Transcription:
-    """Parse JSON that has `words` with times. If it is invalid, a `RequestError` names the first fault."""
+    """Return the transcription that a JSON document of timed words describes.
+
+    msgspec skips unused fields without building them. pydantic would build the whole document first,
+    which takes up to 80 times its size in memory.
+    """
     try:
-        reply = _Reply.model_validate_json(content)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        cause = ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
+        reply = msgspec.json.decode(_without_non_finite(content), type=_Reply, strict=False)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise RequestError(f"The file is not UTF-8 JSON with timed words ({cause}).", param="file") from error
     segments = [
         Segment(sentence, channel=run[0].channel)
@@ -51,6 +54,20 @@ def read_timed_words(content: bytes) -> Transcription:
         )
     ]
     return Transcription(sorted(segments, key=lambda segment: segment.start), reply.duration)
+
+
+def _without_non_finite(content: bytes) -> bytes | bytearray:
+    """Replace each NaN and Infinity, which Python writes but JSON forbids, with an empty string.
+
+    In an unused field it is then skipped, and in a time it gets an error that names the field.
+    """
+    if b"NaN" not in content and b"Infinity" not in content:
+        return content
+    cleaned = bytearray(content)
+    for match in paced(_STRING_OR_NON_FINITE.finditer(content)):
+        if match[1]:
+            cleaned[match.start() : match.end()] = b'""'.ljust(len(match[1]))
+    return cleaned
 
 
 def _runs(reply: _Reply) -> Iterator[list[_Word]]:

@@ -2,7 +2,11 @@
 
 import io
 import json
+import os
+import re
+from contextlib import nullcontext
 from itertools import pairwise
+from pathlib import Path
 
 import av
 import numpy as np
@@ -179,17 +183,40 @@ def test_thousands_of_words_at_one_time_are_all_written():
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"RIFF\xff", "Invalid JSON"),
+        (b"RIFF\xff", "malformed"),
         ('{"words": []}'.encode("utf-16"), "UTF-8"),
-        (b'{"text": "no times"}', "words: Field required"),
-        (b'{"words": [{"word": "a", "start": -1, "end": 1}]}', "words.0.start"),
-        (b'{"words": [{"word": "a", "start": 0, "end": NaN}]}', "words.0.end"),
-        (b'{"words": [{"word": "\\ud800", "start": 0, "end": 1}]}', "Invalid JSON"),
+        (b'{"text": "no times"}', "missing required field `words`"),
+        (b'{"words": [{"word": "a", "start": -1, "end": 1}]}', r"words\[0\].start"),
+        (b'{"words": [{"word": "a", "start": 0, "end": NaN}]}', r"words\[0\].end"),
+        (b'{"words": [{"word": "\\ud800", "start": 0, "end": 1}]}', "malformed"),
+        (b'{"words": [{"word": "\xff", "start": 0, "end": 1}]}', "(?i)invalid (UTF-8|start byte)"),
+        pytest.param(b'{"other": ' + b"[" * 100_000, "nested too deeply", id="nested"),
     ],
 )
 def test_what_is_wrong_with_timed_words_is_named(content, cause):
     with pytest.raises(RequestError, match=cause):
         read_timed_words(content)
+
+
+def test_nan_is_accepted_in_an_unused_field_and_as_a_word():
+    said = timed(('"NaN', 0, 1), ("Infinity", "1", 2), scores=[float("nan"), float("-inf")])
+    assert said.text == '"NaN Infinity'
+
+
+@pytest.mark.skipif(not os.access("/proc/self/clear_refs", os.W_OK), reason="needs Linux's /proc")
+@pytest.mark.parametrize("start", [b"0", b"-1"], ids=["accepted", "refused"])
+def test_unused_fields_of_timed_words_are_never_built(start):
+    """Read the process's peak memory, since tracemalloc does not see what a Rust parser allocates."""
+
+    def peak_kb():
+        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    content = b'{"words": [{"other": [%b0], "word": "a", "start": %b, "end": 1}]}' % (b"[0]," * 2**21, start)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before_kb = peak_kb()
+    with pytest.raises(RequestError) if start == b"-1" else nullcontext():
+        read_timed_words(content)
+    assert peak_kb() - before_kb < 50_000
 
 
 def test_segments_end_with_sentences_and_pauses():

@@ -17,6 +17,8 @@ from portavox.server.errors import ApiError
 from portavox.settings import Settings
 
 MAX_PAYLOAD_BYTES = 4 * 2**20  # two minutes at 16 kHz. Clients send a fraction of a second at a time
+# Real events have a handful. A megabyte of nested lists would take 50 MB to parse, on the event loop.
+MAX_JSON_CONTAINERS = 10_000
 # Home Assistant uses a service only in a language that it lists. A model that names none takes any.
 _ANY_LANGUAGE = sorted({name[:2] for name in locale.windows_locale.values() if name[2:3] == "_"})
 
@@ -51,11 +53,15 @@ class Format(BaseModel):
 async def receive(reader: asyncio.StreamReader, settings: Settings) -> Event:
     """Raises EOFError when the client has left. Lengths are checked before their bytes are read."""
     try:
-        header = _Header.model_validate_json(line := await reader.readuntil())
+        line = await reader.readuntil()
+        _check_containers(line)
+        header = _Header.model_validate_json(line)
         data, payload = header.data_length or 0, header.payload_length or 0
         _check_size("data", data, settings.max_form_kb * 2**10)
         _check_size("payload", payload, min(MAX_PAYLOAD_BYTES, int(settings.max_upload_mb * 2**20)))
-        event = read_event(io.BytesIO(line + await reader.readexactly(data + payload)))
+        body = await reader.readexactly(data + payload)
+        _check_containers(body[:data])
+        event = read_event(io.BytesIO(line + body))
     except (ValidationError, asyncio.LimitOverrunError, TypeError, RecursionError):
         event = None
     if event is None:
@@ -92,6 +98,13 @@ def info(models: Iterable[Choice]) -> Info:
         **ours,
     )
     return Info(asr=[program])
+
+
+def _check_containers(text: bytes) -> None:
+    """Refuse JSON that may hold too many lists and objects, without parsing it."""
+    if text.count(b"[") + text.count(b"{") > MAX_JSON_CONTAINERS:
+        message = f"An event may have at most {MAX_JSON_CONTAINERS} lists and objects."
+        raise ApiError(413, message, code="event_too_large")
 
 
 def _check_size(part: str, size: int, most: int) -> None:

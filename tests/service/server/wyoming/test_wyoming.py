@@ -171,6 +171,7 @@ def test_pings_are_answered_and_the_unknown_is_dropped(server):
         (audio_events(silence(13), size=2**20), "audio_too_long"),
         (audio_events(bytes(5 * 2**20), size=2**30), "event_too_large"),
         ([Transcribe(name="x" * 2**20)], "event_too_large"),
+        ([Event("ping", {"unused": [[0]] * 100_000})], "event_too_large"),
         (audio_events(CLIP["audio"][:POISON], size=2**20), "internal_error"),
     ],
 )
