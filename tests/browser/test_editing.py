@@ -58,7 +58,7 @@ def test_a_wrong_word_is_marked_and_undo_takes_it_back(visit, starter):
     page = with_sample(visit(starter))
     type_over(page, "village", "Factory,")
     expect(page.get_by_role("button", name="Play", exact=True)).to_be_visible()  # typing pauses playback
-    expect(page.locator("#verdict")).to_contain_text("The audio does not support “Factory”.")
+    expect(page.locator("#summary")).to_contain_text("The audio does not support “Factory”.")
     expect(page.locator(".word.doubtful")).to_have_text(["Factory,"])
     page.keyboard.type(" then")  # the check has left the caret where it was
     assert " ".join(cues(subtitles(page))).split() == TEXT.replace("village", "Factory, then").split()
@@ -74,7 +74,7 @@ def test_an_edit_of_three_minutes_with_an_ampersand_is_checked_on_a_few_seconds(
     with page.expect_response("**/v1/audio/alignments") as checked:
         retype(page, f"{before[30]} & R&D", row=30)
     assert checked.value.json()["duration"] < 30
-    expect(page.locator("#verdict")).to_contain_text(re.compile("does not support.*“R&D”"))
+    expect(page.locator("#summary")).to_contain_text(re.compile("does not support.*“R&D”"))
     expect(page.locator(".line time").nth(30)).to_have_text(re.compile(r"2:\d\d"))
     before[30] += " & R&D"
     assert " ".join(cues(subtitles(page))).split() == " ".join(before).split()
@@ -94,22 +94,22 @@ def test_style_is_not_marked_and_dashes_and_quotes_reach_the_downloads(visit, st
     page = with_sample(visit(starter))
     styled = "“The MORNING train,” — will leave the little village – at 'seven'…"
     retype(page, styled)
-    expect(page.locator("#verdict strong")).to_have_text(SUPPORTED)
+    expect(page.locator("#summary strong")).to_have_text(SUPPORTED)
     expect(page.locator(".doubtful.word, .gap")).to_have_count(0)
     assert download(page, "Download text")[1].decode() == styled + "\n"
     assert " ".join(cues(subtitles(page))).split() == styled.split()
     retype(page, styled.lower().replace("leave", "leave,"))
-    expect(page.locator("#verdict strong")).to_have_text(SUPPORTED)
+    expect(page.locator("#summary strong")).to_have_text(SUPPORTED)
 
 
 def test_deleted_words_leave_a_marked_gap_that_can_be_filled(visit, starter):
     page = with_sample(visit(starter))
     retype(page, TEXT.replace("little village ", ""))
-    expect(page.locator("#verdict")).to_contain_text("The text leaves out speech in 1 place.")
+    expect(page.locator("#summary")).to_contain_text("The text leaves out speech in 1 place.")
     expect(page.locator(".gap q")).to_have_text("little village")
     expect(page.locator(".gap-before")).to_have_text("at")
     press(page, "Insert")
-    expect(page.locator("#verdict strong")).to_have_text(SUPPORTED)
+    expect(page.locator("#summary strong")).to_have_text(SUPPORTED)
     expect(lines(page)).to_have_text([TEXT])
     expect(page.locator(".gap")).to_have_count(0)
 
@@ -189,7 +189,7 @@ def test_a_script_is_dropped_before_its_recording_or_with_it(visit, locked):
     drop(page, {"script.txt": SAID.upper().encode("utf-8-sig")})
     upload(page, "talk.flac", CLIP, button="Choose its recording")
     expect(lines(finished(page))).to_have_text([SAID.upper()])
-    expect(page.locator("#verdict strong")).to_have_text(SUPPORTED)
+    expect(page.locator("#summary strong")).to_have_text(SUPPORTED)
     start, end = SAID.split(" three ")
     drop(page, {"script.txt": start.encode(), "talk.flac": CLIP})
     expect(lines(page)).to_have_text([start])

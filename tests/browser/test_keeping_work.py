@@ -64,7 +64,7 @@ def test_an_edit_outlives_a_check_that_fails(visit, locked):
     assert MINE in download(page, "Download SRT subtitles")[1].decode()
     page.unroute("**/v1/audio/alignments")
     press(page, "Check")
-    expect(page.locator("#verdict")).to_contain_text("does not support")
+    expect(page.locator("#summary")).to_contain_text("does not support")
 
 
 def test_cancelling_after_stop_keeps_the_recording(visit, locked):

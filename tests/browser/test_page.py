@@ -203,7 +203,7 @@ def test_everything_works_by_keyboard(visit, starter):
         page.keyboard.press(key)
     page.keyboard.type("midnight")
     page.keyboard.press("Control+Enter")
-    expect(page.locator("#verdict")).to_contain_text("does not support “midnight”")
+    expect(page.locator("#summary")).to_contain_text("does not support “midnight”")
     page.keyboard.press("F8")
     assert page.evaluate("String(getSelection())") == "midnight"
     page.keyboard.press("Escape")
@@ -222,7 +222,7 @@ def test_it_fits_a_small_phone_in_the_dark_where_a_second_tap_edits(visit, locke
     expect(page.get_by_role("textbox", name="Text at")).to_have_count(0)
     page.locator(".word").nth(2).tap()
     page.keyboard.insert_text("x" * 80)
-    expect(page.locator("#verdict")).to_contain_text("x" * 80)
+    expect(page.locator("#summary")).to_contain_text("x" * 80)
     assert page.evaluate("document.documentElement.scrollWidth") == 320
     expect(page.locator("body")).to_have_css("background-color", re.compile(r"rgb\(\d\d, \d\d, \d\d\)"))
     press(page, "Align a script")

@@ -35,7 +35,7 @@ def test_a_speakers_name_lasts_through_edits_and_a_script_and_is_in_every_downlo
     turns.last.click()
     page.keyboard.type(NAME)
     retype(page, "Hello", row=-1)
-    expect(page.locator("#verdict")).to_contain_text("does not support")
+    expect(page.locator("#summary")).to_contain_text("does not support")
     expect(turns).to_have_text(renamed)
     assert cues(subtitles(page).replace("\u2060", ""))[-1] == f"[{NAME}] Hello"
     assert subtitles(page, "VTT").endswith("<v &lt;b&gt;Zoë&lt;/b&gt; &amp; co>Hello\n\n")

@@ -19,7 +19,7 @@ def hanging(link, *_):
 def slow_download_then_hang(link, settings, *_):
     """Run the real worker, with a download that lasts until the file `downloaded` appears. Then hang."""
     from portavox.server import process as server
-    from portavox.server.multi_device.worker import _Inlet
+    from portavox.server.multi_device.worker import RouterLink
     from portavox_models.progress import load_progress
 
     def load(settings):
@@ -30,7 +30,7 @@ def slow_download_then_hang(link, settings, *_):
         time.sleep(300)
 
     server.load_recognizer = load
-    _Inlet(link).run(settings)
+    RouterLink(link).run(settings)
 
 
 def frozen_while_loading(link, *_):
@@ -58,9 +58,9 @@ def first_is_idle(link, settings, number, workers):
     if number == 0:
         idle(link)
     else:
-        from portavox.server.multi_device.worker import work
+        from portavox.server.multi_device.worker import run_worker
 
-        work(link, settings, number, workers)
+        run_worker(link, settings, number, workers)
 
 
 if __name__ == "__main__":
@@ -68,5 +68,5 @@ if __name__ == "__main__":
     from portavox.server.multi_device import supervisor
     from support import workers  # child processes cannot import it as __main__
 
-    supervisor.work = workers.first_is_idle
+    supervisor.run_worker = workers.first_is_idle
     main()

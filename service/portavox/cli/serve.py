@@ -26,7 +26,7 @@ def serve(settings: Settings) -> None:
         curl = shlex.join(["curl", f"{server.url}/v1/audio/transcriptions", "-F", f"file=@{sample.PATH}"])
         if server.keys:
             curl += ' -H "Authorization: Bearer $PORTAVOX_API_KEY"'
-        running = printable(server.running)
+        running = printable(server.description)
         print(f"\nPortavox is serving {running} at {server.url}\nTry it:\n\n  {curl}\n", flush=True)
 
     server.run(on_ready=welcome)

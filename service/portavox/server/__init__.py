@@ -1,1 +1,3 @@
-"""Routes, wire formats, errors and access."""
+"""The server: HTTP routes, the Realtime and Wyoming protocols, the web page, and the processes that serve
+them.
+"""

@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 
-@lru_cache(1 << 12)
+@lru_cache(maxsize=4096)
 def client_at(host: str) -> str:
-    """A name for an address. One IPv6 machine may use any of its /64."""
+    """Return the client id for an address. All of an IPv6 /64 is one client, since one machine may use it
+    all.
+    """
     try:
         address = ipaddress.IPv6Address(host)
     except ValueError:
@@ -19,8 +21,9 @@ def is_in_networks(host: str, networks: Iterable[str]) -> bool:
     """Return whether a peer's address is in one of these networks."""
     try:
         address = ipaddress.ip_address(host)
-    except ValueError:  # a peer that has already left has none
+    except ValueError:  # the address is empty if the peer has already disconnected
         return False
     if isinstance(address, ipaddress.IPv6Address):
-        address = address.ipv4_mapped or address  # as an IPv4 client appears on `--host ::`
+        # With `--host ::`, an IPv4 client has an IPv4-mapped IPv6 address.
+        address = address.ipv4_mapped or address
     return any(address in ipaddress.ip_network(network) for network in networks)

@@ -1,4 +1,4 @@
-"""The file of `--api-key-file`, which may change while the server runs."""
+"""Checks API keys, which come from `--api-key` and from a file that may change while the server runs."""
 
 import asyncio
 import hashlib
@@ -19,9 +19,10 @@ from portavox_models.errors import PortavoxError
 log = logging.getLogger(__name__)
 
 KEY_SUBPROTOCOL = "openai-insecure-api-key."  # browsers cannot set a header on a WebSocket
-_RELOAD_INTERVAL = 1.0  # seconds between looks at the key file
-_REWRITE_SECONDS = 0.5  # for which a key may be missing from a file that is being written again
-_SLIPS = {
+RELOAD_INTERVAL_SECONDS = 1.0  # between checks for a changed key file
+# A key file that is being rewritten may lack a key for this long without ending that key's sessions.
+_REWRITE_GRACE_SECONDS = 0.5
+_LIKELY_MISTAKES = {
     "a comment after its key": re.compile(r"\s(#|//)"),
     "a comma": re.compile(","),
     "quotes": re.compile(r"^[\"'“‘]|[\"'”’]$"),
@@ -29,22 +30,25 @@ _SLIPS = {
 
 
 class Keys:
+    """The valid API keys. They are compared in constant time, as SHA-256 digests."""
+
     def __init__(self, settings: Settings) -> None:
         self._given = [key.get_secret_value() for key in settings.api_key]
         self._file = KeyFile(settings.api_key_file) if settings.api_key_file else None
-        self._digests = self._digested()
-        self._looked_at = time.monotonic()
+        self._digests = self._hash_keys()
+        self._reloaded_at = time.monotonic()
 
     def __bool__(self) -> bool:
-        """Whether a key is needed. It stays so if the file is emptied."""
+        """Return whether requests need a key. They still do if the key file is emptied."""
         return bool(self._given or self._file)
 
     def check(self, scope: Scope) -> str:
-        """A name for the request's key."""
+        """Return a client id for the request's key, or raise a 401."""
         offered = [hashlib.sha256(key.encode("latin-1", "replace")).digest() for key in _offered_keys(scope)]
         match = self._match(offered)
-        # A new key opens at once, and a revoked one for a moment more.
-        if (not match or time.monotonic() > self._looked_at + _RELOAD_INTERVAL) and self._reload():
+        # Reload on every miss, so that a new key works at once, and at intervals, so that a revoked key stops
+        # working.
+        if (not match or time.monotonic() > self._reloaded_at + RELOAD_INTERVAL_SECONDS) and self._reload():
             match = self._match(offered)
         if match:
             return match.hex()
@@ -52,31 +56,31 @@ class Keys:
         message = f"{problem} Send it in the header 'Authorization: Bearer KEY'."
         raise ApiError(401, message, code="invalid_api_key", headers={"WWW-Authenticate": "Bearer"})
 
-    async def wait_until_revoked(self, name: str) -> None:
-        """Return once the key that `check` gave this name has left the key file. That may be never."""
+    async def wait_until_revoked(self, client: str) -> None:
+        """Wait until the key with this client id has been removed from the key file, which may be never."""
         if not self._file:
             await asyncio.Future()
         while True:
-            await asyncio.sleep(_RELOAD_INTERVAL)
-            if not self._is_valid(name):
-                await asyncio.sleep(_REWRITE_SECONDS)
-                if not self._is_valid(name):
+            await asyncio.sleep(RELOAD_INTERVAL_SECONDS)
+            if not self._is_valid(client):
+                await asyncio.sleep(_REWRITE_GRACE_SECONDS)
+                if not self._is_valid(client):
                     return
 
-    def _is_valid(self, name: str) -> bool:
+    def _is_valid(self, client: str) -> bool:
         self._reload()
-        return bytes.fromhex(name) in self._digests
+        return bytes.fromhex(client) in self._digests
 
     def _reload(self) -> bool:
         """Read the key file again if it has changed, and return whether it had."""
-        self._looked_at = time.monotonic()
+        self._reloaded_at = time.monotonic()
         if not (self._file and self._file.reload()):
             return False
-        self._digests = self._digested()
+        self._digests = self._hash_keys()
         return True
 
-    def _digested(self) -> list[bytes]:
-        """Digests are all of one length, so a comparison does not even reveal how long a key is."""
+    def _hash_keys(self) -> list[bytes]:
+        """Return the keys' digests. They have one length, so comparing them reveals no key's length."""
         keys = self._given + (self._file.keys if self._file else [])
         return [hashlib.sha256(key.encode(errors="surrogateescape")).digest() for key in keys]
 
@@ -86,6 +90,7 @@ class Keys:
 
 
 def _offered_keys(scope: Scope) -> list[str]:
+    """Return the keys in a request's Authorization header and WebSocket subprotocols."""
     scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
     keys = [key.strip(" ")] if scheme.lower() == "bearer" else []
     named = [name for name in scope.get("subprotocols", ()) if name.startswith(KEY_SUBPROTOCOL)]
@@ -95,6 +100,8 @@ def _offered_keys(scope: Scope) -> list[str]:
 
 
 class KeyFile:
+    """The file of `--api-key-file`: one key on each line, with `#` before a comment."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._version = self._stat()
@@ -103,7 +110,10 @@ class KeyFile:
             raise PortavoxError(f"--api-key-file: {path} holds no key")
 
     def reload(self) -> bool:
-        """Whether it has been read anew. An emptied file revokes its keys, and a lost one does not."""
+        """Read the file again if it has changed, and return whether it was read.
+
+        Emptying the file revokes its keys. If it is missing or unreadable, they stay valid.
+        """
         if (version := self._stat()) == self._version:
             return False
         self._version = version
@@ -117,7 +127,7 @@ class KeyFile:
         return True
 
     def _stat(self) -> tuple[int, ...] | None:
-        """It follows links, which is how Kubernetes swaps a Secret."""
+        """Return values that change when the file does. It follows symlinks, as Kubernetes Secrets need."""
         try:
             found = self._path.stat()
         except OSError:
@@ -132,7 +142,7 @@ class KeyFile:
             raise PortavoxError(f"--api-key-file: cannot read {self._path}: {reason}") from error
         keys = {number: line for number, line in enumerate(lines, 1) if line and not line.startswith("#")}
         for number, key in keys.items():
-            if slips := [slip for slip, pattern in _SLIPS.items() if pattern.search(key)]:
+            if mistakes := [mistake for mistake, pattern in _LIKELY_MISTAKES.items() if pattern.search(key)]:
                 message = "--api-key-file: line %d has %s, but all of the line is taken as one key"
-                log.warning(message, number, " and ".join(slips))
+                log.warning(message, number, " and ".join(mistakes))
         return list(keys.values())

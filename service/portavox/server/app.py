@@ -1,4 +1,7 @@
-"""The application: routes inside middleware. All of it is plain ASGI, since each layer taxes every clip."""
+"""Builds the ASGI application from the routes and the middleware.
+
+The middleware is plain ASGI, because Starlette's `BaseHTTPMiddleware` would slow every request.
+"""
 
 from importlib.metadata import version
 from typing import NoReturn
@@ -28,6 +31,7 @@ PATHS = frozenset(getattr(route, "path", "") for router in _ROUTERS for route in
 
 
 def create_app(service: Service, keys: Keys) -> FastAPI:
+    """Return the application that serves all HTTP and WebSocket routes."""
     app = FastAPI(
         title="Portavox",
         summary="Speech to text, and the likelihood of a text for a recording.",
@@ -35,15 +39,17 @@ def create_app(service: Service, keys: Keys) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,  # a redirect would echo the client's Host and path in a header
-        telemetry={"tracing": False, "metrics": False, "logs": False},  # it would record queries and errors
-        exception_handlers={HTTPException: _pass_on},
+        # FastAPI's own telemetry would record query strings and error messages, which may hold private text.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+        exception_handlers={HTTPException: _reraise},
     )
     app.state.service, app.state.keys = service, keys
     for router in _ROUTERS:
         app.include_router(router)
     _document_keys(app)
 
-    # The last to be added is the outermost. CORS is outside the keys, since a preflight carries none.
+    # The middleware that is added last runs first. CORS runs before the key check, since a preflight request
+    # has no key.
     app.add_middleware(AccessMiddleware, service, keys)
     if origins := service.settings.cors_origin:
         app.add_middleware(Cors, origins)
@@ -51,13 +57,13 @@ def create_app(service: Service, keys: Keys) -> FastAPI:
     return app
 
 
-async def _pass_on(request: Request, error: Exception) -> NoReturn:
+async def _reraise(request: Request, error: Exception) -> NoReturn:
     """Leave the router's 404 and 405 to AccessMiddleware, which gives all errors one shape."""
     raise error
 
 
 def _document_keys(app: FastAPI) -> None:
-    """FastAPI cannot see that middleware checks keys, so add that to the document that it caches."""
+    """Add API keys to the cached OpenAPI document. FastAPI cannot see that middleware checks them."""
     document = app.openapi()
     document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     for path, operations in document["paths"].items():

@@ -1,4 +1,4 @@
-"""Every failure as a status and OpenAI's error object."""
+"""Turns every exception into an HTTP status and OpenAI's error object."""
 
 import errno
 import logging
@@ -15,8 +15,8 @@ from portavox_models.errors import InputError, OutOfMemoryError, SpeakerModelErr
 
 log = logging.getLogger(__name__)
 
-_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
-_MAX_RETRY_AFTER = 60  # seconds; OpenAI's clients disregard a longer one
+_ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
+_MAX_RETRY_AFTER_SECONDS = 60  # OpenAI's clients ignore a longer Retry-After
 
 
 class ErrorDetail(BaseModel):
@@ -31,7 +31,7 @@ class ErrorReply(BaseModel):
 
 
 def error_responses(meanings: Mapping[int, str]) -> dict[int | str, dict[str, Any]]:
-    """The OpenAPI entries for these statuses."""
+    """Return the OpenAPI entries for these error statuses."""
     return {status: {"model": ErrorReply, "description": text} for status, text in meanings.items()}
 
 
@@ -51,6 +51,8 @@ ERROR_RESPONSES = ACCESS_RESPONSES | error_responses(
 
 
 class ApiError(Exception):
+    """An error with the status, code and headers that the client gets."""
+
     def __init__(
         self,
         status: int,
@@ -68,7 +70,7 @@ class ApiError(Exception):
 
     @property
     def body(self) -> dict[str, dict[str, str | None]]:
-        kind = _TYPES.get(self.status, "invalid_request_error" if self.status < 500 else "server_error")
+        kind = _ERROR_TYPES.get(self.status, "invalid_request_error" if self.status < 500 else "server_error")
         return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
 
     def response(self) -> JSONResponse:
@@ -76,7 +78,7 @@ class ApiError(Exception):
 
 
 def as_api_error(error: Exception) -> ApiError:
-    """What to tell the client. Anything unforeseen is logged, and is a 500 that reveals nothing."""
+    """Return the error to send to the client. An unexpected one is logged, and becomes a bare 500."""
     match error:
         case ApiError():
             return error
@@ -92,7 +94,7 @@ def as_api_error(error: Exception) -> ApiError:
             return _try_again(503, str(error), error.code)
         case SpeakerModelError():
             log.error("%s", error)
-            # OpenAI's clients would otherwise send the recording twice more, to the same answer.
+            # Without X-Should-Retry, OpenAI's clients would upload the recording twice more, in vain.
             headers = {"Retry-After": "30", "X-Should-Retry": "false"}
             return ApiError(503, str(error), code="speaker_model_unavailable", headers=headers)
         case OutOfMemoryError():
@@ -111,5 +113,5 @@ def as_api_error(error: Exception) -> ApiError:
 
 
 def _try_again(status: int, message: str, code: str, seconds: float = 1) -> ApiError:
-    wait = min(max(1, math.ceil(seconds)), _MAX_RETRY_AFTER)
+    wait = min(max(1, math.ceil(seconds)), _MAX_RETRY_AFTER_SECONDS)
     return ApiError(status, message, code=code, headers={"Retry-After": str(wait)})

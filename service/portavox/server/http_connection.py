@@ -1,4 +1,4 @@
-"""Limits that only the HTTP connection can enforce, because no route is running when they are passed."""
+"""Enforces the limits on an HTTP connection that apply while no route is running."""
 
 import asyncio
 import math
@@ -12,37 +12,37 @@ from portavox.server.errors import ApiError
 _MAX_HEADER_BYTES = 64 * 2**10
 MAX_PIPELINED_REQUESTS = 2048  # uvicorn would queue any number, at 2 kB each
 _SMALL_CHUNK_BYTES = 1024
-_SMALL_CHUNKS_PER_REST = 4096
-_REST_SECONDS_PER_CHUNK = 5e-6  # a few times what it takes to parse one
+_SMALL_CHUNKS_PER_PAUSE = 4096
+_PAUSE_SECONDS_PER_CHUNK = 5e-6  # a few times what it takes to parse one
 
 
-class _RestingFlowControl(FlowControl):
+class _ThrottledFlowControl(FlowControl):
     """Adds a timed pause in reading, which the application cannot end by asking for more of the body."""
 
-    _is_resting = False
+    _is_throttled = False
 
-    def rest(self, seconds: float) -> None:
-        self._is_resting = True
+    def throttle(self, seconds: float) -> None:
+        self._is_throttled = True
         self._transport.pause_reading()
-        asyncio.get_running_loop().call_later(seconds, self._end_rest)
+        asyncio.get_running_loop().call_later(seconds, self._end_throttle)
 
     def resume_reading(self) -> None:
-        if self._is_resting:
+        if self._is_throttled:
             self.read_paused = False
         else:
             super().resume_reading()
 
-    def _end_rest(self) -> None:
-        self._is_resting = False
+    def _end_throttle(self) -> None:
+        self._is_throttled = False
         if not self.read_paused and not self._transport.is_closing():
             self._transport.resume_reading()
 
 
-class Connection(HttpToolsProtocol):
+class HttpConnection(HttpToolsProtocol):
     """Cuts off a client that stalls before its headers end, sends a refused body for ever, or stops reading.
 
     uvicorn times only the silence between one reply and the next request's first byte.
-    A body in tiny chunks is read with rests, since parsing it would leave no time for other clients.
+    A body in tiny chunks is read with pauses, since parsing it would leave no time for other clients.
     """
 
     def __init__(self, *args: Any, stall_timeout: float, **kwargs: Any) -> None:
@@ -50,16 +50,16 @@ class Connection(HttpToolsProtocol):
         self._stall_timeout = stall_timeout
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._header_bytes = 0  # of headers or trailers that have not ended yet
-        self._small_chunks = 0  # since the last rest
+        self._small_chunks = 0  # since reading was last paused
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.flow = self._resting_flow = _RestingFlowControl(transport)
+        self.flow = self._throttled_flow = _ThrottledFlowControl(transport)
         self._expect_sending(self._stall_timeout)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._stop("sending")
-        self._stop("reading")
+        self._cancel_timer("sending")
+        self._cancel_timer("reading")
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -71,8 +71,8 @@ class Connection(HttpToolsProtocol):
             return
         if self._header_bytes > _MAX_HEADER_BYTES:
             self.send_400_response("The request's headers are too large.")
-        elif self._small_chunks >= _SMALL_CHUNKS_PER_REST:
-            self._resting_flow.rest(self._small_chunks * _REST_SECONDS_PER_CHUNK)
+        elif self._small_chunks >= _SMALL_CHUNKS_PER_PAUSE:
+            self._throttled_flow.throttle(self._small_chunks * _PAUSE_SECONDS_PER_CHUNK)
             self._small_chunks = 0
 
     def on_headers_complete(self) -> None:
@@ -80,7 +80,7 @@ class Connection(HttpToolsProtocol):
             # This stops the parser, and uvicorn then answers 400 and closes the connection.
             raise ValueError("Too many requests are pipelined.")
         self._header_bytes = 0
-        self._stop("sending")
+        self._cancel_timer("sending")
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
@@ -88,8 +88,9 @@ class Connection(HttpToolsProtocol):
         if len(body) < _SMALL_CHUNK_BYTES:
             self._small_chunks += 1
         if self.cycle:
-            # uvicorn copies each chunk into a bytearray and out again. Added to empty bytes, it is passed on
-            # as it is. Only one that finds another waiting needs the bytearray.
+            # Save two copies of each chunk. uvicorn does `cycle.body += chunk` on a bytearray and later
+            # converts that to bytes, but `b"" + chunk` is the chunk itself. A bytearray is needed only when
+            # an earlier chunk is still unread.
             if not self.cycle.body:
                 self.cycle.body = cast(bytearray, b"")
             elif not isinstance(self.cycle.body, bytearray):
@@ -99,7 +100,7 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         super().on_message_complete()
         if "sending" in self._timers:  # a refused body has ended, so the connection is merely idle
-            self._stop("sending")
+            self._cancel_timer("sending")
             self._expect_sending(self.timeout_keep_alive)
 
     def pause_writing(self) -> None:
@@ -108,16 +109,17 @@ class Connection(HttpToolsProtocol):
 
     def resume_writing(self) -> None:
         super().resume_writing()
-        self._stop("reading")
+        self._cancel_timer("reading")
 
     def send_400_response(self, msg: str) -> None:
+        """Answer malformed HTTP with OpenAI's error object in place of uvicorn's plain text."""
         reply = ApiError(400, msg, code="invalid_http", headers={"Connection": "close"}).response()
         lines = [b"HTTP/1.1 400 Bad Request", *(b": ".join(header) for header in reply.raw_headers)]
         self.transport.write(b"\r\n".join([*lines, b"", reply.body]))
         self.transport.close()
 
     def _expect_reading(self, unsent_before: float) -> None:
-        """A long reply on a slow link may take any time, as long as it moves."""
+        """Abort the connection unless the client has read some of the reply since the last check."""
         unsent = self.transport.get_write_buffer_size()
         if unsent < unsent_before:
             self._timers["reading"] = self.loop.call_later(self._stall_timeout, self._expect_reading, unsent)
@@ -125,9 +127,10 @@ class Connection(HttpToolsProtocol):
             self.transport.abort()
 
     def _expect_sending(self, seconds: float) -> None:
+        """Abort the connection in `seconds`, unless the "sending" timer is cancelled first."""
         if "sending" not in self._timers:
             self._timers["sending"] = self.loop.call_later(seconds, self.transport.abort)
 
-    def _stop(self, activity: str) -> None:
+    def _cancel_timer(self, activity: str) -> None:
         if timer := self._timers.pop(activity, None):
             timer.cancel()

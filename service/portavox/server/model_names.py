@@ -1,4 +1,4 @@
-"""Decides which model a client's name for one means."""
+"""Resolves the model name that a client sends."""
 
 import re
 
@@ -6,17 +6,17 @@ from portavox.engine import Choice, ModelRegistry
 from portavox.server.errors import ApiError
 
 _MAX_NAME_CHARACTERS = 100
-_NAMES_OF_THE_DEFAULT = re.compile(r"any|whisper-1|gpt-[\w.-]*(transcribe|whisper|realtime)[\w.-]*")
+_DEFAULT_MODEL_ALIASES = re.compile(r"any|whisper-1|gpt-[\w.-]*(transcribe|whisper|realtime)[\w.-]*")
 
 
 def find_model(models: ModelRegistry, name: str) -> "Choice | None":
     """Return the model of this name, or the default for `any` and for the names of OpenAI's models."""
-    is_default = len(name) <= _MAX_NAME_CHARACTERS and _NAMES_OF_THE_DEFAULT.fullmatch(name)
+    is_default = len(name) <= _MAX_NAME_CHARACTERS and _DEFAULT_MODEL_ALIASES.fullmatch(name)
     return models.find(name) or (models.default if is_default else None)
 
 
 def requested_model(models: ModelRegistry, name: str) -> Choice:
-    """Return the model that answers a request. A name can be wrong only where there is a choice."""
+    """Return the model that answers a request, or raise a 404. A server with one model accepts any name."""
     if not name or len(models.choices) == 1:
         return models.default
     if model := find_model(models, name):

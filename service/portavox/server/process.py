@@ -1,4 +1,4 @@
-"""The serving process from start to end: bind, load, serve, drain."""
+"""Runs a server for one device from start to end: it binds, loads the models, serves and drains."""
 
 import asyncio
 import ctypes
@@ -32,36 +32,41 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_GIL_TURN = 0.001  # seconds; the device's thread asks anew after each operator, and Python's turns are 5 ms
-_YOUNG_OBJECTS = 100_000  # between collections; more than the requests of a large batch make and free
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
-_LARGEST_KEPT, _MOST_KEPT = 2**25, 2**29  # bytes of freed memory: in one block, and at the top of a heap
+# The device's thread must retake the GIL after each operator, and by default would wait 5 ms for it.
+_GIL_SWITCH_SECONDS = 0.001
+# Allocations between garbage collections. A large batch's requests make and free fewer than this.
+_GC_THRESHOLD_OBJECTS = 100_000
+# Parameters of glibc's `mallopt`, from malloc.h, and their values: how much freed memory the process keeps.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_MAX_KEPT_HEAP_BYTES = 2**29
+_MAX_KEPT_BLOCK_BYTES = 2**25
 
 
-class Entrance(Protocol):
-    """How requests reach an application: by a port, or from the front of a node."""
+class RequestSource(Protocol):
+    """Where a server's requests come from: its own port, or the router of a multi-device server."""
 
     url: str
     wyoming: socket.socket | None
     stop: asyncio.Event
 
     async def serve(self, app: ASGIApp) -> None:
-        """Returns once `stop` is set and the last replies have left."""
+        """Serve `app` until `stop` is set and the last replies have been sent."""
 
 
 class Server:
-    """One device's process. It takes a port, unless it is given another entrance."""
+    """The server for one device. It opens a port, unless it is given another source of requests."""
 
-    def __init__(self, settings: Settings, entrance: Entrance | None = None) -> None:
+    def __init__(self, settings: Settings, source: RequestSource | None = None) -> None:
         self.service = Service(settings)
         self.keys = Keys(settings)
         self._app = create_app(self.service, self.keys)
-        self._entrance = entrance or Port(settings, self.keys)
-        self.url = self._entrance.url
+        self._source = source or Port(settings, self.keys)
+        self.url = self._source.url
 
     @property
-    def running(self) -> str:
-        """What serves, and where, once it has loaded."""
+    def description(self) -> str:
+        """The loaded models, their device and their precision, in words."""
         engine = self.service.engine
         device = engine.recognizer.report
         return f"{', '.join(engine.models.choices)} on {device.name} in {device.precision.upper()}"
@@ -74,12 +79,12 @@ class Server:
     async def _serve(self, on_ready: Callable[[], None]) -> None:
         settings, engine = self.service.settings, self.service.engine
         stop = asyncio.create_task(stop_signal().wait())
-        http = asyncio.create_task(self._entrance.serve(self._app))
-        if self._entrance.wyoming:
+        http = asyncio.create_task(self._source.serve(self._app))
+        if self._source.wyoming:
             from portavox.server.wyoming.connection import listen
 
-            await listen(self.service, self._entrance.wyoming)
-        work = asyncio.create_task(self._work(on_ready))
+            await listen(self.service, self._source.wyoming)
+        work = asyncio.create_task(self._load_and_run_engine(on_ready))
         await asyncio.wait([stop, http, work], return_when=asyncio.FIRST_COMPLETED)
         stop.cancel()
 
@@ -88,7 +93,7 @@ class Server:
         else:
             log.info("Finishing accepted work")
         await self.service.drain(settings.shutdown_delay if engine.state is State.READY else 0)
-        self._entrance.stop.set()
+        self._source.stop.set()
         await http
         if work.done() and not work.cancelled():
             work.result()
@@ -96,7 +101,7 @@ class Server:
             raise DeviceLostError("The device was hung when the server stopped.")
         log.info("Stopped")
 
-    async def _work(self, on_ready: Callable[[], None]) -> None:
+    async def _load_and_run_engine(self, on_ready: Callable[[], None]) -> None:
         engine = self.service.engine
         models = self.service.settings.for_each_model()
         await self.service.load(*(partial(_load_and_warm_up, each) for each in models))
@@ -105,19 +110,20 @@ class Server:
         # Full collections would otherwise walk torch's million objects while requests wait.
         gc.freeze()
         if engine.recognizer.report.backend != "cpu":
-            _tune_for_many_requests()
+            _tune_host_for_gpu()
         log.info("Ready", extra={"fields": {"model": engine.recognizer.name}})
         on_ready()
         await engine.run()
 
 
 def run_loop(main: Coroutine[Any, Any, None]) -> None:
-    # Not closed: that would wait for the threads, and one may be in a download or a hung driver.
+    """Run `main` on a new event loop, which is uvloop where that is installed."""
+    # The runner is never closed, since that waits for threads, and one may be in a download or a hung driver.
     asyncio.Runner(loop_factory=auto_loop_factory()).run(main)
 
 
 def stop_signal() -> asyncio.Event:
-    """Set by SIGTERM or Ctrl-C. A second Ctrl-C ends the process at once."""
+    """Return an event that SIGTERM or Ctrl-C sets. A second Ctrl-C ends the process at once."""
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
 
     def handle(number: int, _: object) -> None:
@@ -143,12 +149,12 @@ def _load_and_warm_up(settings: Settings) -> "Recognizer":
     return recognizer
 
 
-def _tune_for_many_requests() -> None:
-    """Beside a GPU the host's cost of a request is what limits the process, and memory is plentiful."""
-    sys.setswitchinterval(_GIL_TURN)
-    gc.set_threshold(_YOUNG_OBJECTS)
+def _tune_host_for_gpu() -> None:
+    """Spend memory to save CPU time, since with a GPU the host's time per request limits throughput."""
+    sys.setswitchinterval(_GIL_SWITCH_SECONDS)
+    gc.set_threshold(_GC_THRESHOLD_OBJECTS)
     if platform.libc_ver()[0] == "glibc":
-        # It would hand each clip's buffers back to the kernel, which zeroes every page for the next clip.
+        # By default malloc returns each clip's buffers to the kernel, which zeroes them again for the next.
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT)
-        mallopt(_M_TRIM_THRESHOLD, _MOST_KEPT)
+        mallopt(_M_MMAP_THRESHOLD, _MAX_KEPT_BLOCK_BYTES)
+        mallopt(_M_TRIM_THRESHOLD, _MAX_KEPT_HEAP_BYTES)

@@ -1,4 +1,4 @@
-"""What all requests to one server share."""
+"""Holds what all requests to one server share."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -15,30 +15,36 @@ from portavox.telemetry.metrics import Metrics
 if TYPE_CHECKING:
     from portavox_models import Recognizer
 
-_SESSIONS_SHARE = 0.25  # of --max-queue-seconds: the audio that all sessions may hold for the device
+# Live sessions together may queue this fraction of --max-queue-seconds.
+_SESSION_BACKLOG_SHARE = 0.25
 
 
 class Service:
+    """A server's settings, engine and metrics, and its slots for uploads and sessions."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.metrics = Metrics()
         limits = QueueLimits(settings.max_queue_seconds, settings.queue_timeout, settings.device_timeout)
         self.engine = Engine(settings, limits, self.metrics, settings.unload_after)
         self.draining = asyncio.Event()  # set once new work is refused: sessions should finish and close
-        self._stopping = False
+        self._is_stopping = False
         self._uploads = Slots("Too many uploads are in progress. Try again shortly.", "too_many_requests")
         self._sessions = Slots("Too many live sessions are open. Try again shortly.", "too_many_sessions")
-        self._tickets = 0
+        self._open_tickets = 0
         self.metrics.ready.set_function(lambda: self.status == "ready")
         self.metrics.in_flight.set_function(lambda: len(self._uploads))
         self.metrics.sessions.set_function(lambda: len(self._sessions))
 
     @property
     def status(self) -> str:
-        return "draining" if self._stopping and self.engine.state is State.READY else self.engine.state.value
+        """The state that /healthz reports: the engine's, or "draining" during a shutdown."""
+        return (
+            "draining" if self._is_stopping and self.engine.state is State.READY else self.engine.state.value
+        )
 
     async def load(self, *loads: Callable[[], "Recognizer"]) -> None:
-        """Only now is the device known, and with it the limits that were left to it."""
+        """Load the models, and then set the limits whose defaults depend on the device."""
         await self.engine.load(*loads)
         self.settings = self.settings.sized(self.engine.sizing)
         self.engine.limit_queue(self.settings.max_queue_seconds)
@@ -49,32 +55,34 @@ class Service:
         if self.draining.is_set():
             raise UnavailableError("The server is shutting down. Try again.", "draining")
         with self.engine.admit(client) as ticket:
-            self._tickets += 1
+            self._open_tickets += 1
             try:
                 yield ticket
             finally:
-                self._tickets -= 1
+                self._open_tickets -= 1
 
     @contextmanager
     def admit_upload(self, client: str) -> Iterator[tuple[Ticket, Slot]]:
+        """Accept an upload, within --max-requests."""
         with self.admit(client) as ticket, self._uploads.take(client, self.settings.max_requests) as slot:
             yield ticket, slot
 
     @contextmanager
     def admit_session(self, client: str) -> Iterator[Ticket]:
+        """Accept a live session or a Wyoming utterance, within --max-sessions."""
         with self.admit(client) as ticket, self._sessions.take(client, self.settings.max_sessions):
             yield ticket
 
     def session_backlog_seconds(self) -> float:
-        """Return each open session's share of the audio that all of them may hold for the device."""
-        return _SESSIONS_SHARE * self.settings.max_queue_seconds / (len(self._sessions) or 1)
+        """Return the seconds of audio that each open session may have waiting for the device."""
+        return _SESSION_BACKLOG_SHARE * self.settings.max_queue_seconds / (len(self._sessions) or 1)
 
     async def drain(self, delay: float) -> None:
         """Turn readiness off, give load balancers `delay` seconds to notice, and finish accepted work."""
-        self._stopping = True
+        self._is_stopping = True
         await asyncio.sleep(delay)
         self.draining.set()
-        while self._tickets:
+        while self._open_tickets:
             await asyncio.sleep(0.05)
 
 

@@ -1,4 +1,4 @@
-"""The slots for uploads or sessions, shared between clients. One alone may take them all."""
+"""Shares a limited number of slots for uploads or live sessions fairly between clients."""
 
 import asyncio
 import math
@@ -8,35 +8,42 @@ from dataclasses import dataclass
 
 from portavox.engine import OverloadedError
 
-_SPARE = 0.25  # of the limit: further slots, for a client whose share is held by work that cannot be refused
+# When every slot is taken and none can be evicted, a client below its fair share may exceed the limit by this
+# fraction of it.
+_OVERFLOW_SHARE = 0.25
 
 
 @dataclass(eq=False)
 class Slot:
+    """The right of one upload or session to be in progress."""
+
     client: str
-    cancel_scope: asyncio.Timeout | None = None  # set for as long as its holder can still be refused
-    is_lost: bool = False
+    cancel_scope: asyncio.Timeout | None = None  # set while the slot can be evicted
+    is_evicted: bool = False
 
     @asynccontextmanager
-    async def provisional(self) -> AsyncIterator[None]:
-        """Within the block, a client that holds fewer slots may take this one."""
+    async def evictable(self) -> AsyncIterator[None]:
+        """Let a client with fewer slots take this one during the block, which then raises OverloadedError."""
         try:
             async with asyncio.timeout(None) as self.cancel_scope:
                 yield
         except TimeoutError:
-            if not self.is_lost:
+            if not self.is_evicted:
                 raise
         finally:
             self.cancel_scope = None
-        if self.is_lost:
+        if self.is_evicted:
             message = "This client holds more than its share of the uploads in progress. Try again shortly."
             raise OverloadedError(message, "too_many_requests")
 
 
 class Slots:
-    def __init__(self, refusal: str, code: str) -> None:
-        self._refusal = refusal, code
-        self._held: dict[str, dict[Slot, None]] = {}  # each client's, the newest last
+    """A pool of slots. One client may take them all, but must give way when others arrive."""
+
+    def __init__(self, full_message: str, full_code: str) -> None:
+        self._full_message = full_message
+        self._full_code = full_code
+        self._held: dict[str, dict[Slot, None]] = {}  # by client; each inner dict is a set, oldest first
         self._count = 0
 
     def __len__(self) -> int:
@@ -44,8 +51,9 @@ class Slots:
 
     @contextmanager
     def take(self, client: str, limit: int) -> Iterator[Slot]:
+        """Hold a slot for the block, or raise OverloadedError."""
         if len(self) >= limit and not self._make_room(client, limit):
-            raise OverloadedError(*self._refusal)
+            raise OverloadedError(self._full_message, self._full_code)
         slot = Slot(client)
         self._held.setdefault(client, {})[slot] = None
         self._count += 1
@@ -55,18 +63,25 @@ class Slots:
             self._free(slot)
 
     def _make_room(self, client: str, limit: int) -> bool:
-        """Only at the cost of a client that holds at least two more, or they would take turns at it."""
+        """Evict another client's newest evictable slot, or else allow an overflow. Return whether there is
+        room.
+
+        Evict only from a client with at least two more slots, so that two clients cannot keep evicting each
+        other.
+        """
         own = len(self._held.get(client, ()))
-        richer = sorted((held for held in self._held.values() if len(held) > own + 1), key=len, reverse=True)
-        for held in richer:
+        larger_holders = sorted(
+            (held for held in self._held.values() if len(held) > own + 1), key=len, reverse=True
+        )
+        for held in larger_holders:
             for slot in reversed(held):
                 if slot.cancel_scope:
-                    slot.is_lost = True
+                    slot.is_evicted = True
                     slot.cancel_scope.reschedule(0)
                     self._free(slot)
                     return True
         share = limit // len(self._held.keys() | {client})
-        return bool(richer) and own < share and len(self) < limit + math.ceil(_SPARE * limit)
+        return bool(larger_holders) and own < share and len(self) < limit + math.ceil(_OVERFLOW_SHARE * limit)
 
     def _free(self, slot: Slot) -> None:
         if slot in (held := self._held.get(slot.client, {})):

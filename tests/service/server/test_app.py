@@ -122,10 +122,10 @@ def test_a_bad_body_is_a_400_that_names_the_cause(server, body, headers, code):
     assert set(error) == {"message", "type", "param", "code"}
 
 
-def test_a_body_may_arrive_in_any_pieces_with_blank_fields(server):
+def test_a_body_may_arrive_in_any_chunks_with_blank_fields(server):
     body = multipart(CLIP["path"].read_bytes(), [("language", ""), ("temperature", "")])
-    pieces = (body[start : start + 7] for start in range(0, len(body), 7))
-    reply = server.client.post(TRANSCRIPTIONS, content=pieces, headers=FORM)
+    chunks = (body[start : start + 7] for start in range(0, len(body), 7))
+    reply = server.client.post(TRANSCRIPTIONS, content=chunks, headers=FORM)
     assert words(reply.json()["text"]) == words(CLIP["text"])
 
 

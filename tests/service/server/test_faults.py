@@ -231,7 +231,7 @@ main()
 """
 
 
-def test_recordings_past_the_limit_on_decodes_take_turns(faults):
+def test_recordings_past_the_limit_on_decodes_wait_in_order(faults):
     def started():
         return len(list(faults.folder.glob("decoding-*")))
 

@@ -53,17 +53,17 @@ def test_a_session_is_found_room_without_ending_another(server):
 
 
 @pytest.mark.parametrize(
-    ("is_provisional", "shares"), [(True, {"a": 4, "b": 4, "c": 4}), (False, {"a": 12, "b": 3, "c": 0})]
+    ("is_evictable", "shares"), [(True, {"a": 4, "b": 4, "c": 4}), (False, {"a": 12, "b": 3, "c": 0})]
 )
-def test_the_shares_of_clients_that_all_want_everything(is_provisional, shares):
+def test_the_shares_of_clients_that_all_want_everything(is_evictable, shares):
     slots, held = Slots("", ""), dict.fromkeys(shares, 0)
 
     async def hold(client):
         with suppress(OverloadedError), slots.take(client, 12) as slot:
             held[client] += 1
             try:
-                if is_provisional:
-                    async with slot.provisional():
+                if is_evictable:
+                    async with slot.evictable():
                         await asyncio.Future()
                 await asyncio.Future()
             finally:

@@ -9,7 +9,7 @@ import sys
 import pytest
 import trustme
 
-from portavox.server import process as server_module
+from portavox.server.process import Server
 from portavox.settings import Settings, flag_of, misspelt_variables
 from portavox.telemetry.metrics import Metrics
 from support import ROOT
@@ -17,7 +17,7 @@ from support.server import environment, serve
 
 
 def run(*arguments, **variables):
-    """The command, which must get no further than the checks: torch cannot be imported."""
+    """Run the command with torch made unimportable, so that it cannot get past its checks."""
     code = "import sys; sys.modules['torch'] = None; from portavox.cli import main; main()"
     command = [sys.executable, "-c", code, *map(str, arguments)]
     return subprocess.run(command, env=environment(**variables), capture_output=True, text=True, timeout=300)
@@ -95,8 +95,8 @@ def test_a_wide_address_without_a_key_warns(monkeypatch, caplog, host, keys, war
         def getsockname(self):
             return host, 8000
 
-    monkeypatch.setattr("portavox.server.port._listen", lambda *_: Unopened())
-    server_module.Server(Settings(host=host, api_key=keys))
+    monkeypatch.setattr("portavox.server.port.bind_socket", lambda *_: Unopened())
+    Server(Settings(host=host, api_key=keys))
     assert ("no --api-key" in caplog.text) == warns
 
 

@@ -1,4 +1,4 @@
-"""Who gets in. This runs before routing, and so before any of the body is read."""
+"""Checks a request's API key and identifies its client, before routing and before the body is read."""
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -9,7 +9,7 @@ from portavox.server.errors import as_api_error
 from portavox.server.middleware.request_context import context_of
 from portavox.server.service import Service
 
-_PROBES = {"/healthz", "/readyz", "/metrics"}
+_OPEN_WHILE_LOADING = {"/healthz", "/readyz", "/metrics"}
 
 
 class AccessMiddleware:
@@ -27,13 +27,16 @@ class AccessMiddleware:
         except Exception as error:
             failure, context = as_api_error(error), context_of(scope)
             context.error_code = failure.code
-            if context.status is None:  # otherwise uvicorn breaks the connection, which tells the client
+            # If the reply has already started, uvicorn closes the connection, which shows the client that it
+            # failed.
+            if context.status is None:
                 await failure.response()(scope, receive, send)
 
     def _check(self, scope: Scope) -> None:
         if self._keys and scope["path"].startswith("/v1"):
             context_of(scope).client = self._keys.check(scope)
-        elif peer := scope.get("client"):  # or whom a trusted proxy names
+        # behind a trusted proxy, uvicorn has put the forwarded address here
+        elif peer := scope.get("client"):
             context_of(scope).client = client_at(peer[0])
-        if self._service.engine.state is State.LOADING and scope["path"] not in _PROBES:
+        if self._service.engine.state is State.LOADING and scope["path"] not in _OPEN_WHILE_LOADING:
             self._service.engine.check_ready()

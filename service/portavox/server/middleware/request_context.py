@@ -1,4 +1,4 @@
-"""The life of one request: its id, its reply's headers, its clean-up, its log line and its metrics."""
+"""Tracks each request: gives it an id, adds the reply's headers, cleans up, and logs and counts it."""
 
 import asyncio
 import logging
@@ -19,45 +19,51 @@ log = logging.getLogger(__name__)
 
 CLIENT_LEFT = 499  # nginx's status for a request that nobody is waiting for
 _SAFE_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
-_IDS = random.Random()  # they are no secret, and `uuid4` would give up the GIL for a system call
-_POLLED = {"/healthz", "/readyz", "/metrics"}
+# Request ids need not be secret, and `uuid4` would release the GIL for a system call.
+_IDS = random.Random()
+_POLLED_ROUTES = {"/healthz", "/readyz", "/metrics"}
 _REPLY_STARTS = {"http.response.start", "websocket.http.response.start", "websocket.accept"}
 
 
 class RequestContext:
+    """The state of one request or WebSocket session, which routes get from `context_of`."""
+
     def __init__(self, scope: Scope, send: Send) -> None:
         offered = Headers(scope=scope).get("x-request-id", "")
         self.id = offered if _SAFE_ID.fullmatch(offered) else _IDS.randbytes(16).hex()
-        self.resources = ExitStack()  # closed after the reply's last byte, which a stream sends late
-        self.client = ""  # whose share of the server it takes
+        self.resources = ExitStack()  # closed once the whole reply is sent, even a streamed one
+        self.client = ""  # the id, from its key or address, by which capacity is shared fairly
         self.ticket: Ticket | None = None
         self.error_code: str | None = None
         self.status: int | None = None  # None until the reply starts
-        self.cancel_scope = asyncio.timeout(None)  # made to run out when the client leaves
+        self.cancel_scope = asyncio.timeout(None)  # expired to cancel the route when the client leaves
         self._send = send
-        self._answered = False
+        self._is_answered = False
 
     async def send(self, message: Message) -> None:
+        """Send an ASGI message, and add our headers if it starts the reply."""
         if message["type"] in _REPLY_STARTS:
             self.status = message.get("status", 101)
             message["headers"] = [*message.get("headers", ()), *self._headers()]
         elif not message.get("more_body"):
-            self._answered = True
+            self._is_answered = True
         await self._send(message)
 
     def cancel_when_client_leaves(self, receive: Receive) -> None:
-        """Call this once the body has been read: all that can arrive after it is the disconnection."""
+        """Cancel the route if its client disconnects. Call it after the body is read, since it consumes
+        `receive`.
+        """
 
         async def watch() -> None:
             while (await receive())["type"] != "http.disconnect":
                 pass
-            if not self._answered:
+            if not self._is_answered:
                 self.cancel_scope.reschedule(0)
 
         self.resources.callback(asyncio.create_task(watch()).cancel)
 
-    def times(self) -> dict[str, float]:
-        """Milliseconds in the queue and on the device, so far."""
+    def timings_ms(self) -> dict[str, float]:
+        """Return the milliseconds spent so far in the queue and on the device."""
         if self.ticket is None:
             return {}
         seconds = {"queue": self.ticket.queue_seconds, "compute": self.ticket.compute_seconds}
@@ -67,16 +73,19 @@ class RequestContext:
         headers = {"x-request-id": self.id}
         if self.ticket:
             headers["x-portavox-model"] = quote(self.ticket.choice.name)
-            headers["server-timing"] = ", ".join(f"{name};dur={ms}" for name, ms in self.times().items())
+            headers["server-timing"] = ", ".join(f"{name};dur={ms}" for name, ms in self.timings_ms().items())
         return [(name.encode(), value.encode()) for name, value in headers.items()]
 
 
 def context_of(scope: Scope) -> RequestContext:
+    """Return the context of the request that has this ASGI scope."""
     context: RequestContext = scope["portavox.context"]
     return context
 
 
 class RequestContextMiddleware:
+    """Runs each request inside a `RequestContext` and a trace span, and then logs and counts it."""
+
     def __init__(self, app: ASGIApp, service: Service, routes: frozenset[str]) -> None:
         self._app = app
         self._service = service
@@ -86,7 +95,7 @@ class RequestContextMiddleware:
         # Clients choose the path, so only those that we serve become labels or reach the log or a span.
         route = scope["path"] if scope["path"] in self._routes else "other"
         name = f"{scope.get('method', 'GET')} {route}"
-        with nullcontext() if route in _POLLED else tracing.request(name, scope["headers"]):
+        with nullcontext() if route in _POLLED_ROUTES else tracing.request(name, scope["headers"]):
             await self._answer(scope, receive, send, route)
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send, route: str) -> None:
@@ -111,8 +120,10 @@ class RequestContextMiddleware:
 
         fields = {"method": scope.get("method", "GET"), "route": route, "status": status}
         fields["duration_ms"] = round(1000 * seconds, 1)
-        fields |= {f"{name}_ms": ms for name, ms in context.times().items()}
+        fields |= {f"{name}_ms": ms for name, ms in context.timings_ms().items()}
         if context.error_code:
             fields["code"] = context.error_code
         fields |= tracing.annotate_request(context.id, fields)
-        log.log(logging.DEBUG if route in _POLLED else logging.INFO, "request", extra={"fields": fields})
+        log.log(
+            logging.DEBUG if route in _POLLED_ROUTES else logging.INFO, "request", extra={"fields": fields}
+        )

@@ -1,7 +1,7 @@
-"""One request's ASGI messages, between the front and a worker.
+"""Carries one request's ASGI messages between the router and a worker.
 
-The front has already parsed HTTP, so the worker gets the scope as it is. The client's address is part of
-that, where no header can change it. Each request has a pair of sockets that no other process can reach.
+The router has already parsed HTTP, so the worker gets the ASGI scope itself. The scope holds the client's
+address, which no header can then forge. Each request has a socket pair that no other process can reach.
 """
 
 import asyncio
@@ -12,26 +12,30 @@ from typing import Self
 
 from starlette.types import Message
 
-# Beside ASGI's own types, from a worker:
-WANTED = "portavox.wanted"  # it has accepted the request, and waits for the body
-DONE = "portavox.done"  # without this, the end of a channel means that the worker has died
-METRICS = "portavox.telemetry.metrics"  # from the front, in place of a scope; and the answer
+# Message types in addition to ASGI's own.
+READY_FOR_BODY = "portavox.ready_for_body"  # the worker has accepted the request
+DONE = "portavox.done"  # the worker has finished. If a channel ends without this, the worker has died
+METRICS = "portavox.metrics"  # the router asks for a worker's metrics, or the worker sends them
 
 _LENGTH = struct.Struct("I")
-_READ_AHEAD = 2**18  # bytes
+_READ_AHEAD_BYTES = 2**18  # bytes
 
 
 class Channel:
+    """One end of a socket pair that carries pickled messages, each after its length."""
+
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer = reader, writer
-        self._length: int | None = None  # of the next message. Kept, since `receive` may be cancelled
+        self._reader = reader
+        self._writer = writer
+        # The next message's length, kept in case `receive` is cancelled before the message arrives.
+        self._length: int | None = None
 
     @classmethod
     async def open(cls, end: socket.socket) -> Self:
-        return cls(*await asyncio.open_unix_connection(sock=end, limit=_READ_AHEAD))
+        return cls(*await asyncio.open_unix_connection(sock=end, limit=_READ_AHEAD_BYTES))
 
     async def send(self, message: Message) -> None:
-        """Raises ConnectionError if the other end has closed."""
+        """Send a message, or raise ConnectionError if the other end has closed."""
         if self._writer.is_closing():
             raise ConnectionResetError
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
@@ -39,10 +43,11 @@ class Channel:
         await self._writer.drain()
 
     async def receive(self) -> Message:
-        """Raises EOFError or ConnectionError if the other end has closed."""
+        """Return the next message, or raise EOFError or ConnectionError if the other end has closed."""
         if self._length is None:
             [self._length] = _LENGTH.unpack(await self._reader.readexactly(_LENGTH.size))
-        data, self._length = await self._reader.readexactly(self._length), None
+        data = await self._reader.readexactly(self._length)
+        self._length = None
         message: Message = pickle.loads(data)
         return message
 

@@ -1,6 +1,6 @@
-"""A function called in a new process, which is linked to its parent.
+"""Runs a function in a new process that has a pipe to its parent.
 
-`multiprocessing` would import the parent's main module again, and keep a further process running.
+`multiprocessing.Process` would import the parent's main module again, and start a resource tracker too.
 """
 
 import os
@@ -15,36 +15,40 @@ Arguments = ParamSpec("Arguments")
 
 
 class Child:
+    """A child process, and `link`, the parent's end of the pipe to it."""
+
     def __init__(
         self,
         function: Callable[Concatenate[Connection, Arguments], None],
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> None:
-        """`function` gets the other end of `link`. The process ends with it, and waits for no thread."""
-        self.link, theirs = Pipe()
-        with theirs:
-            os.set_inheritable(theirs.fileno(), True)
+        """Start a process that calls `function` with its end of the pipe, and exits when that returns."""
+        self.link, child_end = Pipe()
+        with child_end:
+            os.set_inheritable(child_end.fileno(), True)
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},  # the same code as ours
-                close_fds=False,  # a shell's <(...) names one
-                start_new_session=True,  # Ctrl-C is for the parent, which knows what to do
+                [sys.executable, "-P", "-m", __name__, str(child_end.fileno())],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},  # import the code that we run
+                close_fds=False,  # an input path may be a descriptor, from a shell's <(...)
+                start_new_session=True,  # so that only the parent gets Ctrl-C
             )
         self.link.send((function, args, kwargs))
 
-    def end(self) -> str:
-        """Wait for the process, once its link has closed, and say how it went."""
+    def wait(self) -> str:
+        """Close the pipe, wait for the process to exit, and return in words how it did."""
         self.link.close()
         status = self.process.wait()
         return f"exited with status {status}" if status >= 0 else f"was killed by signal {-status}"
 
 
 def exit_on_error(function: Callable[..., object], *args: object) -> None:
-    """In a child, from any thread. The parent learns of it when the link closes."""
+    """Call `function` in a child, on any thread, and exit the process if it raises. The parent sees the pipe
+    close.
+    """
     try:
         function(*args)
-    except (EOFError, ConnectionError, SystemExit):  # the parent has gone, or has been told why
+    except (EOFError, ConnectionError, SystemExit):  # the parent is gone, or already has the error
         os._exit(1)
     except BaseException:
         sys.excepthook(*sys.exc_info())
@@ -56,7 +60,7 @@ def _main() -> None:
     os.set_inheritable(link.fileno(), False)
     function, args, kwargs = link.recv()
     function(link, *args, **kwargs)
-    os._exit(0)  # the device's thread may be in a download or a hung driver
+    os._exit(0)  # do not wait for threads: one may be in a download or a hung driver
 
 
 if __name__ == "__main__":

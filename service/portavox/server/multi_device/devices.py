@@ -1,4 +1,4 @@
-"""The devices that `--device` names."""
+"""Expands `--device` into a list of devices."""
 
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -12,9 +12,12 @@ def is_all(name: str) -> bool:
 
 
 def devices_of(name: str) -> list[str]:
-    """At least one. `rocm:0,1` is `rocm:0,rocm:1`, and a device that is named twice gets two processes."""
+    """Return the devices that `name` lists, at least one.
+
+    `rocm:0,1` means `rocm:0,rocm:1`. A device that is named twice gets two processes.
+    """
     if is_all(name):
-        return _every_card()
+        return _detect_all()
     first, *others = map(str.strip, name.split(","))
     devices = [first]
     for other in others:
@@ -25,22 +28,23 @@ def devices_of(name: str) -> list[str]:
 
 
 def explain(error: PortavoxError, device: str) -> str:
-    """Among several, a device's own failure must say whose it is."""
+    """Return an error's message, with the device's name in front if the device is at fault."""
     return f"{device}: {error}" if isinstance(error, DeviceError) else str(error)
 
 
-def _every_card() -> list[str]:
-    """Only PyTorch knows them, and it would stay in this process for good."""
-    child, cards = Child(_send_cards), None
+def _detect_all() -> list[str]:
+    """Return every accelerator. A child process looks for them, so that this one never imports PyTorch."""
+    child = Child(_send_detected)
+    cards = None
     with suppress(EOFError, ConnectionError):
         cards = child.link.recv()
-    ending = child.end()
+    ending = child.wait()
     if cards is None:
         raise DeviceError(f"--device all: the process that looks for cards {ending}.")
     return cards if len(cards) > 1 else ["auto"]
 
 
-def _send_cards(link: Connection) -> None:
+def _send_detected(link: Connection) -> None:
     from portavox_models.accelerator import detection
 
     link.send([card.label for card in detection.cards()])

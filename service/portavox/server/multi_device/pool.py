@@ -1,4 +1,4 @@
-"""Many recordings through a transcriber on each device, for the commands."""
+"""Spreads a command's recordings over several devices, with a `Transcriber` in a process for each."""
 
 import logging
 import threading
@@ -26,15 +26,18 @@ HEARTBEAT_SECONDS = 0.25
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
-Advance = Callable[[float], None]  # takes the share of an item that has just been done
-# Called once on each device, to make what is done to an item there. It, items and answers are pickled.
+Advance = Callable[[float], None]  # reports progress, as the fraction of an item that was just done
+# Called once in each worker, and returns the function that processes an item there. The `Prepare` itself, the
+# items and the answers must be picklable.
 Prepare = Callable[[Transcriber, Advance], Callable[[Item, Ticket], Awaitable[Answer]]]
 
 
 class Pool(NamedTuple, Generic[Item, Answer]):
+    """The loaded workers of a command."""
+
     model: str
     precision: str
-    # As `Transcriber.run_each`, but it takes groups. The items of a group go to one device, in order.
+    # Like `Transcriber.run_each`, but for groups of items. A group's items go to one device, in order.
     run_each: Callable[
         [Sequence[Sequence[Item]], Callable[[Item], int]], Iterator[tuple[Item, Future[Answer]]]
     ]
@@ -47,7 +50,7 @@ def open_pool(
     prepare: Prepare[Item, Answer],
     advance: Advance = lambda _: None,
 ) -> Iterator[Pool[Item, Answer]]:
-    """One device needs no other process."""
+    """Load the model on each device, and yield the pool. A single device is used from this process."""
     common = settings.as_keywords()
     keywords = [common | {"device": device} for device in devices]
     with ExitStack() as stack:
@@ -60,66 +63,79 @@ def open_pool(
             return
         workers: dict[Connection, _Worker[Item, Answer]] = {}
         for each in keywords:
-            child = Child(_work, each, len(devices), prepare)
-            stack.callback(child.end)
+            child = Child(run_pool_worker, each, len(devices), prepare)
+            stack.callback(child.wait)
             stack.callback(child.process.kill)
             workers[child.link] = _Worker(child, each["device"])
-        loaded = _load(workers)
+        loaded = _wait_until_loaded(workers)
         precisions = " and ".join(sorted({each.precision for each in loaded}))
-        yield Pool(loaded[0].model, precisions, partial(_deal, workers, advance))
+        yield Pool(loaded[0].model, precisions, partial(_distribute, workers, advance))
 
 
 class _Loaded(NamedTuple):
+    """The message with which a worker reports that its model has loaded."""
+
     model: str
     precision: str
     window: Window
 
 
 class _Worker(Generic[Item, Answer]):
+    """The parent's record of one worker process, and of the items that it has been given."""
+
     window: Window
 
     def __init__(self, child: Child, device: str) -> None:
-        self.backlog: deque[tuple[Item, int]] = deque()  # the rest of its group, each with its size
+        self.backlog: deque[tuple[Item, int]] = deque()  # items not yet sent, each with its size
         self.running: dict[int, tuple[Item, int]] = {}
-        self._child, self.device, self._numbers = child, device, count()
+        self.device = device
+        self._child = child
+        self._numbers = count()
 
     @property
     def sizes(self) -> list[int]:
         return [size for _, size in self.running.values()]
 
     def fill(self) -> bool:
-        """Whether there is room for another group."""
-        while not (is_full := self.window.is_full(self.sizes)) and self.backlog:
-            self.running[number := next(self._numbers)] = item, _ = self.backlog.popleft()
-            with self._alive():
+        """Send backlog items until the worker's window is full, and return whether it has room for more."""
+        while not self.window.is_full(self.sizes):
+            if not self.backlog:
+                return True
+            number = next(self._numbers)
+            item, size = self.backlog.popleft()
+            self.running[number] = item, size
+            with self._raise_if_dead():
                 self._child.link.send((number, item))
-        return not is_full
+        return False
 
     def receive(self) -> Any:
-        with self._alive():
+        with self._raise_if_dead():
             message = self._child.link.recv()
         if isinstance(message, PortavoxError):
             raise message
         return message
 
     @contextmanager
-    def _alive(self) -> Iterator[None]:
+    def _raise_if_dead(self) -> Iterator[None]:
         try:
             yield
         except (EOFError, ConnectionError):
-            raise DeviceLostError(f"The process for {self.device} {self._child.end()}.") from None
+            raise DeviceLostError(f"The process for {self.device} {self._child.wait()}.") from None
 
 
-def _load(workers: dict[Connection, _Worker[Item, Answer]]) -> list[_Loaded]:
-    """The first to fail is heard at once, though another may be in a download."""
+def _wait_until_loaded(workers: dict[Connection, _Worker[Item, Answer]]) -> list[_Loaded]:
+    """Wait for every worker to load. Raises as soon as one fails or hangs, even if another is still
+    downloading.
+    """
     loaded: dict[Connection, _Loaded] = {}
     progress_at = dict.fromkeys(workers, time.monotonic())
     while progress_at:
         for link in _readable(list(progress_at), HEARTBEAT_SECONDS):
             if isinstance(message := workers[link].receive(), _Loaded):
-                loaded[link], workers[link].window = message, message.window
+                loaded[link] = message
+                workers[link].window = message.window
                 del progress_at[link]
-            else:
+            else:  # a heartbeat: the seconds since it last made progress
                 progress_at[link] = time.monotonic() - message
         for link, since in progress_at.items():
             if time.monotonic() - since > MAX_LOAD_STALL_SECONDS:
@@ -130,17 +146,18 @@ def _load(workers: dict[Connection, _Worker[Item, Answer]]) -> list[_Loaded]:
     return list(loaded.values())
 
 
-def _deal(
+def _distribute(
     workers: dict[Connection, _Worker[Item, Answer]],
     advance: Advance,
     groups: Sequence[Sequence[Item]],
     size: Callable[[Item], int],
 ) -> Iterator[tuple[Item, Future[Answer]]]:
+    """Give each group to the least loaded worker that has room, and yield the items as they finish."""
     waiting = deque(groups)
     while True:
         while (free := [worker for worker in workers.values() if worker.fill()]) and waiting:
-            idlest = min(free, key=lambda worker: (sum(worker.sizes), len(worker.running)))
-            idlest.backlog += [(item, size(item)) for item in waiting.popleft()]
+            least_loaded = min(free, key=lambda worker: (sum(worker.sizes), len(worker.running)))
+            least_loaded.backlog += [(item, size(item)) for item in waiting.popleft()]
         if not any(worker.running for worker in workers.values()):
             return
         for link in _readable(list(workers)):
@@ -149,7 +166,10 @@ def _deal(
                 continue
             number, answer, error = message
             outcome: Future[Answer] = Future()
-            outcome.set_exception(error) if error else outcome.set_result(answer)
+            if error:
+                outcome.set_exception(error)
+            else:
+                outcome.set_result(answer)
             yield workers[link].running.pop(number)[0], outcome
 
 
@@ -158,21 +178,26 @@ def _readable(links: list[Connection], timeout: float | None = None) -> list[Con
     return [link for link in links if link in ready]
 
 
-def _work(link: Connection, keywords: dict[str, Any], workers: int, prepare: Prepare[Item, Answer]) -> None:
-    """A worker's process. It goes on until its link closes."""
+def run_pool_worker(
+    link: Connection, keywords: dict[str, Any], workers: int, prepare: Prepare[Item, Answer]
+) -> None:
+    """Load a model in a worker process, and process the items that arrive until the link closes."""
     from portavox_models.accelerator import host
 
     logging.basicConfig(format="%(message)s")
     host.share_threads(workers)
     device = keywords["device"]
-    sender = ThreadPoolExecutor(1)  # the engine must not wait for the parent
+    sender = ThreadPoolExecutor(1)  # a slow parent must not block the engine's thread
 
     def send(message: object) -> None:
         sender.submit(exit_on_error, link.send, message)
 
     def finished(number: int, outcome: Future[Answer]) -> None:
         error = outcome.exception()
-        send((number, None, _portable(error, device)) if error else (number, outcome.result(), None))
+        if error:
+            send((number, None, picklable_error(error, device)))
+        else:
+            send((number, outcome.result(), None))
 
     try:
         with _reporting_progress(link):
@@ -189,7 +214,7 @@ def _work(link: Connection, keywords: dict[str, Any], workers: int, prepare: Pre
 
 @contextmanager
 def _reporting_progress(link: Connection) -> Iterator[None]:
-    """Keep sending the seconds since loading last got further. The process exits if its parent has gone."""
+    """Keep sending the seconds since loading last made progress. The process exits if its parent has gone."""
     done = threading.Event()
 
     def report() -> None:
@@ -205,8 +230,8 @@ def _reporting_progress(link: Connection) -> Iterator[None]:
         reporter.join()
 
 
-def _portable(error: BaseException, device: str) -> BaseException:
-    """As its plainest kind, since one with arguments of its own does not survive pickling."""
+def picklable_error(error: BaseException, device: str) -> BaseException:
+    """Return the error as one of the base classes, since one with extra arguments cannot be unpickled."""
     if isinstance(error, UnavailableError):
         return DeviceLostError(f"{device}: {error}")
     for kind in (InputError, OutOfMemoryError, PortavoxError):

@@ -1,7 +1,8 @@
-"""The process that holds the port, and gives each request to the worker with the least to do."""
+"""The router of a multi-device server holds the port, and gives each request to the least loaded worker."""
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from starlette.responses import JSONResponse, Response
@@ -15,7 +16,7 @@ from portavox.server.middleware.cors import Cors
 from portavox.server.middleware.request_context import RequestContext
 from portavox.server.multi_device import status
 from portavox.server.multi_device.devices import is_all
-from portavox.server.multi_device.relay import WEIGHT, Relay, WorkerLostError
+from portavox.server.multi_device.relay import BASE_LOAD, Relay, WorkerLostError
 from portavox.server.multi_device.supervisor import DOWN, Supervisor
 from portavox.server.port import Port
 from portavox.server.process import run_loop, stop_signal
@@ -24,11 +25,15 @@ from portavox_models.errors import DeviceError
 
 log = logging.getLogger(__name__)
 
-_UPLOAD_OFFERS = 2  # if the two least loaded refuse, the rest would too, and each refusal costs them time
-_PREFERENCE = {State.READY.value: 0, "draining": 1}  # the others can only say why they refuse
+# If the two least loaded workers refuse a request, the rest would too, and each refusal costs them time.
+_MAX_HTTP_ATTEMPTS = 2
+# Ready workers are tried first, and then draining ones. The others come last, only to say why they refuse.
+_STATUS_RANK = {State.READY.value: 0, "draining": 1}
 
 
 class Router:
+    """The parent process's ASGI application. It answers the probes itself, and relays the rest."""
+
     def __init__(self, settings: Settings, devices: Sequence[str]) -> None:
         self.keys = Keys(settings)
         self._port = Port(settings, self.keys)
@@ -39,16 +44,15 @@ class Router:
             Supervisor(settings.model_copy(update={"device": each}), number, len(devices), self._changed.set)
             for number, each in enumerate(devices)
         ]
-        self._in_turn = list(self._workers)  # whoever was chosen last is last, which breaks ties
-        self._metrics = status.NodeMetrics(self._workers)
+        self._round_robin = list(self._workers)  # least recently chosen first, which breaks ties in load
+        self._metrics = status.MergedMetrics(self._workers)
         self._is_stopping = False
 
     @property
-    def running(self) -> str:
-        """What runs where, with like workers counted."""
-        kinds = [worker.running for worker in self._workers if worker.running]
-        counted = (kind + f" ({kinds.count(kind)} workers)" * (kinds.count(kind) > 1) for kind in kinds)
-        return " and ".join(dict.fromkeys(counted))
+    def description(self) -> str:
+        """The workers' models, devices and precisions, in words. Identical workers are counted."""
+        counts = Counter(worker.description for worker in self._workers if worker.description)
+        return " and ".join(text if n == 1 else f"{text} ({n} workers)" for text, n in counts.items())
 
     def run(self, on_ready: Callable[[], None]) -> None:
         """Serve until a signal asks to stop. Raises if the workers cannot start, or one fails to drain."""
@@ -64,7 +68,7 @@ class Router:
             self._wyoming = asyncio.create_task(
                 wyoming.serve(self._port.wyoming, self._by_load, self._unavailable)
             )
-        starting = asyncio.create_task(self._start(on_ready))
+        starting = asyncio.create_task(self._wait_until_ready(on_ready))
         await asyncio.wait([stop, http, starting, *supervising], return_when=asyncio.FIRST_COMPLETED)
 
         log.info("Finishing accepted work")
@@ -81,13 +85,17 @@ class Router:
                 raise DeviceError(f"A worker did not finish its work. {worker.failure}")
         log.info("Stopped")
 
-    async def _start(self, on_ready: Callable[[], None]) -> None:
-        """A device that was named must work. Of `all`, one is enough, and the others are tried again."""
+    async def _wait_until_ready(self, on_ready: Callable[[], None]) -> None:
+        """Call `on_ready` once the workers have loaded, and then wait for ever. Raises if they cannot load.
+
+        Every device that was named must load. With `--device all` one is enough, and the others are retried.
+        """
         while True:
-            failed = [worker for worker in self._workers if worker.cannot_load and not worker.running]
-            if len(failed) >= (len(self._workers) if is_all(self._settings.device) else 1):
+            failed = [worker for worker in self._workers if worker.cannot_load and not worker.description]
+            fatal_failures = len(self._workers) if is_all(self._settings.device) else 1
+            if len(failed) >= fatal_failures:
                 raise DeviceError(failed[0].failure)
-            if all(worker.running or worker in failed for worker in self._workers):
+            if all(worker.description or worker in failed for worker in self._workers):
                 break
             await self._changed.wait()
             self._changed.clear()
@@ -95,11 +103,12 @@ class Router:
         await asyncio.Future()
 
     def _by_load(self) -> list[Supervisor]:
-        workers = [worker for worker in self._in_turn if worker.status != DOWN]
-        workers.sort(key=lambda worker: (_PREFERENCE.get(worker.status, 2), worker.load // WEIGHT))
+        """Return the workers that are up, in the order in which to try them for a new request."""
+        workers = [worker for worker in self._round_robin if worker.status != DOWN]
+        workers.sort(key=lambda worker: (_STATUS_RANK.get(worker.status, 2), worker.load // BASE_LOAD))
         if workers:
-            self._in_turn.remove(workers[0])
-            self._in_turn.append(workers[0])
+            self._round_robin.remove(workers[0])
+            self._round_robin.append(workers[0])
         return workers
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -122,17 +131,19 @@ class Router:
             self._report(scope, error.code, context.id)
 
     async def _relay(self, scope: Scope, receive: Receive, send: Send) -> None:
-        relay, workers = Relay(scope, receive, send), self._by_load()
+        """Offer a request to the workers in order, until one answers it."""
+        relay = Relay(scope, receive, send)
+        workers = self._by_load()
         if scope["type"] == "http":
-            del workers[_UPLOAD_OFFERS:]
+            del workers[_MAX_HTTP_ATTEMPTS:]
         try:
             for worker, following in zip(workers, [*workers[1:], None], strict=False):
-                if await relay.offer(worker, may_refuse=bool(following and following.status in _PREFERENCE)):
+                if await relay.offer(worker, may_refuse=bool(following and following.status in _STATUS_RANK)):
                     return
         except WorkerLostError as lost:
             if not relay.reply:
                 raise
-            await relay.break_off(as_api_error(lost))
+            await relay.abort(as_api_error(lost))
             self._report(scope, lost.code, dict(relay.reply["headers"]).get(b"x-request-id", b"").decode())
         else:
             raise self._unavailable()
@@ -159,7 +170,7 @@ class Router:
         return JSONResponse({"status": State.READY})
 
     async def _reply(self, reply: ASGIApp, scope: Scope, receive: Receive, send: Send) -> RequestContext:
-        """With the headers that a worker would add."""
+        """Send the router's own reply, with the request id and CORS headers that a worker would add."""
         if origins := self._settings.cors_origin:
             reply = Cors(reply, origins)
         context = RequestContext(scope, send)
@@ -167,7 +178,7 @@ class Router:
         return context
 
     def _report(self, scope: Scope, code: str, request_id: str) -> None:
-        """A request that no worker has counted or logged."""
+        """Log and count a 503 that no worker has seen through."""
         route = scope["path"] if scope["path"] in PATHS else "other"
         self._metrics.requests.labels(route, 503).inc()
         fields = {"request_id": request_id, "method": scope.get("method", "GET"), "route": route}

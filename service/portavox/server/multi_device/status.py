@@ -1,4 +1,4 @@
-"""What the workers say about themselves, joined into one reply."""
+"""Merges the workers' /metrics and /v1/backends into one reply each."""
 
 import asyncio
 import json
@@ -16,20 +16,21 @@ from starlette.types import Scope
 from portavox.server.multi_device.channel import METRICS, Channel
 from portavox.server.multi_device.supervisor import DOWN, Supervisor
 
-_PATIENCE = 5  # seconds; half of Prometheus's, so that one stuck worker does not hide the others
-_OF_THE_NODE = ("backend", "precision", "model")
+# Half of Prometheus's scrape timeout, so that one stuck worker does not hide the others.
+_ANSWER_TIMEOUT_SECONDS = 5
+_SHARED_LABELS = ("backend", "precision", "model")
 _Answer = TypeVar("_Answer")
 
 
 async def _ask_all(
     workers: Sequence[Supervisor], question: Scope, read: Callable[[Channel], Awaitable[_Answer]]
 ) -> dict[int, _Answer]:
-    """By the number of each worker that answers."""
+    """Send `question` to every worker that is up, and return the timely answers by worker number."""
     answers: dict[int, _Answer] = {}
 
     async def ask(worker: Supervisor) -> None:
         with suppress(EOFError, OSError):
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_ANSWER_TIMEOUT_SECONDS):
                 with closing(await worker.connect()) as channel:
                     await channel.send(question)
                     answers[worker.number] = await read(channel)
@@ -39,7 +40,7 @@ async def _ask_all(
 
 
 async def backends(workers: Sequence[Supervisor], scope: Scope) -> Response | None:
-    """The workers check the key. None if none answers."""
+    """Return the merged /v1/backends reply, or None if no worker answers. The workers check the API key."""
 
     async def read(channel: Channel) -> Response:
         start, body = await channel.receive(), await channel.receive()
@@ -56,8 +57,8 @@ async def backends(workers: Sequence[Supervisor], scope: Scope) -> Response | No
     return JSONResponse({"object": "list", "data": data}, headers=headers)
 
 
-class NodeMetrics:
-    """Every worker's metrics and the front's own, told apart by the label `worker`."""
+class MergedMetrics:
+    """Every worker's metrics and the router's, told apart by the label `worker` ("front" for the router)."""
 
     def __init__(self, workers: Sequence[Supervisor]) -> None:
         self.requests = Counter("portavox_requests", "Requests answered.", ["route", "status"], registry=None)
@@ -68,14 +69,15 @@ class NodeMetrics:
     async def scrape(self) -> Response:
         answers = await _ask_all(self._workers, {"type": METRICS}, Channel.receive)
         sources = {str(number): answer["metrics"] for number, answer in answers.items()}
-        self._labels = self._labels or _labels_of(sources.values())
-        sources["front"] = list(self._own(answered=answers.keys()))
-        text = await asyncio.to_thread(generate_latest, _Joined(sources))
+        self._labels = self._labels or _shared_labels(sources.values())
+        sources["front"] = list(self._router_metrics(answered=answers.keys()))
+        text = await asyncio.to_thread(generate_latest, _MergingCollector(sources))
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    def _own(self, answered: Iterable[int]) -> Iterator[Metric]:
+    def _router_metrics(self, answered: Iterable[int]) -> Iterator[Metric]:
         yield from self._process.collect()
-        for requests in self.requests.collect():  # so that they count among that back end's errors
+        # Give the router's errors the workers' labels, so that a query by backend or model includes them.
+        for requests in self.requests.collect():
             requests.samples = [each._replace(labels=self._labels | each.labels) for each in requests.samples]
             yield requests
         labels = ["worker", "device"]
@@ -88,17 +90,17 @@ class NodeMetrics:
         yield from (ready, restarts)
 
 
-def _labels_of(workers: Iterable[list[Metric]]) -> dict[str, str]:
-    """Those of the first that is ready."""
+def _shared_labels(workers: Iterable[list[Metric]]) -> dict[str, str]:
+    """Return the backend, precision and model labels of the first worker that is ready."""
     for metric in chain.from_iterable(workers):
         if metric.name == "portavox_ready" and metric.samples[0].value:
-            return {name: metric.samples[0].labels[name] for name in _OF_THE_NODE}
+            return {name: metric.samples[0].labels[name] for name in _SHARED_LABELS}
     return {}
 
 
 @dataclass
-class _Joined:
-    """A collector. Prometheus wants all the samples of one metric together."""
+class _MergingCollector:
+    """A Prometheus collector that groups all sources' samples by metric, as the text format requires."""
 
     sources: dict[str, list[Metric]]
 

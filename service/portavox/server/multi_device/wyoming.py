@@ -1,4 +1,4 @@
-"""Each Wyoming connection, handed whole to a worker."""
+"""Accepts Wyoming connections in the router, and hands each one's socket to a worker."""
 
 import asyncio
 import io
@@ -10,10 +10,12 @@ from wyoming.error import Error
 from wyoming.event import write_event
 
 from portavox.engine import UnavailableError
-from portavox.server.multi_device.relay import WEIGHT, WorkerLostError
+from portavox.server.multi_device.relay import BASE_LOAD, WorkerLostError
 from portavox.server.multi_device.supervisor import Supervisor
 
-_LINGER = 30  # seconds to read on after an error, since a reset would hide it from a client that is sending
+# How long to discard input after an error. Closing at once would reset the connection, and a client that is
+# still sending would never see the error.
+_LINGER_SECONDS = 30
 
 
 async def serve(
@@ -21,43 +23,47 @@ async def serve(
     by_load: Callable[[], Sequence[Supervisor]],
     unavailable: Callable[[], UnavailableError],
 ) -> None:
-    async def converse(client: socket.socket) -> None:
+    """Accept connections for ever, and give each to the least loaded worker."""
+
+    async def route(client: socket.socket) -> None:
         with client:
             if not (workers := by_load()):
                 await _refuse(client, unavailable())
             elif not await _hand_over(client, workers[0]):
-                # A worker that has drained does not wait for connections that are idle.
+                # A stopping worker exits without waiting for idle connections, which is no crash.
                 await _refuse(client, unavailable() if workers[0].is_stopping else WorkerLostError())
 
     listener.setblocking(False)
-    async with asyncio.TaskGroup() as conversations:
+    async with asyncio.TaskGroup() as connections:
         while True:
             try:
                 client, _ = await asyncio.get_running_loop().sock_accept(listener)
             except OSError:  # too many open files
                 await asyncio.sleep(1)
             else:
-                conversations.create_task(converse(client))
+                connections.create_task(route(client))
 
 
 async def _hand_over(client: socket.socket, worker: Supervisor) -> bool:
-    """Whether the worker has served it to the end."""
-    worker.load += WEIGHT
+    """Pass a client's socket to a worker, and return whether the worker served it to the end."""
+    worker.load += BASE_LOAD
     try:
         with closing(await worker.connect(client)) as channel:
             await channel.receive()
     except (EOFError, OSError):
         return False
     finally:
-        worker.load -= WEIGHT
+        worker.load -= BASE_LOAD
     return True
 
 
 async def _refuse(client: socket.socket, error: UnavailableError) -> None:
+    """Send a Wyoming error event, and discard the client's input until it closes."""
     loop = asyncio.get_running_loop()
-    write_event(Error(str(error), error.code).event(), event := io.BytesIO())
+    event = io.BytesIO()
+    write_event(Error(str(error), error.code).event(), event)
     with suppress(OSError):
-        async with asyncio.timeout(_LINGER):
+        async with asyncio.timeout(_LINGER_SECONDS):
             await loop.sock_sendall(client, event.getvalue())
             client.shutdown(socket.SHUT_WR)
             while await loop.sock_recv(client, 2**16):

@@ -1,1 +1,1 @@
-"""WS /v1/realtime: OpenAI's Realtime protocol, over the sessions of `portavox.streaming`."""
+"""`WS /v1/realtime` speaks OpenAI's Realtime protocol, on top of the sessions of `portavox.streaming`."""

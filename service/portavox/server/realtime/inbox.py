@@ -1,4 +1,4 @@
-"""A session's messages turned into events. A long one waits on disk, and so does its audio."""
+"""Parses a session's WebSocket messages into events. Long messages and their audio are spooled to disk."""
 
 import logging
 from collections.abc import Mapping
@@ -11,69 +11,79 @@ from portavox.engine import Client
 from portavox.errors import RequestError
 from portavox.server.errors import ApiError
 from portavox.server.realtime import protocol
-from portavox.server.realtime.connection import FRAGMENT
+from portavox.server.realtime.connection import FRAGMENT_BYTES
 from portavox.server.realtime.protocol import Message, StoredAudio
 from portavox.server.uploads.spool import spool
 from portavox.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_MAX_EVENT_ID = 512  # characters
-_PARSER = ThreadPoolExecutor(1, "parse")  # the longest message takes about 100 MB while it is parsed
+_MAX_EVENT_ID_CHARACTERS = 512
+# One thread for all sessions, since parsing the longest message takes about 100 MB.
+_PARSER = ThreadPoolExecutor(1, "parse")
 
 
 class Inbox:
+    """Joins the fragments of one message at a time, and parses it."""
+
     def __init__(self, settings: Settings, client: Client) -> None:
-        self.event_id: str | None = None  # the client's name for the event, as soon as it is known
+        self.event_id: str | None = None  # the client's id for the current event, for error replies
         self._settings, self._client = settings, client
         self._files = ExitStack()
         self._file: BinaryIO | None = None  # the fragments so far
-        self._is_lost = False
+        self._spool_failed = False
 
     async def take(self, message: Mapping[str, Any]) -> Message | None:
-        """The event that this message ends, if any. Its audio can be read until `done`."""
-        if "more" not in message:
+        """Return the event that this message or fragment completes, or None. Its audio is readable until
+        `reset`.
+        """
+        if "more" not in message:  # a whole message, not a fragment
             if message.get("bytes"):
-                raise _binary()
-            return self._event((message.get("text") or "").encode())
-        file = self._file = self._file or self._files.enter_context(spool(self._settings.spool_dir))
+                raise _binary_frame_error()
+            return self._parse_text((message.get("text") or "").encode())
+        if self._file is None:
+            self._file = self._files.enter_context(spool(self._settings.spool_dir))
+        file = self._file
         try:
-            if message["is_text"] and not self._is_lost:
+            if message["is_text"] and not self._spool_failed:
                 file.write(message["bytes"])
                 file.flush()
         except OSError:
-            self._is_lost = True
+            self._spool_failed = True
         if message["more"]:
             return None
         if not message["is_text"]:
-            raise _binary()
-        if self._is_lost:
+            raise _binary_frame_error()
+        if self._spool_failed:
             log.error("Cannot spool an event")
             raise ApiError(507, "The server cannot store the event.", code="insufficient_storage")
-        if file.tell() <= FRAGMENT:
-            return self._parse(file)
-        return await self._client.run_in_order(_PARSER, partial(self._parse, file))
+        if file.tell() <= FRAGMENT_BYTES:
+            return self._parse_file(file)
+        return await self._client.run_in_order(_PARSER, partial(self._parse_file, file))
 
-    def done(self) -> None:
+    def reset(self) -> None:
+        """Discard the current message and its file."""
         self._files.close()
-        self._file, self._is_lost, self.event_id = None, False, None
+        self._file = None
+        self._spool_failed = False
+        self.event_id = None
 
-    def _event(self, text: bytes) -> Message:
+    def _parse_text(self, text: bytes) -> Message:
         event = protocol.parse(text, self._settings)
         if isinstance(name := event.get("event_id"), str):
-            self.event_id = name[:_MAX_EVENT_ID]
+            self.event_id = name[:_MAX_EVENT_ID_CHARACTERS]
         return event
 
-    def _parse(self, file: BinaryIO) -> Message:
+    def _parse_file(self, file: BinaryIO) -> Message:
         file.seek(0)
-        event = self._event(file.read())
+        event = self._parse_text(file.read())
         if event.get("type") != protocol.APPEND:
             return event
-        audio = protocol.decoded(event)
+        audio = protocol.decode_audio(event)
         file.seek(0)
-        file.write(audio)  # over its base64, so it needs no more room
+        file.write(audio)  # overwrites the longer base64 text, so the file does not grow
         return {"type": protocol.APPEND, "audio": StoredAudio(file, len(audio))}
 
 
-def _binary() -> RequestError:
+def _binary_frame_error() -> RequestError:
     return RequestError("Events are JSON text, not binary frames. Send audio as base64.", "invalid_event")

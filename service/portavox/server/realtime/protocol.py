@@ -1,4 +1,4 @@
-"""What clients send in OpenAI's Realtime protocol, checked. Fields that have no use here are ignored."""
+"""Parses and validates the client events of OpenAI's Realtime protocol. Unused fields are ignored."""
 
 import binascii
 from dataclasses import dataclass
@@ -26,38 +26,43 @@ from portavox_models.keywords.keyword_list import MAX_PROMPT_CHARACTERS
 
 APPEND = "input_audio_buffer.append"
 MAX_APPEND_BYTES = 15 * 2**20
-_LONGEST_EVENT_KB = 1024  # or as much as a form may hold, if that is more
-_MOST_VALUES, _MOST_APPEND_VALUES = 20_000, 64  # beside the keywords; and in an append that is longer
-_OLD_FORMATS = {"pcm16": "audio/pcm", "g711_ulaw": "audio/pcmu", "g711_alaw": "audio/pcma"}
+_MAX_EVENT_KB = 1024  # or --max-form-kb, if that is more. Only an append may be longer
+_MAX_VALUES = 20_000  # JSON values in an event, in addition to --max-keywords
+_MAX_LONG_APPEND_VALUES = 64  # JSON values in an append that is longer than _MAX_EVENT_KB
+_BETA_FORMATS = {"pcm16": "audio/pcm", "g711_ulaw": "audio/pcmu", "g711_alaw": "audio/pcma"}
 _G711 = {"audio/pcmu": "ULAW", "audio/pcma": "ALAW"}
 _RATES = {"audio/pcm": (24_000, 16_000), "audio/pcmu": (8_000,), "audio/pcma": (8_000,)}  # the default first
 
-_UNDETECTED = "gpt-live-transcribe", "gpt-realtime-whisper"  # OpenAI's have no VAD, so their clients commit
+# These OpenAI models have no VAD, so a client that names one commits each turn itself.
+_MODELS_WITHOUT_VAD = "gpt-live-transcribe", "gpt-realtime-whisper"
 
 Message = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
 
 
-class _Part(BaseModel):
+class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
-class _Options(_Part):
+class _NullMeansDefault(_Frozen):
     @model_validator(mode="before")
     @classmethod
-    def _null_is_the_default(cls, given: Any) -> Any:
+    def _drop_nulls(cls, given: Any) -> Any:
         return {k: v for k, v in given.items() if v is not None} if isinstance(given, dict) else given
 
 
-class AudioFormat(_Part):
+class AudioFormat(_Frozen):
+    """The encoding and sample rate of a session's audio."""
+
     type: Literal["audio/pcm", "audio/pcmu", "audio/pcma"] = "audio/pcm"
     rate: int = 24_000
 
     @model_validator(mode="before")
     @classmethod
-    def _complete(cls, given: Any) -> Any:
+    def _fill_defaults(cls, given: Any) -> Any:
+        """Accept the beta protocol's format names, and give each type its default rate."""
         if isinstance(given, str):
-            given = {"type": _OLD_FORMATS.get(given, given)}
+            given = {"type": _BETA_FORMATS.get(given, given)}
         if not isinstance(given, dict):
             return given
         kind, rate = given.get("type") or "audio/pcm", given.get("rate")
@@ -73,7 +78,9 @@ class AudioFormat(_Part):
         return RawDecoder(self.rate, _G711.get(self.type))
 
 
-class Hints(_Options):
+class Hints(_NullMeansDefault):
+    """The `transcription` object of a session: the model, and what is known about the speech."""
+
     model: str = Field(default="", max_length=256)
     language: str = Field(default="", max_length=64)
     languages: list[str] = Field(default=[], max_length=256, fail_fast=True)
@@ -81,32 +88,35 @@ class Hints(_Options):
     prompt: Annotated[str, AfterValidator(lambda text: text[-MAX_PROMPT_CHARACTERS:])] = ""
 
 
-class TurnDetection(_Options, EndpointingOptions):
+class TurnDetection(_NullMeansDefault, EndpointingOptions):
+    """The `turn_detection` object of a session."""
+
     def describe(self) -> Message:
         return self.model_dump(exclude=None if self.is_semantic else {"eagerness"})
 
 
-def _either(name: str, old_name: str) -> AliasChoices:
-    return AliasChoices(AliasPath("audio", "input", name), old_name)
+def _nested_or_flat(name: str, flat_name: str) -> AliasChoices:
+    return AliasChoices(AliasPath("audio", "input", name), flat_name)
 
 
-class _Audio(_Part):
+class _Audio(_Frozen):
     input: dict[str, Any] | None = None
 
 
-class Config(_Part):
-    """A session's options, from the current nested layout or the older flat one."""
+class Config(_Frozen):
+    """A session's options, read from the current protocol's nested layout or the beta's flat one."""
 
     type: Literal["transcription", "realtime"] | None = None
-    audio: _Audio | None = Field(default=None, exclude=True)  # only so that a wrong shape is an error
+    # Never read. It makes an `audio` of the wrong shape an error.
+    audio: _Audio | None = Field(default=None, exclude=True)
     format: AudioFormat = Field(
-        default=AudioFormat(), validation_alias=_either("format", "input_audio_format")
+        default=AudioFormat(), validation_alias=_nested_or_flat("format", "input_audio_format")
     )
     hints: Hints | None = Field(
-        default=None, validation_alias=_either("transcription", "input_audio_transcription")
+        default=None, validation_alias=_nested_or_flat("transcription", "input_audio_transcription")
     )
     turn_detection: TurnDetection | None = Field(
-        default=TurnDetection(), validation_alias=_either("turn_detection", "turn_detection")
+        default=TurnDetection(), validation_alias=_nested_or_flat("turn_detection", "turn_detection")
     )
     include: list[Literal["item.input_audio_transcription.logprobs"]] | None = Field(
         default=None, max_length=16
@@ -115,14 +125,14 @@ class Config(_Part):
     @field_validator("hints", "turn_detection", mode="before")
     @classmethod
     def _keep_omitted_fields(cls, given: Any, info: ValidationInfo) -> Any:
-        """Fill an update's object from the session's present options, which are the validation's context."""
+        """Fill the fields that an update omits from the current options (the validation's context)."""
         present = getattr(info.context, str(info.field_name), None)
         return dict(present) | given if present and isinstance(given, dict) else given
 
     @field_validator("format", mode="before")
     @classmethod
     def _keep_omitted_format(cls, given: Any, info: ValidationInfo) -> Any:
-        """Fill the format likewise, unless its type changes: each type has rates of its own."""
+        """Fill the format's omitted fields, unless its type changes, since each type has its own rates."""
         if not isinstance(info.context, Config) or not isinstance(given, dict):
             return given
         present = info.context.format
@@ -130,9 +140,9 @@ class Config(_Part):
 
     @property
     def detection(self) -> TurnDetection | None:
-        """The default depends on the model that the client thinks it has."""
+        """The turn detection in effect. By default it is off if the client names a model that has no VAD."""
         is_default = "turn_detection" not in self.model_fields_set
-        commits = self.hints is not None and self.hints.model.startswith(_UNDETECTED)
+        commits = self.hints is not None and self.hints.model.startswith(_MODELS_WITHOUT_VAD)
         return None if is_default and commits else self.turn_detection
 
     def updated(self, event: Message) -> Self:
@@ -146,11 +156,12 @@ class Config(_Part):
         return self.model_copy(update=options)
 
     def describe(self, model: str, flat: bool) -> Message:
+        """Return the `session` object to send to the client. `flat` selects the beta protocol's layout."""
         hints = (self.hints or Hints()).model_dump(exclude_defaults=True) | {"model": model}
         detection = self.detection and self.detection.describe()
         head = {"object": "realtime.transcription_session", "type": "transcription", "include": self.include}
         if flat:
-            name = next(old for old, new in _OLD_FORMATS.items() if new == self.format.type)
+            name = next(old for old, new in _BETA_FORMATS.items() if new == self.format.type)
             audio = {"input_audio_format": name, "input_audio_transcription": hints}
             return {**head, **audio, "turn_detection": detection}
         form = self.format.model_dump(exclude=None if self.format.type == "audio/pcm" else {"rate"})
@@ -158,17 +169,17 @@ class Config(_Part):
         return {**head, "audio": {"input": nested}}
 
 
-class _Update(_Part):
+class _Update(_Frozen):
     session: Config
 
 
-class _Append(_Part):
+class _Append(_Frozen):
     audio: str
 
 
 @dataclass(frozen=True)
 class StoredAudio:
-    """A long append's, which is read back in slices."""
+    """The audio of a long append, in a spool file. It can be sliced like bytes."""
 
     file: BinaryIO
     size: int
@@ -182,14 +193,16 @@ class StoredAudio:
 
 
 def parse(text: bytes, settings: Settings) -> Message:
-    """Each value of a list or an object is followed by one of three marks, so they bound what this costs."""
-    most_kb = max(_LONGEST_EVENT_KB, settings.max_form_kb)
-    is_long, most_values = len(text) > most_kb * 2**10, _MOST_VALUES + settings.max_keywords
+    """Return the event in this JSON text, after checking that it is cheap enough to parse."""
+    max_kb = max(_MAX_EVENT_KB, settings.max_form_kb)
+    max_values = _MAX_VALUES + settings.max_keywords
+    is_long = len(text) > max_kb * 2**10
+    # A comma or a closing bracket follows every value, so their count is an upper bound on the values.
     values = sum(map(text.count, b",]}"))
-    if is_long and (values > _MOST_APPEND_VALUES or not text.isascii()):
-        raise _too_long(most_kb)
-    if values > most_values:
-        raise RequestError(f"The event has over {most_values} values or commas.", "event_too_large")
+    if is_long and (values > _MAX_LONG_APPEND_VALUES or not text.isascii()):
+        raise _too_long(max_kb)
+    if values > max_values:
+        raise RequestError(f"The event has over {max_values} values or commas.", "event_too_large")
     try:
         event = from_json(text, allow_inf_nan=False, cache_strings=False)
     except ValueError as error:
@@ -197,11 +210,12 @@ def parse(text: bytes, settings: Settings) -> Message:
     if not isinstance(event, dict):
         raise RequestError("An event is a JSON object.", "invalid_event")
     if is_long and event.get("type") != APPEND:
-        raise _too_long(most_kb)
+        raise _too_long(max_kb)
     return event
 
 
-def decoded(event: Message) -> bytes:
+def decode_audio(event: Message) -> bytes:
+    """Return the bytes of an append event's base64 audio."""
     text = _validate(_Append, event).audio
     try:
         return binascii.a2b_base64(text, strict_mode=True)
@@ -209,17 +223,20 @@ def decoded(event: Message) -> bytes:
         raise RequestError("Invalid 'audio': it is not base64.", "invalid_value", "audio") from error
 
 
-def audio_of(event: Message, most_bytes: int) -> bytes | StoredAudio:
-    audio = stored if isinstance(stored := event.get("audio"), StoredAudio) else decoded(event)
-    if len(audio) > most_bytes:
-        message = f"The event has {len(audio)} bytes of audio; the limit is {most_bytes}."
+def audio_of(event: Message, max_bytes: int) -> bytes | StoredAudio:
+    """Return an append event's audio, or raise if it has more than `max_bytes`."""
+    audio = event.get("audio")
+    if not isinstance(audio, StoredAudio):
+        audio = decode_audio(event)
+    if len(audio) > max_bytes:
+        message = f"The event has {len(audio)} bytes of audio; the limit is {max_bytes}."
         raise RequestError(message, "audio_too_large", "audio")
     return audio
 
 
-def _too_long(most_kb: int) -> RequestError:
+def _too_long(max_kb: int) -> RequestError:
     return RequestError(
-        f"Only the audio of an append may take an event past {most_kb} KiB.", "event_too_large"
+        f"Only the audio of an append may take an event past {max_kb} KiB.", "event_too_large"
     )
 
 

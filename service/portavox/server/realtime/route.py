@@ -1,4 +1,4 @@
-"""Who may open a session, and how one ends."""
+"""Accepts a Realtime session, runs it, and closes it with the reason why it ended."""
 
 import asyncio
 import traceback
@@ -11,7 +11,7 @@ from fastapi import APIRouter
 from pydantic_core import to_json
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
-from portavox.pipeline import vad as voice
+from portavox.pipeline import vad
 from portavox.server.api_keys import Keys
 from portavox.server.errors import ApiError, as_api_error
 from portavox.server.middleware.request_context import context_of
@@ -25,10 +25,12 @@ from portavox_models.errors import InputError
 
 router = APIRouter()
 
-# Room for base64, and for an event somewhat past the limit to get an error instead of a closed connection.
+# Base64 adds a third. The rest lets an event that is a little too large get an error, not a closed
+# connection.
 MAX_MESSAGE_BYTES = protocol.MAX_APPEND_BYTES * 3 // 2
-# A normal end, "policy violation" and "service restart".
+# WebSocket close codes: "normal closure", "policy violation" and "service restart".
 _CLOSE_CODES = {"session_idle": 1000, "invalid_api_key": 1008, "draining": 1012}
+_INTERNAL_ERROR_CLOSE_CODE = 1011
 
 
 @router.websocket("/v1/realtime")
@@ -39,8 +41,8 @@ async def realtime(socket: WebSocket) -> None:
         models = service.engine.models
         model = requested_model(models, socket.query_params.get("model", ""))
         await models.assign(context.ticket, model.name)
-        await asyncio.to_thread(voice.load_network)
-        # A browser that offers subprotocols hangs up unless one is chosen. The key is the last resort.
+        await asyncio.to_thread(vad.load_network)
+        # A browser that offers subprotocols hangs up unless we choose one, even if that is only its key.
         offered = socket.scope["subprotocols"]
         await socket.accept("realtime" if "realtime" in offered else next(iter(offered), None))
         has_left = asyncio.Event()
@@ -50,15 +52,20 @@ async def realtime(socket: WebSocket) -> None:
                 has_left.set()
 
         conversation = Conversation(context.ticket, service, send)
-        if reason := await _converse(socket, conversation, service, has_left):
+        if reason := await _run_session(socket, conversation, service, has_left):
             context.error_code = reason.code
             await _send(socket, _error_event(reason))
             with suppress(WebSocketDisconnect, RuntimeError):  # the client may have left by now
-                await socket.close(_CLOSE_CODES.get(reason.code or "", 1011), reason.code)
+                await socket.close(
+                    _CLOSE_CODES.get(reason.code or "", _INTERNAL_ERROR_CLOSE_CODE), reason.code
+                )
 
 
 def _check_origin(socket: WebSocket, allowed: list[str]) -> None:
-    """CORS does not cover WebSockets: without this, any site could use a server on its visitor's machine."""
+    """Refuse a page of another origin, unless --cors-origin allows it.
+
+    CORS does not cover WebSockets, so any site could otherwise use a server on its visitor's machine.
+    """
     origin = socket.headers.get("origin")
     if origin is None or origin.partition("://")[2].lower() == socket.headers.get("host", "?").lower():
         return
@@ -67,30 +74,34 @@ def _check_origin(socket: WebSocket, allowed: list[str]) -> None:
         raise ApiError(403, message, code="origin_not_allowed")
 
 
-async def _converse(
+async def _run_session(
     socket: WebSocket, conversation: Conversation, service: Service, has_left: asyncio.Event
 ) -> ApiError | None:
-    """Run the session. Returns why the server ends it, or None if the client has left."""
+    """Run the session, and return why the server ended it, or None if the client left."""
     await conversation.describe("session.created")
     draining = asyncio.create_task(service.draining.wait())
     inbox = Inbox(service.settings, conversation.client)
-    listening = asyncio.create_task(
-        _listen(socket, inbox, conversation, service.settings.idle_timeout, draining)
+    receiving_events = asyncio.create_task(
+        _receive_events(socket, inbox, conversation, service.settings.idle_timeout, draining)
     )
-    writing = asyncio.create_task(conversation.session.run())
-    leaving = asyncio.create_task(has_left.wait())  # `_listen` learns of it only after minutes of held audio
+    transcribing = asyncio.create_task(conversation.session.run())
+    # A failed send shows at once that the client has left. Its disconnect may be queued behind minutes of
+    # audio.
+    leaving = asyncio.create_task(has_left.wait())
     revoked = asyncio.create_task(_wait_for_revocation(socket))
     try:
         done, _ = await asyncio.wait(
-            [listening, writing, leaving, revoked], return_when=asyncio.FIRST_COMPLETED
+            [receiving_events, transcribing, leaving, revoked], return_when=asyncio.FIRST_COMPLETED
         )
-        return next((task.result() for task in (listening, writing, revoked) if task in done), None)
+        return next(
+            (task.result() for task in (receiving_events, transcribing, revoked) if task in done), None
+        )
     except Exception as error:
         return as_api_error(error)
     finally:
-        for task in (draining, listening, writing, leaving, revoked):
+        for task in (draining, receiving_events, transcribing, leaving, revoked):
             task.cancel()
-        inbox.done()
+        inbox.reset()
 
 
 async def _wait_for_revocation(socket: WebSocket) -> ApiError:
@@ -99,13 +110,16 @@ async def _wait_for_revocation(socket: WebSocket) -> ApiError:
     return ApiError(401, "The session's API key has been revoked.", code="invalid_api_key")
 
 
-async def _listen(
+async def _receive_events(
     socket: WebSocket,
     inbox: Inbox,
     conversation: Conversation,
     idle_timeout: float,
     draining: asyncio.Task[Any],
 ) -> ApiError | None:
+    """Handle the client's events until it leaves, is idle or the server drains. Returns as `_run_session`
+    does.
+    """
     reason = ApiError(503, "The server is shutting down. Open a new session.", code="draining")
     while not draining.done():
         receiving = asyncio.create_task(socket.receive())
@@ -114,8 +128,8 @@ async def _listen(
                 [receiving, draining], timeout=idle_timeout, return_when=asyncio.FIRST_COMPLETED
             )
         finally:
-            silent = receiving.cancel()
-        if not silent:
+            nothing_arrived = receiving.cancel()
+        if not nothing_arrived:
             if (message := receiving.result())["type"] == "websocket.disconnect":
                 return None
             await _handle(socket, inbox, conversation, message)
@@ -130,6 +144,7 @@ async def _listen(
 async def _handle(
     socket: WebSocket, inbox: Inbox, conversation: Conversation, message: Mapping[str, Any]
 ) -> None:
+    """Handle one message. If it is refused, send an error event and keep the session open."""
     refusal = None
     try:
         if (event := await inbox.take(message)) is None:
@@ -137,8 +152,9 @@ async def _handle(
         await conversation.handle(event)
     except (InputError, ApiError) as error:
         refusal = _error_event(as_api_error(error), inbox.event_id)
-        traceback.clear_frames(error.__traceback__)  # they hold the message, in a cycle with its future
-    inbox.done()
+        # The traceback's frames hold the whole message in a reference cycle. Free it now.
+        traceback.clear_frames(error.__traceback__)
+    inbox.reset()
     if refusal:
         await _send(socket, refusal)
 
@@ -147,19 +163,20 @@ def _error_event(error: ApiError, event_id: str | None = None) -> Message:
     return {"type": "error", "error": error.body["error"] | {"event_id": event_id}}
 
 
-def error_event(error: ApiError) -> str:
-    """For the front of a node, which ends the sessions of a worker that has died."""
-    return _encoded(_error_event(error))
+def encode_error_event(error: ApiError) -> str:
+    """Return an `error` event as JSON. The multi-device router sends it when a session's worker dies."""
+    return _encode(_error_event(error))
 
 
-def _encoded(event: Message) -> str:
+def _encode(event: Message) -> str:
     return to_json({"event_id": f"event_{uuid.uuid4().hex[:24]}"} | event).decode()
 
 
 async def _send(socket: WebSocket, event: Message) -> bool:
-    """Whether the client is still there. If not, the event is dropped."""
+    """Send an event, and return whether the client is still connected."""
     if socket.application_state is WebSocketState.CONNECTED:
-        with suppress(WebSocketDisconnect, RuntimeError):  # the latter after uvicorn has refused a frame
-            await socket.send_text(_encoded(event))
+        # Sending raises RuntimeError if uvicorn has closed the connection over a bad frame.
+        with suppress(WebSocketDisconnect, RuntimeError):
+            await socket.send_text(_encode(event))
             return True
     return False

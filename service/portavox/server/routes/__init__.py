@@ -1,1 +1,1 @@
-"""The HTTP routes, and how they read their forms."""
+"""The HTTP routes, one module for each endpoint."""

@@ -1,4 +1,4 @@
-"""What the server says about itself: the model, the device, the probes and the metrics."""
+"""The routes that describe the server: its models and devices, the health probes and the metrics."""
 
 import time
 from typing import Literal
@@ -16,13 +16,13 @@ from portavox.server.service import service_of
 
 router = APIRouter(tags=["Status"])
 
-_STARTED = int(time.time())
+_STARTED_AT = int(time.time())
 
 
 class ModelInfo(BaseModel):
     id: str
     object: Literal["model"] = "model"
-    created: int = _STARTED
+    created: int = _STARTED_AT
     owned_by: str = "portavox"
     languages: list[str] = Field(description="ISO 639-1 codes; none if the checkpoint does not say.")
 

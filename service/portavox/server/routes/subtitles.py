@@ -1,4 +1,4 @@
-"""`POST /v1/subtitles`: subtitles of words that already have times, so that an edit needs no model."""
+"""`POST /v1/subtitles` writes subtitles from words that already have times, without running a model."""
 
 import codecs
 from typing import Literal
@@ -16,8 +16,9 @@ from portavox.server.uploads.forms import LineCount, LineLength, accept_upload, 
 
 router = APIRouter()
 
-TIMED_SIZE = 8  # words with their times are about this many times the size of their text
-TEXT_SIZE = 2  # times --max-form-kb. Escaping and line breaking take many times the memory of the text
+# Both limits are multiples of --max-form-kb.
+_MAX_FILE_FACTOR = 8  # JSON with word times is about 8 times the size of its text
+_MAX_TEXT_FACTOR = 2  # lower, since escaping and line breaking take many times the text's size in memory
 
 
 class SubtitleForm(BaseModel):
@@ -35,20 +36,23 @@ class SubtitleForm(BaseModel):
 async def write_subtitles(request: Request) -> Response:
     """Make subtitles of timed words, without the recording."""
     upload = await accept_upload(request, SubtitleForm)
-    form, form_kb = upload.form, service_of(request).settings.max_form_kb
-    limit_kb, max_characters = TIMED_SIZE * form_kb, TEXT_SIZE * form_kb * 2**10
+    form = upload.form
+    form_kb = service_of(request).settings.max_form_kb
+    limit_kb = _MAX_FILE_FACTOR * form_kb
+    max_characters = _MAX_TEXT_FACTOR * form_kb * 2**10
 
     def write() -> str:
         content = upload.file.read(limit_kb * 2**10 + 1)
         if len(content) > limit_kb * 2**10:
             message = f"The timed words are larger than the limit of {limit_kb} KiB."
             raise ApiError(413, message, code="upload_too_large", param="file")
-        said = read_timed_words(content.removeprefix(codecs.BOM_UTF8))
-        if sum(len(word.word) + len(word.speaker or "") for word in said.words) > max_characters:
+        transcription = read_timed_words(content.removeprefix(codecs.BOM_UTF8))
+        if sum(len(word.word) + len(word.speaker or "") for word in transcription.words) > max_characters:
             message = f"The words and their speakers have more than the limit of {max_characters} characters."
             raise ApiError(413, message, code="upload_too_large", param="file")
-        writer = said.srt if form.response_format == "srt" else said.vtt
+        writer = transcription.srt if form.response_format == "srt" else transcription.vtt
         return writer(form.max_line_length, form.max_line_count)
 
-    body, headers = await run_text_work(upload.ticket, write), warnings_header(upload.warnings)
+    body = await run_text_work(upload.ticket, write)
+    headers = warnings_header(upload.warnings)
     return Response(body, media_type=MEDIA_TYPES[form.response_format], headers=headers)

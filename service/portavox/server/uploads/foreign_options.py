@@ -1,4 +1,4 @@
-"""The fields by which other speech-to-text services are asked for things, and what Portavox has instead.
+"""Lists the options of other speech-to-text services, and what to send to Portavox instead.
 
 They are those of Deepgram, AssemblyAI, ElevenLabs, Google, AWS, Azure, Rev AI, Speechmatics, Gladia and the
 Whisper servers. Fields that only tune another service's decoder, such as `beam_size`, are not listed: a
@@ -12,23 +12,26 @@ from typing import Any
 
 Form = Mapping[str, Any]  # a request's validated fields, with their defaults
 
-_OFF = {"", "false", "0", "0.0", "no", "off", "none", "null", "disabled", "[]", "{}"}
+_OFF_VALUES = {"", "false", "0", "0.0", "no", "off", "none", "null", "disabled", "[]", "{}"}
 
 
 @dataclass(frozen=True)
 class ForeignOption:
+    """One feature of other services, and all the field names by which they offer it."""
+
     purpose: str  # completes "It asks for ..."
     names: str  # separated by spaces, in snake case
     instead: str = ""  # our own `field=value`, if there is one
+    # Given the option's value and our form, it returns whether the request gets that feature anyway.
     is_met: Callable[[str, Form], bool] = lambda value, form: False
 
     def is_refused(self, value: str, form: Form) -> bool:
         """Return whether this value asks for something that a request with this form does not get."""
         value = value.strip().lower()
-        return value not in _OFF and not self.is_met(value, form)
+        return value not in _OFF_VALUES and not self.is_met(value, form)
 
 
-def _labels_speakers(value: str, form: Form) -> bool:
+def _diarizes(value: str, form: Form) -> bool:
     is_diarized = form.get("response_format") == "diarized_json"
     return bool(is_diarized or form.get("speakers") or form.get("known_speaker_names"))
 
@@ -38,7 +41,7 @@ def _separates_channels(value: str, form: Form) -> bool:
 
 
 def _times_words(value: str, form: Form) -> bool:
-    if "timestamp_granularities" not in form:  # the other routes always work with word times
+    if "timestamp_granularities" not in form:  # routes without this field always use word times
         return True
     wanted = "segment" if value == "segment" else "word"
     return form["response_format"] == "verbose_json" and wanted in form["timestamp_granularities"]
@@ -83,7 +86,7 @@ _OPTIONS = (
         "enable_diarization enable_speaker_diarization speaker_diarization speaker_diarization_config "
         "speaker_labels show_speaker_label show_speaker_labels speaker_options tinydiarize",
         "speakers=auto",
-        _labels_speakers,
+        _diarizes,
     ),
     ForeignOption(
         "a number of speakers",
@@ -183,18 +186,18 @@ _OPTIONS = (
 )
 
 
-def _folded(name: str) -> str:
+def _fold_name(name: str) -> str:
     """Make `speaker_labels`, `speakerLabels` and `speaker-labels` equal."""
     return name.lower().replace("_", "").replace("-", "")
 
 
-_BY_NAME = {_folded(name): option for option in _OPTIONS for name in option.names.split()}
+_BY_NAME = {_fold_name(name): option for option in _OPTIONS for name in option.names.split()}
 _MAX_NESTING = 8
 
 
 def foreign_option(name: str) -> ForeignOption | None:
-    """Look a field up. In a known object, such as `config.diarization[on]`, the last known part counts."""
-    parts = re.split(r"[.\[\]]+", _folded(name), maxsplit=_MAX_NESTING)
+    """Return the option that a field names, if any. In `config.diarization[on]`, the last known part wins."""
+    parts = re.split(r"[.\[\]]+", _fold_name(name), maxsplit=_MAX_NESTING)
     if parts[0] not in _BY_NAME:
         return None
     return next(_BY_NAME[part] for part in reversed(parts) if part in _BY_NAME)

@@ -1,6 +1,6 @@
-"""How a route takes a recording and its options.
+"""Admits an upload, reads its form, and validates the fields against a route's pydantic model.
 
-FastAPI's own `File` and `Form` read the whole body before a route can refuse it, so they are not used.
+FastAPI's own `File` and `Form` are not used, because they read the whole body before a route can refuse it.
 """
 
 from collections.abc import Callable, Coroutine, Iterable
@@ -35,6 +35,8 @@ LineCount = Annotated[int, Field(ge=1, description="Most lines in a subtitle.")]
 
 @dataclass(frozen=True)
 class Upload(Generic[Form]):
+    """An admitted request: its file, its validated fields, and its ticket for the engine."""
+
     file: BinaryIO
     form: Form
     ticket: Ticket
@@ -42,7 +44,7 @@ class Upload(Generic[Form]):
 
 
 class UploadRoute(APIRoute):
-    """For a function from a `Request` to a `Response`. It skips FastAPI's search for other arguments."""
+    """A route whose endpoint takes only the `Request`. For speed, it skips FastAPI's dependency injection."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         return self.endpoint
@@ -52,14 +54,14 @@ async def accept_upload(request: Request, form_type: type[Form], transcribes: bo
     """Admit a request, then read it. The file and the ticket stay open until the reply has been sent.
 
     From here on, the route is cancelled if its client leaves.
-    An ensemble only `transcribes`: other work goes to its first model.
+    An ensemble can only transcribe, so unless `transcribes` is set, its first model does the work.
     """
     service, context = service_of(request), context_of(request.scope)
     ticket, slot = context.resources.enter_context(service.admit_upload(context.client))
     context.ticket = ticket
     query = _query_fields(request, service.settings.max_form_fields)
     file = context.resources.enter_context(spool(service.settings.spool_dir))
-    async with slot.provisional():
+    async with slot.evictable():
         fields = await read_form(request, file, service)
     form = _validate(form_type, fields)
     models = service.engine.models
@@ -79,6 +81,7 @@ async def accept_upload(request: Request, form_type: type[Form], transcribes: bo
 
 
 def warnings_header(warnings: Iterable[TranscriptWarning]) -> dict[str, str]:
+    """Return the X-Portavox-Warnings header that lists these warnings' codes, if there are any."""
     codes = sorted({warning.code for warning in warnings})
     return {"X-Portavox-Warnings": ", ".join(codes)} if codes else {}
 
@@ -86,28 +89,30 @@ def warnings_header(warnings: Iterable[TranscriptWarning]) -> dict[str, str]:
 def form_schema(
     form_type: type[BaseModel], file: str = "The recording, judged by its content."
 ) -> dict[str, Any]:
-    """A route's `openapi_extra`: the file, and the fields of `form_type`."""
+    """Return a route's `openapi_extra`, which describes the file and the fields of `form_type`."""
     schema = form_type.model_json_schema()
-    schema = _inline(schema, schema.pop("$defs", {}))
+    schema = _inline_references(schema, schema.pop("$defs", {}))
     upload = {"type": "string", "format": "binary", "description": file}
     schema["properties"] = {FILE_FIELD: upload, **schema["properties"]}
     schema["required"] = [FILE_FIELD, *schema.get("required", ())]
     # Without this, Swagger UI joins a list's items with commas.
     repeated = {
-        key: {"style": "form", "explode": True} for key, is_list in _keys(form_type).items() if is_list
+        key: {"style": "form", "explode": True} for key, is_list in _wire_fields(form_type).items() if is_list
     }
     body = {"schema": schema, "encoding": repeated}
     return {"requestBody": {"required": True, "content": {"multipart/form-data": body}}}
 
 
-def _inline(node: Any, definitions: dict[str, Any]) -> Any:
+def _inline_references(node: Any, definitions: dict[str, Any]) -> Any:
     """Replace references, which would point nowhere once the schema is inside the OpenAPI document."""
     if isinstance(node, list):
-        return [_inline(item, definitions) for item in node]
+        return [_inline_references(item, definitions) for item in node]
     if not isinstance(node, dict):
         return node
     target = definitions[node["$ref"].rpartition("/")[2]] if "$ref" in node else {}
-    return {key: _inline(value, definitions) for key, value in (target | node).items() if key != "$ref"}
+    return {
+        key: _inline_references(value, definitions) for key, value in (target | node).items() if key != "$ref"
+    }
 
 
 def _query_fields(request: Request, max_fields: int) -> list[tuple[str, str]]:
@@ -121,10 +126,12 @@ def _query_fields(request: Request, max_fields: int) -> list[tuple[str, str]]:
 
 
 def _validate(form_type: type[Form], fields: dict[str, list[str]]) -> Form:
+    """Return the fields as a `form_type`, or raise a 400 that names the first invalid one."""
     values: dict[str, str | list[str]] = {}
-    for key, is_list in _keys(form_type).items():
+    for key, is_list in _wire_fields(form_type).items():
         sent = fields.get(key.removesuffix("[]"), [])
-        if key.endswith("[]"):  # not `text`, where an empty one is a candidate
+        # Drop empty values from `name[]` lists. The list `text` keeps them: an empty candidate can be scored.
+        if key.endswith("[]"):
             sent = list(filter(None, sent))
         if sent and (is_list or sent[-1]):  # HTML forms send an empty string for what was left blank
             values[key] = sent if is_list else sent[-1]
@@ -140,8 +147,8 @@ def _validate(form_type: type[Form], fields: dict[str, list[str]]) -> Form:
 
 
 @cache
-def _keys(form_type: type[BaseModel]) -> dict[str, bool]:
-    """Each field's name on the wire, and whether it may be repeated."""
+def _wire_fields(form_type: type[BaseModel]) -> dict[str, bool]:
+    """Return each field's name in a request, and whether the field may be repeated."""
     keys = {}
     for name, field in form_type.model_fields.items():
         types = (field.annotation, *get_args(field.annotation))

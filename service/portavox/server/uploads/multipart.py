@@ -1,4 +1,4 @@
-"""A multipart body, read as it arrives and under limits: one file, and text fields."""
+"""Parses a multipart body of one file and some text fields as it arrives, and enforces the size limits."""
 
 import asyncio
 import logging
@@ -19,18 +19,19 @@ from portavox.settings import Settings
 log = logging.getLogger(__name__)
 
 FILE_FIELD = "file"
-REFERENCES_FIELD = "known_speaker_references"  # audio as text, which has a limit of its own
-_REFERENCES_MB = 16  # four of 10 s, as 24-bit stereo at 48 kHz
-_PART_OVERHEAD = 512  # bytes allowed for each part's boundary and headers
+REFERENCES_FIELD = "known_speaker_references"  # audio in data URLs, with a size limit of its own
+_MAX_REFERENCES_MB = 16  # fits four 10 s references in 24-bit stereo at 48 kHz
+_FRAMING_BYTES_PER_PART = 512  # for its boundary and headers
 _MIN_FRAMING_LIMIT_BYTES = 2**16  # so that a low --max-form-fields refuses no long file name
-_PROGRESS = 1024  # bytes that count as progress, so that a trickle cannot hold a slot for ever
+# Fewer bytes do not reset the stall timer, so that a trickle cannot hold a slot for ever.
+_MIN_PROGRESS_BYTES = 1024
 
 
 async def read_form(request: Request, file: BinaryIO, service: Service) -> dict[str, list[str]]:
     """Write the recording to `file`, and return the other fields by name, without any trailing `[]`."""
     settings = service.settings
-    form = _Form(settings)
-    form.check_body_size(float(request.headers.get("content-length", 0)) - _REFERENCES_MB * 2**20)
+    form = _FormBuilder(settings)
+    form.check_body_size(float(request.headers.get("content-length", 0)) - _MAX_REFERENCES_MB * 2**20)
     try:
         await _parse(request, form, UploadFile(file), service)
     except FormParserError as error:
@@ -52,7 +53,8 @@ async def read_form(request: Request, file: BinaryIO, service: Service) -> dict[
     return form.fields
 
 
-async def _parse(request: Request, form: "_Form", file: UploadFile, service: Service) -> None:
+async def _parse(request: Request, form: "_FormBuilder", file: UploadFile, service: Service) -> None:
+    """Feed the body to `form` and write its audio to `file`. Raises TimeoutError if the client stalls."""
     kind, options = parse_options_header(request.headers.get("content-type"))
     if kind.lower() != b"multipart/form-data" or not options.get(b"boundary"):
         message = "Send the recording as multipart/form-data, in the field 'file'."
@@ -68,11 +70,12 @@ async def _parse(request: Request, form: "_Form", file: UploadFile, service: Ser
             parser.write(chunk)
             form.check_body_size(received)
             form.check_framing_size(received)
-            # RFC 2046 forbids the delimiter within a part, where each one takes the parser's slow path.
+            # Refuse a body that repeats the delimiter inside a part. RFC 2046 forbids it, and each one is
+            # slow to parse.
             delimiters += chunk.count(delimiter)
             if delimiters > service.settings.max_form_fields + 2:
                 raise _malformed("The multipart boundary occurs within the form's content.")
-            if received - progressed >= _PROGRESS:
+            if received - progressed >= _MIN_PROGRESS_BYTES:
                 stall.reschedule(None)  # a slow disk is not the client's fault
                 await _write(file, form.take_audio())
                 stall.reschedule(loop.time() + stall_timeout)
@@ -86,16 +89,17 @@ async def _write(file: UploadFile, parts: list[memoryview]) -> None:
         await file.write(cast(bytes, part))
 
 
-class _Form:
-    """Gathers the parser's events."""
+class _FormBuilder:
+    """Collects a form's fields and audio from the multipart parser's callbacks, and checks their sizes."""
 
     def __init__(self, settings: Settings) -> None:
         self.fields: dict[str, list[str]] = defaultdict(list)
-        self.has_file = self.ended = False
+        self.has_file = False
+        self.ended = False
         self._settings = settings
-        self._max_file = int(settings.max_upload_mb * 2**20)
-        self._max_text = settings.max_form_kb * 2**10
-        self._max_framing = _PART_OVERHEAD * (settings.max_form_fields + 2)
+        self._max_file_bytes = int(settings.max_upload_mb * 2**20)
+        self._max_text_bytes = settings.max_form_kb * 2**10
+        self._max_framing_bytes = _FRAMING_BYTES_PER_PART * (settings.max_form_fields + 2)
         self._field_count = self._text_size = self._file_size = self._references_size = 0
         self._audio: list[memoryview] = []  # not yet written, since a callback cannot wait for the disk
         self._header_name = self._header_value = b""
@@ -117,17 +121,21 @@ class _Form:
         )
 
     def take_audio(self) -> list[memoryview]:
+        """Return the file's bytes that have been parsed since the last call."""
         taken, self._audio = self._audio, []
         return taken
 
     def check_body_size(self, size: float) -> None:
-        if size > self._max_file + self._max_text + self._references_size + self._max_framing:
+        if (
+            size
+            > self._max_file_bytes + self._max_text_bytes + self._references_size + self._max_framing_bytes
+        ):
             raise self._file_too_large()
 
     def check_framing_size(self, received: int) -> None:
         """Bound the bytes that are no part's content, since headers are far slower to parse than audio."""
         framing = received - self._file_size - self._text_size - self._references_size
-        if framing > (limit := max(self._max_framing, _MIN_FRAMING_LIMIT_BYTES)):
+        if framing > (limit := max(self._max_framing_bytes, _MIN_FRAMING_LIMIT_BYTES)):
             message = f"The form's boundaries and part headers hold more than {limit} bytes."
             raise ApiError(413, message, code="form_too_large")
 
@@ -159,18 +167,18 @@ class _Form:
         if self._name == FILE_FIELD:
             self._audio.append(memoryview(data)[start:end])
             self._file_size += end - start
-            if self._file_size > self._max_file:
+            if self._file_size > self._max_file_bytes:
                 raise self._file_too_large()
             return
         self._text += data[start:end]
         if self._name == REFERENCES_FIELD:
             self._references_size += end - start
-            if self._references_size > _REFERENCES_MB * 2**20:
-                message = f"The speakers' references hold more than {_REFERENCES_MB} MiB."
+            if self._references_size > _MAX_REFERENCES_MB * 2**20:
+                message = f"The speakers' references hold more than {_MAX_REFERENCES_MB} MiB."
                 raise ApiError(413, message, code="form_too_large", param=REFERENCES_FIELD)
             return
         self._text_size += end - start
-        if self._text_size > self._max_text:
+        if self._text_size > self._max_text_bytes:
             message = f"The fields other than 'file' hold more than {self._settings.max_form_kb} KiB."
             raise ApiError(413, message, code="form_too_large")
 

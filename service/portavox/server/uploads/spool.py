@@ -6,15 +6,17 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import BinaryIO, cast
 
-_IN_MEMORY = 2**20  # bytes; 30 s of 16 kHz WAV never touch the disk
+_MAX_IN_MEMORY_BYTES = 2**20  # enough for 30 s of 16 kHz WAV
 
 
 @contextmanager
 def spool(folder: Path | None) -> Iterator[BinaryIO]:
-    """An upload's bytes: in memory while they are few, then in a file with no name, which cannot leak."""
-    file = SpooledTemporaryFile(_IN_MEMORY, prefix="portavox-", dir=str(folder) if folder else None)  # noqa: SIM115
+    """Yield a temporary file that stays in memory while it is small. On disk it has no name, so it cannot
+    leak.
+    """
+    file = SpooledTemporaryFile(_MAX_IN_MEMORY_BYTES, prefix="portavox-", dir=str(folder) if folder else None)  # noqa: SIM115
     try:
         yield cast(BinaryIO, file)
     finally:
-        with suppress(OSError):  # closing tries again to write what a full disk refused
+        with suppress(OSError):  # on a full disk, the flush in `close` fails again
             file.close()

@@ -1,4 +1,4 @@
-"""Tells a client about each field that its upload's route does not use, so that none is silently ignored."""
+"""Refuses or warns about each field that a route does not use, so that none is silently ignored."""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -10,9 +10,10 @@ from portavox.transcript import TranscriptWarning
 
 Field = tuple[str, str]  # a name without any trailing `[]`, and one value
 
-MAX_WARNINGS = 20  # after which one more counts the other fields
-_MAX_NAME_CHARACTERS = 64  # that a reply repeats
-_OPENAI_CHUNKING = "chunking_strategy"  # it has no effect, since every recording is cut at its pauses
+MAX_WARNINGS = 20  # one further warning gives the number of fields beyond these
+_MAX_NAME_CHARACTERS = 64  # of a field's name, when a reply quotes it
+# OpenAI's field is accepted with no warning, since every recording is already cut at its pauses.
+_OPENAI_CHUNKING = "chunking_strategy"
 
 
 def check_unused_fields(
@@ -37,6 +38,7 @@ def check_unused_fields(
 
 
 def _has_value(validated: object, value: str) -> bool:
+    """Return whether a query string's `value` equals what the validated form already has."""
     if isinstance(validated, list):
         return value in validated
     if isinstance(validated, float):
@@ -45,6 +47,7 @@ def _has_value(validated: object, value: str) -> bool:
 
 
 def _check_foreign(name: str, value: str, form: Form) -> None:
+    """Raise if the field is another service's option, and asks for what the request will not get."""
     option = foreign_option(name)
     if option is None or not option.is_refused(value, form):
         return

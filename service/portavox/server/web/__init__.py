@@ -1,4 +1,4 @@
-"""The page at `/`, and the API reference at `/docs`. Neither loads anything from another host."""
+"""Serves the web page at `/` and the API reference at `/docs`. Neither loads anything from another host."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -17,8 +17,8 @@ _FILES = {path.name: path for path in _STATIC.iterdir()} | {
     "swagger-ui.css": _SWAGGER / "swagger-ui.css",
     "sample.wav": Path(str(files("portavox_models") / "starter" / "sample.wav")),
 }
-# Stated here because some systems' tables call a script plain text, which browsers refuse to run.
-_TYPES = {
+# Not from `mimetypes`: on some systems it calls a script plain text, which browsers refuse to run.
+_MEDIA_TYPES = {
     ".css": "text/css",
     ".html": "text/html",
     ".js": "text/javascript",
@@ -26,7 +26,7 @@ _TYPES = {
     ".wav": "audio/wav",
 }
 _HEADERS = {
-    "Cache-Control": "no-cache",  # scripts of two releases must never meet
+    "Cache-Control": "no-cache",  # so that a browser never mixes the scripts of two releases
     "Content-Security-Policy": (
         "default-src 'self'; img-src 'self' data:; media-src 'self' blob:; "
         "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -47,6 +47,6 @@ async def docs() -> FileResponse:
 
 @router.api_route("/static/{name}", methods=["GET", "HEAD"])
 async def static(name: str) -> FileResponse:
-    if (path := _FILES.get(name)) is None or path.suffix not in _TYPES:
+    if (path := _FILES.get(name)) is None or path.suffix not in _MEDIA_TYPES:
         raise HTTPException(404)
-    return FileResponse(path, headers=_HEADERS, media_type=_TYPES[path.suffix])
+    return FileResponse(path, headers=_HEADERS, media_type=_MEDIA_TYPES[path.suffix])

@@ -1,4 +1,4 @@
-"""One client: its questions, its utterances in turn, and how it is let go."""
+"""Serves Wyoming connections: answers `describe` and `ping`, and transcribes one utterance after another."""
 
 import asyncio
 import logging
@@ -20,28 +20,32 @@ from portavox.server.errors import ApiError, as_api_error
 from portavox.server.middleware.request_context import CLIENT_LEFT
 from portavox.server.service import Service
 from portavox.server.wyoming import protocol
-from portavox.server.wyoming.protocol import Format, Wishes, data_of
+from portavox.server.wyoming.protocol import AudioFormat, TranscribeData, data_of
 from portavox.server.wyoming.utterance import Utterance
 from portavox.telemetry import logs, tracing
 
 log = logging.getLogger(__name__)
 
-ROUTE = "wyoming"  # in the log and the metrics
-SPARE_CONNECTIONS = 64  # beside --max-sessions, for clients that are not speaking
-_OF_AN_UTTERANCE = {"transcribe", "audio-start", "audio-chunk", "audio-stop"}
-_LEFT = (EOFError, ConnectionError)
+ROUTE = "wyoming"  # the `route` label in the log and the metrics
+SPARE_CONNECTIONS = 64  # allowed in addition to --max-sessions, for clients that are not speaking
+_UTTERANCE_EVENTS = {"transcribe", "audio-start", "audio-chunk", "audio-stop"}
+_DISCONNECT_ERRORS = (EOFError, ConnectionError)
 
 
 async def listen(service: Service, listener: socket) -> asyncio.Server:
     """Serve Wyoming on a bound socket. `Service.drain` waits for the utterances that have begun."""
-    return await asyncio.start_server(handler(service), sock=listener)
+    return await asyncio.start_server(connection_handler(service), sock=listener)
 
 
-def handler(service: Service) -> Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]:
+def connection_handler(
+    service: Service,
+) -> Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]:
+    """Return a callback for `asyncio.start_server` that serves each allowed connection, up to a limit."""
     connections: set[Connection] = set()
 
     async def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connection, networks = Connection(service, reader, writer), service.settings.wyoming_allow
+        connection = Connection(service, reader, writer)
+        networks = service.settings.wyoming_allow
         if networks and not is_in_networks(connection.host, networks):
             await connection.deny()  # it is not counted, so it cannot use up the connections of others
             return
@@ -57,8 +61,12 @@ def handler(service: Service) -> Callable[[asyncio.StreamReader, asyncio.StreamW
 
 
 class Connection:
+    """One Wyoming client's TCP connection."""
+
     def __init__(self, service: Service, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._service, self._reader, self._writer = service, reader, writer
+        self._service = service
+        self._reader = reader
+        self._writer = writer
         self._ticket: Ticket | None = None  # the utterance's, once it is admitted
         self.host: str = (writer.get_extra_info("peername") or [""])[0]
 
@@ -71,15 +79,18 @@ class Connection:
             await self._refuse(ApiError(403, message, code="address_not_allowed"))
 
     async def run(self, has_room: bool) -> None:
-        """Any error ends the connection: Home Assistant waits for either a transcript or that."""
+        """Serve the client until it leaves.
+
+        Any error closes the connection, because Home Assistant waits for a transcript until that happens.
+        """
         try:
             if not has_room:
                 raise OverloadedError(
                     "Too many connections are open. Try again shortly.", "too_many_sessions"
                 )
             while True:
-                await self._transcribe(await self._next())
-        except _LEFT:
+                await self._transcribe(await self._next_event())
+        except _DISCONNECT_ERRORS:
             pass
         except Exception as error:
             with suppress(OSError):
@@ -88,44 +99,49 @@ class Connection:
             self._writer.close()
 
     async def _transcribe(self, first: Event) -> None:
+        """Transcribe the utterance that begins with the event `first`, and send its transcript."""
         client = client_at(self.host)
-        with tracing.request(ROUTE), self._reported(), self._service.admit_session(client) as ticket:
+        with tracing.request(ROUTE), self._log_and_count(), self._service.admit_session(client) as ticket:
             self._ticket = ticket
-            wishes = data_of(first, Wishes) if first.type == "transcribe" else Wishes()
-            utterance = await Utterance.begin(ticket, wishes, self._service, self._show)
-            listening = asyncio.create_task(self._listen(utterance, first))
-            hearing = asyncio.create_task(utterance.session.run())
+            request = data_of(first, TranscribeData) if first.type == "transcribe" else TranscribeData()
+            utterance = await Utterance.begin(ticket, request, self._service, self._send_partial)
+            receiving = asyncio.create_task(self._receive_audio(utterance, first))
+            transcribing = asyncio.create_task(utterance.session.run())
             try:
-                done, _ = await asyncio.wait([listening, hearing], return_when=asyncio.FIRST_COMPLETED)
+                done, _ = await asyncio.wait([receiving, transcribing], return_when=asyncio.FIRST_COMPLETED)
             finally:
-                listening.cancel()
-                hearing.cancel()
-                await asyncio.gather(listening, hearing, return_exceptions=True)  # frees the reader
+                receiving.cancel()
+                transcribing.cancel()
+                # Wait for the cancellation, since only one task at a time may read the stream.
+                await asyncio.gather(receiving, transcribing, return_exceptions=True)
             await self._send(done.pop().result())
             await self._send(TranscriptStop())
 
-    async def _listen(self, utterance: Utterance, event: Event) -> Transcript:
+    async def _receive_audio(self, utterance: Utterance, event: Event) -> Transcript:
+        """Feed the utterance its audio until `audio-stop`, and return its transcript."""
         if event.type == "transcribe":
-            event = await self._more()
+            event = await self._next_audio_event()
         await self._send(TranscriptStart(language=utterance.language))
         while event.type != "audio-stop":
             if event.type == "transcribe":
                 raise RequestError("`transcribe` comes once, before an utterance's audio.", "invalid_event")
-            await utterance.add(data_of(event, Format), event.payload or b"")
-            event = await self._more()
+            await utterance.add(data_of(event, AudioFormat), event.payload or b"")
+            event = await self._next_audio_event()
         return await utterance.finish()
 
-    async def _more(self) -> Event:
-        async with _within(self._service.settings.stall_timeout, "audio", "audio_stalled"):
-            return await self._next()
+    async def _next_audio_event(self) -> Event:
+        async with _timeout_as_408(self._service.settings.stall_timeout, "audio", "audio_stalled"):
+            return await self._next_event()
 
-    async def _next(self) -> Event:
-        """The next event of an utterance. Questions are answered on the way, and the unknown is dropped."""
+    async def _next_event(self) -> Event:
+        """Return the next event of an utterance. Answer `describe` and `ping` meanwhile, and drop other
+        events.
+        """
         while True:
-            async with _within(self._service.settings.idle_timeout, "event", "session_idle"):
+            async with _timeout_as_408(self._service.settings.idle_timeout, "event", "session_idle"):
                 event = await protocol.receive(self._reader, self._service.settings)
-            await asyncio.sleep(0)  # events that are already here would otherwise never let other tasks run
-            if event.type in _OF_AN_UTTERANCE:
+            await asyncio.sleep(0)  # reading buffered events never yields, so let other tasks run
+            if event.type in _UTTERANCE_EVENTS:
                 return event
             if event.type == "describe":
                 self._service.engine.check_ready()
@@ -133,8 +149,8 @@ class Connection:
             elif event.type == "ping":
                 await self._send(Pong(Ping.from_event(event).text))
 
-    async def _show(self, text: str) -> None:
-        """Each replaces the last, so a client that reads only at the end can do without some."""
+    async def _send_partial(self, text: str) -> None:
+        """Send the text so far, unless the client is behind in reading. Each partial replaces the last."""
         if not self._writer.transport.get_write_buffer_size():
             await self._send(TranscriptChunk(text))
 
@@ -149,7 +165,11 @@ class Connection:
             raise ConnectionAbortedError from None
 
     async def _refuse(self, error: ApiError) -> None:
-        """Read on for a while: clients send all their audio first, and a reset would hide the reason."""
+        """Send an error, and then discard input for a while.
+
+        Clients send all their audio before they read. Closing at once would reset the connection, and they
+        would never see the error.
+        """
         await self._send(Error(str(error), error.code))
         self._writer.write_eof()
         async with asyncio.timeout(self._service.settings.stall_timeout):
@@ -157,13 +177,15 @@ class Connection:
                 pass
 
     @contextmanager
-    def _reported(self) -> Iterator[None]:
-        """An utterance is logged and counted like a request, with the status that it would have had."""
-        logs.request_id.set(request_id := uuid.uuid4().hex)
-        start, status, code = time.monotonic(), 200, None
+    def _log_and_count(self) -> Iterator[None]:
+        """Log and count an utterance as a request, with the HTTP status that it would have had."""
+        request_id = uuid.uuid4().hex
+        logs.request_id.set(request_id)
+        start = time.monotonic()
+        status, code = 200, None
         try:
             yield
-        except _LEFT:
+        except _DISCONNECT_ERRORS:
             status = CLIENT_LEFT
             raise
         except Exception as error:
@@ -171,7 +193,8 @@ class Connection:
             status, code = failure.status, failure.code
             raise failure from error
         finally:
-            metrics, self._ticket = (self._ticket or self._service).metrics, None
+            metrics = self._ticket.metrics if self._ticket else self._service.metrics
+            self._ticket = None
             metrics.requests.labels(ROUTE, status).inc()
             fields: dict[str, object] = {"route": ROUTE, "status": status}
             fields["duration_ms"] = round(1000 * (time.monotonic() - start), 1)
@@ -181,7 +204,7 @@ class Connection:
 
 
 @asynccontextmanager
-async def _within(seconds: float, awaited: str, code: str) -> AsyncIterator[None]:
+async def _timeout_as_408(seconds: float, awaited: str, code: str) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(seconds):
             yield

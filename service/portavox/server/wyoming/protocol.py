@@ -1,4 +1,6 @@
-"""Wyoming's events, checked: its library takes any length and any type on trust."""
+"""Reads and validates Wyoming events. The `wyoming` library itself checks neither their sizes nor their
+types.
+"""
 
 import asyncio
 import io
@@ -17,9 +19,10 @@ from portavox.server.errors import ApiError
 from portavox.settings import Settings
 
 MAX_PAYLOAD_BYTES = 4 * 2**20  # two minutes at 16 kHz. Clients send a fraction of a second at a time
-# Real events have a handful. A megabyte of nested lists would take 50 MB to parse, on the event loop.
+# Real events have only a few lists and objects. A megabyte of them would take 50 MB to parse, on the event
+# loop.
 MAX_JSON_CONTAINERS = 10_000
-# Home Assistant uses a service only in a language that it lists. A model that names none takes any.
+# Home Assistant uses a service only for the languages that it lists, so a model that names none lists all.
 _ANY_LANGUAGE = sorted({name[:2] for name in locale.windows_locale.values() if name[2:3] == "_"})
 
 _Texts = Annotated[list[str], Field(fail_fast=True)]
@@ -33,8 +36,8 @@ class _Header(BaseModel, strict=True):
     payload_length: int | None = Field(None, ge=0)
 
 
-class Wishes(BaseModel):
-    """The data of `transcribe`."""
+class TranscribeData(BaseModel):
+    """The data of a `transcribe` event."""
 
     name: str | None = None
     language: str | None = None
@@ -42,8 +45,8 @@ class Wishes(BaseModel):
     transcript_terms: _Texts | None = None
 
 
-class Format(BaseModel):
-    """The data of `audio-start` and of each `audio-chunk`."""
+class AudioFormat(BaseModel):
+    """The data of an `audio-start` or `audio-chunk` event."""
 
     rate: int
     width: int = Field(ge=1, le=4)
@@ -51,7 +54,9 @@ class Format(BaseModel):
 
 
 async def receive(reader: asyncio.StreamReader, settings: Settings) -> Event:
-    """Raises EOFError when the client has left. Lengths are checked before their bytes are read."""
+    """Return the next event, or raise EOFError if the client has left. Sizes are checked before the bytes are
+    read.
+    """
     try:
         line = await reader.readuntil()
         _check_containers(line)
@@ -70,6 +75,7 @@ async def receive(reader: asyncio.StreamReader, settings: Settings) -> Event:
 
 
 def data_of(event: Event, kind: type[_Data]) -> _Data:
+    """Return an event's data, validated as a `kind`."""
     try:
         return kind.model_validate(event.data)
     except ValidationError as error:
@@ -78,6 +84,7 @@ def data_of(event: Event, kind: type[_Data]) -> _Data:
 
 
 def info(models: Iterable[Choice]) -> Info:
+    """Return the answer to `describe`, which lists the models and their languages."""
     ours: dict[str, Any] = {"attribution": Attribution("Portavox", ""), "installed": True}
     offered = [
         AsrModel(
@@ -107,6 +114,6 @@ def _check_containers(text: bytes) -> None:
         raise ApiError(413, message, code="event_too_large")
 
 
-def _check_size(part: str, size: int, most: int) -> None:
-    if size > most:
-        raise ApiError(413, f"An event's {part} may have at most {most} bytes.", code="event_too_large")
+def _check_size(part: str, size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise ApiError(413, f"An event's {part} may have at most {max_bytes} bytes.", code="event_too_large")

@@ -18,7 +18,7 @@ from portavox.pipeline.resolved_request import ResolvedRequest, known_languages,
 from portavox.request import TranscribeRequest
 from portavox.server.model_names import requested_model
 from portavox.server.service import Service
-from portavox.server.wyoming.protocol import Format, Wishes
+from portavox.server.wyoming.protocol import AudioFormat, TranscribeData
 from portavox.settings import Settings
 from portavox.streaming import events
 from portavox.streaming.session import Session
@@ -39,13 +39,13 @@ class Utterance:
         longest = min(settings.max_buffer_seconds, settings.max_audio_seconds)
         self._limits = replace(audio_limits(settings), max_seconds=longest)
         self.session = Session(ticket, resolved, longest, self._note, service.session_backlog_seconds)
-        self._format: Format | None = None
+        self._format: AudioFormat | None = None
         self._decoder = RawDecoder(SAMPLE_RATE)
         self._seconds = 0.0
         self._words: list[Word] = []
 
     @classmethod
-    async def begin(cls, ticket: Ticket, wishes: Wishes, service: Service, show: Show) -> Self:
+    async def begin(cls, ticket: Ticket, wishes: TranscribeData, service: Service, show: Show) -> Self:
         models, settings = service.engine.models, service.settings
         await asyncio.to_thread(voice.load_network)  # the session finds pauses with it
         await models.assign(ticket, _model_for(wishes, models))
@@ -58,7 +58,7 @@ class Utterance:
         """Where it is known before a word is heard."""
         return _known(self.session.resolved.language)
 
-    async def add(self, format: Format, audio: bytes) -> None:
+    async def add(self, format: AudioFormat, audio: bytes) -> None:
         if format != self._format:
             self._limits.check_format(format.rate, format.channels)
             await self.session.append(self._decoder.flush())
@@ -97,7 +97,7 @@ class Utterance:
             raise event.error
 
 
-def _model_for(wishes: Wishes, models: ModelRegistry) -> str:
+def _model_for(wishes: TranscribeData, models: ModelRegistry) -> str:
     """Home Assistant names none, and offers the languages of all. So the first that knows its language."""
     if wishes.name:
         return requested_model(models, wishes.name).name
@@ -108,7 +108,7 @@ def _model_for(wishes: Wishes, models: ModelRegistry) -> str:
     return models.default.name
 
 
-def _keywords(wishes: Wishes, settings: Settings) -> list[str]:
+def _keywords(wishes: TranscribeData, settings: Settings) -> list[str]:
     """The protocol ranks them, so those past a limit are left out: a large home must still be heard."""
     given = dict.fromkeys((wishes.transcript_names or []) + (wishes.transcript_terms or []))
     kept = [each for each in given if len(each) <= settings.max_keyword_length][: settings.max_keywords]

@@ -6,7 +6,7 @@ import pytest
 
 from portavox.engine import UnavailableError
 from portavox.server.multi_device.devices import devices_of
-from portavox.server.multi_device.pool import _portable
+from portavox.server.multi_device.pool import picklable_error
 from portavox_models.errors import DeviceError
 
 
@@ -30,5 +30,5 @@ def test_an_empty_entry_is_a_mistake(name):
 
 
 def test_a_device_that_fails_during_a_command_is_named():
-    sent = pickle.dumps(_portable(UnavailableError("The device has failed.", "device_lost"), "rocm:3"))
+    sent = pickle.dumps(picklable_error(UnavailableError("The device has failed.", "device_lost"), "rocm:3"))
     assert str(pickle.loads(sent)) == "rocm:3: The device has failed."

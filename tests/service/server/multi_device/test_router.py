@@ -56,23 +56,24 @@ def running(faults, collector):
 
 @pytest.fixture
 def server(running):
-    wait_until(lambda: held(running) == [0, 0], "earlier requests to end")
+    wait_until(lambda: in_progress(running) == [0, 0], "earlier requests to end")
     return running
 
 
 def samples_of(server, *names):
-    """Parsing every line would cost more than the requests that are tested."""
+    """Return the samples of these metrics only, since parsing all of them is slow."""
     lines = [line for line in server.client.get("/metrics").text.splitlines() if line.startswith(names)]
     return [each for family in text_string_to_metric_families("\n".join(lines)) for each in family.samples]
 
 
-def each(server, name, **labels):
+def per_worker(server, name, **labels):
     samples = samples_of(server, name)
     wanted = [labels | {"worker": worker} for worker in "01"]
     return [sum(s.value for s in samples if own.items() <= s.labels.items()) for own in wanted]
 
 
-def held(server):
+def in_progress(server):
+    """Return each worker's number of uploads and sessions."""
     samples = samples_of(server, "portavox_requests_in_flight", "portavox_sessions")
     return [sum(sample.value for sample in samples if sample.labels["worker"] == own) for own in "01"]
 
@@ -90,12 +91,12 @@ def worker_of(server, reply):
     return wait_until(found, "the request's line in the log")[0]["worker"]
 
 
-def begun(stack, server, body=BODY, sent=100, **headers):
-    """An upload that a worker has accepted, and that worker's number."""
-    before = held(server)
+def begin_upload(stack, server, body=BODY, sent=100, **headers):
+    """Start an upload, and return it and the number of the worker that accepted it."""
+    before = in_progress(server)
     upload = stack.enter_context(closing(start_upload(server.url, body, sent, KEY | headers)))
-    wait_until(lambda: sum(held(server)) > sum(before), "the upload to be accepted")
-    return upload, int(np.argmax(np.subtract(held(server), before)))
+    wait_until(lambda: sum(in_progress(server)) > sum(before), "the upload to be accepted")
+    return upload, int(np.argmax(np.subtract(in_progress(server), before)))
 
 
 def wyoming_socket(stack, server):
@@ -158,16 +159,16 @@ def test_a_refusal_comes_before_the_body(server):
 
 def test_work_goes_to_the_least_loaded(server):
     with ExitStack() as stack:
-        _, busy = begun(stack, server, multipart(bytes(3 << 20)), sent=2 << 20)
-        assert [begun(stack, server)[1] for _ in range(3)] == [1 - busy] * 3
+        _, busy = begin_upload(stack, server, multipart(bytes(3 << 20)), sent=2 << 20)
+        assert [begin_upload(stack, server)[1] for _ in range(3)] == [1 - busy] * 3
         assert worker_of(server, server.transcribe(CLIP["path"])) == 1 - busy
 
 
 def test_sessions_stay_with_theirs_and_a_full_worker_passes_one_on(server):
     with ExitStack() as stack:
-        _, busy = begun(stack, server, multipart(bytes(3 << 20)), sent=2 << 20)
+        _, busy = begin_upload(stack, server, multipart(bytes(3 << 20)), sent=2 << 20)
         sessions = [stack.enter_context(session(server, additional_headers=KEY)) for _ in range(3)]
-        assert each(server, "portavox_sessions")[busy] == 1
+        assert per_worker(server, "portavox_sessions")[busy] == 1
         for client in (sessions[0], sessions[2], sessions[0]):
             assert client.say(CLIP["audio"])["transcript"] == CLIP["written"]
     with pytest.raises(InvalidStatus, match="401"), session(server):
@@ -178,7 +179,7 @@ def test_a_client_that_leaves_cancels_its_work(server, faults):
     before = server.metric("portavox_requests_total", status="499")
     with faults.on("hold"):
         with ExitStack() as stack:
-            begun(stack, server, sent=None)
+            begin_upload(stack, server, sent=None)
         wait_until(lambda: server.metric("portavox_requests_total", status="499") == before + 1)
 
 
@@ -189,11 +190,13 @@ def test_each_card_is_shown(server):
     assert len(series) == len(set(series))
     types = [line for line in server.client.get("/metrics").text.splitlines() if line.startswith("# TYPE")]
     assert len(types) == len(set(types))
-    assert all(each(server, "portavox_ready")) and all(each(server, "portavox_audio_seconds_total"))
+    assert all(per_worker(server, "portavox_ready")) and all(
+        per_worker(server, "portavox_audio_seconds_total")
+    )
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="it reads the libraries from /proc")
-def test_the_front_loads_neither_pytorch_nor_ffmpeg(server):
+def test_the_router_loads_neither_pytorch_nor_ffmpeg(server):
     def has(pid, library):
         return library in Path(f"/proc/{pid}/maps").read_text()
 
@@ -202,19 +205,21 @@ def test_the_front_loads_neither_pytorch_nor_ffmpeg(server):
 
 
 def test_a_killed_worker_loses_only_what_it_held_and_comes_back(server, faults):
-    """All kinds of work at once, since each death costs a start."""
+    """It tests all kinds of work at once, since each restart is slow."""
     audio = wav(np.concatenate([clip["audio"] for clip in CLIPS] * 12)[: 125 * 16_000], kind="FLAC")
     body = multipart(audio, [("stream", "true")])
     with ExitStack() as stack:
         sessions = [stack.enter_context(session(server, additional_headers=KEY)) for _ in range(2)]
         utterances = [wyoming_socket(stack, server) for _ in range(2)]
-        assert held(server) == [2, 2]
-        uploads = {number: upload for upload, number in (begun(stack, server, Origin=ORIGIN) for _ in "01")}
+        assert in_progress(server) == [2, 2]
+        uploads = {
+            number: upload for upload, number in (begin_upload(stack, server, Origin=ORIGIN) for _ in "01")
+        }
         with (
             faults.on("slow", 0.5),
             server.client.stream("POST", TRANSCRIPTIONS, content=body, headers=FORM) as stream,
         ):
-            dead = held(server).index(4)
+            dead = in_progress(server).index(4)
             os.kill(pid_of(server, dead), signal.SIGKILL)
             events = [json.loads(line.removeprefix("data: ")) for line in stream.iter_lines() if line]
         assert events[0]["type"] == "transcript.text.delta" and events[-1]["error"]["code"] == "worker_lost"
@@ -225,7 +230,7 @@ def test_a_killed_worker_loses_only_what_it_held_and_comes_back(server, faults):
         kept.send(BODY[100:])
         assert reply_of(kept) == (200, server.transcribe(CLIP["path"]).json())
 
-        def fate_of(client):
+        def outcome_of(client):
             try:
                 client.sync()
             except (AssertionError, ConnectionClosed):
@@ -235,25 +240,25 @@ def test_a_killed_worker_loses_only_what_it_held_and_comes_back(server, faults):
                 return event["error"]["code"], closed.value.rcvd.code
             return client.say(CLIP["audio"])["transcript"]
 
-        assert set(map(fate_of, sessions)) == {("worker_lost", 1012), CLIP["written"]}
+        assert set(map(outcome_of, sessions)) == {("worker_lost", 1012), CLIP["written"]}
         for file in utterances:
             file.write(b'{"type": "ping"}\n')
             file.flush()
         assert {read_event(file).data.get("code") for file in utterances} == {"worker_lost", None}
 
     assert server.client.get("/readyz").status_code == 200
-    assert each(server, "portavox_worker_restarts_total") == [1 - dead, dead]
+    assert per_worker(server, "portavox_worker_restarts_total") == [1 - dead, dead]
     labels = {"worker": "front", "backend": "cpu", "precision": "fp32", "model": TINY.stem}
     assert server.metric("portavox_requests_total", route=TRANSCRIPTIONS, status="503", **labels) == 2
     wait_until(lambda: server.logs().count('"Ready"') == 3, "the restart")  # scrapes would slow it
     wait_until(lambda: worker_of(server, server.transcribe(CLIP["path"])) == dead, "it to get work")
-    assert all(each(server, "portavox_ready"))
+    assert all(per_worker(server, "portavox_ready"))
 
 
 def test_sigterm_finishes_accepted_work_and_leaves_no_process(server):
     workers = psutil.Process(server.process.pid).children()
     with ExitStack() as stack:
-        upload, _ = begun(stack, server)
+        upload, _ = begin_upload(stack, server)
         client = stack.enter_context(session(server, additional_headers=KEY))
         client.append(CLIP["audio"])
         client.sync()
@@ -266,7 +271,7 @@ def test_sigterm_finishes_accepted_work_and_leaves_no_process(server):
         assert server.transcribe(CLIP["path"]).json()["error"]["code"] == "draining"
         upload.send(BODY[100:])
         assert reply_of(upload)[1]["text"] == CLIP["written"]
-        assert (last := read_event(idle)) is None or last.data["code"] == "draining"  # the front may be gone
+        assert (last := read_event(idle)) is None or last.data["code"] == "draining"  # the router may be gone
     assert server.process.wait(PATIENCE) == 0
     assert len(workers) == 2 and not any(worker.is_running() for worker in workers)
     assert len(server.records()) == len(server.logs().splitlines()) and "exception" not in server.logs()

@@ -1,4 +1,4 @@
-"""Restarts that a real worker would take too long to show."""
+"""The supervisor's restarts, with stand-in workers, since real ones take too long to start."""
 
 import asyncio
 import errno
@@ -13,6 +13,8 @@ from support.server import PATIENCE
 
 
 def supervised(until):
+    """Run a supervisor until `until(supervisor)` is true, and return it."""
+
     async def run():
         worker = supervisor.Supervisor(Settings(device="cpu"), 0, 2, lambda: until(worker) and worker.stop())
         await asyncio.wait_for(worker.run(), PATIENCE / 2)
@@ -22,14 +24,14 @@ def supervised(until):
 
 
 def test_a_worker_whose_device_hangs_is_replaced(monkeypatch):
-    monkeypatch.setattr(supervisor, "work", workers.hanging)
+    monkeypatch.setattr(supervisor, "run_worker", workers.hanging)
     worker = supervised(until=lambda worker: worker.restarts == 2)
     assert worker.failure == "The process for cpu was killed by signal 15."
-    assert worker.running and not worker.cannot_load
+    assert worker.description and not worker.cannot_load
 
 
 def test_a_worker_that_crashes_twice_while_it_loads_cannot_load(monkeypatch):
-    monkeypatch.setattr(supervisor, "work", workers.crashing)
+    monkeypatch.setattr(supervisor, "run_worker", workers.crashing)
     worker = supervised(until=lambda worker: worker.cannot_load or worker.restarts == 3)
     assert (worker.restarts, worker.failure) == (2, "The process for cpu was killed by signal 9.")
 
@@ -41,14 +43,14 @@ async def wait_until(condition):
 
 
 def test_a_slow_download_is_waited_for_and_a_hung_load_is_killed(monkeypatch, tmp_path):
-    monkeypatch.setattr(supervisor, "work", workers.slow_download_then_hang)
+    monkeypatch.setattr(supervisor, "run_worker", workers.slow_download_then_hang)
 
     async def run():
         settings = Settings(device="cpu", device_timeout=0.1, spool_dir=tmp_path)
         worker = supervisor.Supervisor(settings, 0, 2, lambda: worker.stop())
         running = asyncio.create_task(worker.run())
         await wait_until((tmp_path / "started").exists)
-        monkeypatch.setattr(supervisor, "_GRACE", 1.4)
+        monkeypatch.setattr(supervisor, "GRACE_SECONDS", 1.4)
         await asyncio.sleep(2.5)
         assert (worker.status, worker.restarts) == ("loading", 0)
         (tmp_path / "downloaded").touch()
@@ -59,8 +61,8 @@ def test_a_slow_download_is_waited_for_and_a_hung_load_is_killed(monkeypatch, tm
 
 
 def test_a_worker_that_is_frozen_while_it_loads_does_not_block_a_stop(monkeypatch):
-    monkeypatch.setattr(supervisor, "work", workers.frozen_while_loading)
-    monkeypatch.setattr(supervisor, "_LOADING_GRACE_SECONDS", 0.1)
+    monkeypatch.setattr(supervisor, "run_worker", workers.frozen_while_loading)
+    monkeypatch.setattr(supervisor, "LOADING_GRACE_SECONDS", 0.1)
 
     async def run():
         worker = supervisor.Supervisor(Settings(device="cpu"), 0, 2, lambda: None)
@@ -74,7 +76,7 @@ def test_a_worker_that_is_frozen_while_it_loads_does_not_block_a_stop(monkeypatc
 
 
 def test_a_command_gives_up_on_a_worker_that_hangs_while_it_loads(monkeypatch):
-    monkeypatch.setattr(pool, "_work", workers.silent)
+    monkeypatch.setattr(pool, "run_pool_worker", workers.silent)
     monkeypatch.setattr(pool, "MAX_LOAD_STALL_SECONDS", 0.1)
     opened = pool.open_pool(PipelineSettings(), ["cpu", "cpu"], prepare=None)
     with pytest.raises(DeviceLostError, match="hung while it loaded"), opened:

@@ -10,7 +10,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import Frame, Opcode
 from websockets.protocol import SERVER, Protocol
 
-from portavox.server.realtime.connection import FRAGMENT, Fragmenter
+from portavox.server.realtime.connection import FRAGMENT_BYTES, Fragmenter
 from support import clips
 from support.live import COMPLETED, pcm, session, silence
 from support.server import wait_until
@@ -21,22 +21,34 @@ APPEND = "input_audio_buffer.append"
 
 @pytest.mark.parametrize("seed", range(3))
 def test_fragments_join_to_the_messages_however_the_bytes_arrive(seed):
-    chance = random.Random(seed)
-    sizes = [0, 1, 125, 126, 2**16, FRAGMENT, FRAGMENT + 1, 3 * FRAGMENT, 2 * FRAGMENT + 7]
-    sent = [chance.randbytes(size) for size in chance.sample(sizes, len(sizes))]
+    rng = random.Random(seed)
+    sizes = [
+        0,
+        1,
+        125,
+        126,
+        2**16,
+        FRAGMENT_BYTES,
+        FRAGMENT_BYTES + 1,
+        3 * FRAGMENT_BYTES,
+        2 * FRAGMENT_BYTES + 7,
+    ]
+    sent = [rng.randbytes(size) for size in rng.sample(sizes, len(sizes))]
     frames = [Frame(Opcode.BINARY, data) for data in sent[2:]]
     frames += [Frame(Opcode.BINARY, sent[0], fin=False), Frame(Opcode.CONT, sent[1])]
     wire = b"".join(frame.serialize(mask=True) for frame in frames)
     fragmenter, parser, start = Fragmenter(), Protocol(SERVER, max_size=None), 0
     while start < len(wire):
-        end = start + chance.choice([1, 1, 3, 1000, 2 * FRAGMENT][: 5 if start > 40 else 1])
+        # The first header arrives a byte at a time.
+        end = start + rng.choice([1, 1, 3, 1000, 2 * FRAGMENT_BYTES] if start > 40 else [1])
         parser.receive_data(b"".join(fragmenter.feed(wire[start:end])))
         start = end
     received = [b""]
     for frame in parser.events_received():
-        assert len(frame.data) <= FRAGMENT
+        assert len(frame.data) <= FRAGMENT_BYTES
         received[-1] += frame.data
-        received += [b""] * frame.fin
+        if frame.fin:
+            received.append(b"")
     assert received[:-1] == [*sent[2:], sent[0] + sent[1]]
 
 

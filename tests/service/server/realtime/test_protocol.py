@@ -64,8 +64,8 @@ def test_each_format_decodes_to_the_same_samples_wherever_it_is_cut(form, encode
 @pytest.mark.parametrize(("name", "law"), [("g711_ulaw", "ULAW"), ("g711_alaw", "ALAW")])
 def test_an_older_client_sends_telephone_audio(server, name, law):
     data, wav = g711(CLIP["audio"], law), io.BytesIO()
-    heard = soundfile.read(io.BytesIO(data), format="RAW", subtype=law, samplerate=8_000, channels=1)
-    soundfile.write(wav, *heard, format="WAV")
+    decoded = soundfile.read(io.BytesIO(data), format="RAW", subtype=law, samplerate=8_000, channels=1)
+    soundfile.write(wav, *decoded, format="WAV")
     with session(server, detect=True) as client:
         options = {"input_audio_format": name, "input_audio_transcription": {"model": "whisper-1"}}
         client.send("transcription_session.update", session=options | {"turn_detection": None})
@@ -182,7 +182,7 @@ MALFORMED = [
 ]
 
 
-def test_keywords_and_a_prompt_steer_a_session_that_outlives_a_skipped_one(server):
+def test_keywords_and_a_prompt_apply_and_an_unspellable_keyword_only_warns(server):
     with session(server) as client:
         hints = {"keywords": ["C++", "日本", "Buy=sell"], "prompt": "We have BallOOns."}
         client.socket.send(update(transcription=hints))
@@ -268,7 +268,7 @@ def test_detection_can_be_switched_in_the_middle_of_a_turn(server, detect):
         assert 0 <= seconds - len(CLIP["audio"]) / 16_000 < 0.5
 
 
-def test_audio_is_counted_once_however_often_it_is_heard(server):
+def test_audio_is_counted_once_however_often_it_is_transcribed(server):
     before = server.metric("portavox_audio_seconds_total")
     with session(server) as client:
         seconds = client.say(CLIP["audio"])["usage"]["seconds"]

@@ -29,7 +29,7 @@ def refusal(reply):
     return error
 
 
-@pytest.mark.parametrize("place", ["form", "query"])
+@pytest.mark.parametrize("location", ["form", "query"])
 @pytest.mark.parametrize(
     ("name", "value", "advice"),
     [
@@ -50,8 +50,8 @@ def refusal(reply):
         ("definition", '{"profanityFilterMode": "Masked"}', "Leave it out"),
     ],
 )
-def test_another_services_option_is_refused_and_ours_is_named(server, place, name, value, advice):
-    error = refusal(post(server, **{place: {name: value}}))
+def test_another_services_option_is_refused_and_ours_is_named(server, location, name, value, advice):
+    error = refusal(post(server, **{location: {name: value}}))
     assert error["param"] == name.removesuffix("[]") and advice in error["message"]
 
 

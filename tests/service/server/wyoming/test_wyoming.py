@@ -68,7 +68,7 @@ def server(running):
 
 
 def code_in(events):
-    """Of the error that ended the connection."""
+    """Return the code of the error that ended the connection."""
     assert events[-1].type == "error" and "transcript" not in [event.type for event in events], events
     return events[-1].data["code"]
 
@@ -244,12 +244,12 @@ def test_addresses_of_both_families_are_matched(host, is_allowed):
 def unopened_ports(monkeypatch):
     """Stand in for the listening sockets, so that no test opens a port beyond loopback."""
     monkeypatch.setattr(
-        "portavox.server.port._listen", lambda host, *_: SimpleNamespace(getsockname=lambda: (host, 1))
+        "portavox.server.port.bind_socket", lambda host, *_: SimpleNamespace(getsockname=lambda: (host, 1))
     )
 
 
 @pytest.mark.parametrize(
-    "make", [Server, partial(Router, devices=["cpu", "cpu"])], ids=["one device", "front"]
+    "make", [Server, partial(Router, devices=["cpu", "cpu"])], ids=["one device", "router"]
 )
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.168.1.5"])
 def test_keys_and_a_wide_address_need_a_list_of_networks(unopened_ports, make, host):

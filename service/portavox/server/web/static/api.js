@@ -1,15 +1,15 @@
-// Calls to the server. A refusal for want of a key asks for one and tries again.
+// Calls the server's API. After a 401 it asks the user for an API key, and tries again.
 
 const STORED_KEY = "portavox-key";
 const dialog = document.querySelector("#access");
 let key = "";
 try { key = sessionStorage.getItem(STORED_KEY) ?? ""; } catch { /* storage is switched off */ }
 
-/** A failure whose message is for the user. `passing` means that the same request may yet succeed. */
-export class Problem extends Error {
-  constructor(message, passing = false) {
+/** A failure whose message is shown to the user. `isRetryable` means that the same request may yet succeed. */
+export class UserError extends Error {
+  constructor(message, isRetryable = false) {
     super(message);
-    this.passing = passing;
+    this.isRetryable = isRetryable;
   }
 }
 
@@ -17,12 +17,12 @@ export async function backends() {
   return JSON.parse(await call("v1/backends")).data;
 }
 
-/** The default first. */
+/** Return the server's models, the default first. */
 export async function models() {
   return JSON.parse(await call("v1/models")).data;
 }
 
-/** The verbose reply, with the `seconds` that it took once it was sent. `onSegments` takes the deltas as they come. */
+/** Return the verbose_json reply, with the `seconds` that it took after the upload. `onSegments` gets each batch of deltas. */
 export async function transcribe(file, { hints, signal, onSent }, onSegments) {
   const fields = { ...hints, stream: true, response_format: "verbose_json", timestamp_granularities: ["word", "segment"] };
   let [read, last, sent] = [0, null, performance.now()];
@@ -42,7 +42,7 @@ export async function transcribe(file, { hints, signal, onSent }, onSegments) {
       if (deltas.length) onSegments(deltas);
     },
   });
-  if (last?.type !== "transcript.text.done") throw new Problem(last?.error?.message ?? "The reply was cut short.");
+  if (last?.type !== "transcript.text.done") throw new UserError(last?.error?.message ?? "The reply was cut short.");
   return { ...last, seconds: (performance.now() - sent) / 1000 };
 }
 
@@ -59,16 +59,16 @@ export async function sample() {
   return new File([await call("static/sample.wav", { responseType: "blob" })], "sample.wav");
 }
 
-/** An open WebSocket to /v1/realtime. */
+/** Return an open WebSocket to /v1/realtime. */
 export async function connect() {
-  await backends(); // browsers do not say why a socket was refused, so settle the key first
+  await backends(); // browsers do not say why a socket was refused, so check the key over HTTP first
   const address = new URL("v1/realtime", location.href).href.replace(/^http/, "ws");
   const token = encodeURIComponent(key).replaceAll("(", "%28").replaceAll(")", "%29");
   const socket = new WebSocket(address, key ? ["realtime", `openai-insecure-api-key.${token}`] : []);
   const refused = "The server refused a live session. It may be full, or a proxy may not pass WebSockets.";
   return new Promise((resolve, reject) => {
     socket.onopen = () => resolve(socket);
-    socket.onerror = () => reject(new Problem(refused));
+    socket.onerror = () => reject(new UserError(refused));
   });
 }
 
@@ -83,12 +83,12 @@ async function call(path, options = {}) {
   for (;;) {
     const { status, response } = await send(path, options);
     if (status === 200) return response;
-    if (status !== 401) throw explain(status, response);
+    if (status !== 401) throw errorFor(status, response);
     await askForKey();
   }
 }
 
-/** Not `fetch`, which cannot tell how much of an upload has gone. */
+/** Send one request. It uses XMLHttpRequest because `fetch` cannot report an upload's progress. */
 function send(path, { body, signal, onSent, onText, responseType = "text" }) {
   return new Promise((resolve, reject) => {
     signal?.throwIfAborted();
@@ -102,17 +102,17 @@ function send(path, { body, signal, onSent, onText, responseType = "text" }) {
       pass();
       resolve(request);
     };
-    request.onerror = () => reject(new Problem("The server could not be reached, or the file could not be read.", true));
+    request.onerror = () => reject(new UserError("The server could not be reached, or the file could not be read.", true));
     request.onabort = () => reject(new DOMException("Cancelled", "AbortError"));
     signal?.addEventListener("abort", () => request.abort());
     request.send(body);
   });
 }
 
-function explain(status, body) {
+function errorFor(status, body) {
   let message = `The server answered with status ${status}.`;
-  try { message = JSON.parse(body).error.message; } catch { /* a proxy's errors are not ours */ }
-  return new Problem(message, status === 408 || status === 429 || status >= 500);
+  try { message = JSON.parse(body).error.message; } catch { /* a proxy's error need not be JSON */ }
+  return new UserError(message, status === 408 || status === 429 || status >= 500);
 }
 
 async function askForKey() {
@@ -123,7 +123,7 @@ async function askForKey() {
     dialog.showModal();
   }
   await new Promise((resolve) => dialog.addEventListener("close", resolve, { once: true }));
-  if (!dialog.returnValue) throw new Problem("This server needs an API key.", true);
+  if (!dialog.returnValue) throw new UserError("This server needs an API key.", true);
   key = field.value.trim();
-  try { sessionStorage.setItem(STORED_KEY, key); } catch { /* it lasts until the page is left */ }
+  try { sessionStorage.setItem(STORED_KEY, key); } catch { /* storage is switched off, so the key lasts only until the page is left */ }
 }

@@ -1,16 +1,16 @@
-// Holding the user's words to the audio, by alignment.
+// Checks the user's text against the audio, by forced alignment.
 
 import * as api from "./api.js";
-import { fromScript, judged, middle, tokens } from "./lines.js";
+import { fromScript, alignedWord, middle, tokens } from "./lines.js";
 import * as player from "./player.js";
 
-const CONTEXT = 8; // words on each side of a change, so that a cut in the sound never touches it
-const MARGIN = 0.2; // seconds
-const OTHER_CLOCK = ["damaged", "other_tracks"]; // the browser may then not hear what the server did
+const CONTEXT_WORDS = 8; // on each side of an edit, so that the cut in the audio never touches the edit
+const MARGIN_SECONDS = 0.2; // of audio around those words
+const DECODER_DEPENDENT_WARNINGS = ["damaged", "other_tracks"]; // with these, the browser may decode other audio than the server
 
-/** Whether a change can be checked on a few seconds cut out here, and not on the whole file. */
+/** Return whether an edit can be checked on a few seconds cut out in the browser, without uploading the whole file. */
 export function isQuick(draft) {
-  return player.canCut(draft.duration) && !draft.warnings.some(({ code }) => OTHER_CLOCK.includes(code));
+  return player.canCut(draft.duration) && !draft.warnings.some(({ code }) => DECODER_DEPENDENT_WARNINGS.includes(code));
 }
 
 export async function alignScript(draft, script, request) {
@@ -24,20 +24,20 @@ export async function alignScript(draft, script, request) {
 /** Check every line that has changed. One that changes again meanwhile stays unchecked. */
 export async function check(draft, request) {
   const { lines, words } = draft;
-  const whole = isQuick(draft) ? null : await hear(draft.file, 0, words, request);
+  const whole = isQuick(draft) ? null : await alignWords(draft.file, 0, words, request);
   for (const run of uncheckedRuns(lines)) {
-    const { verdicts, gaps } = whole ?? (await hearAround(run, words, request));
+    const { alignments, gaps } = whole ?? (await alignAround(run, words, request));
     const [from, to] = [words[run.first - 1]?.end ?? -Infinity, words[run.last]?.start ?? Infinity];
     const isInside = (gap) => from < middle(gap) && middle(gap) < to;
     const isCurrent = run.lines.every((line) => draft.lines.includes(line));
     draft.update({
-      lines: draft.lines.map((line) => (run.lines.includes(line) ? settled(line, verdicts) : line)),
+      lines: draft.lines.map((line) => (run.lines.includes(line) ? withAlignments(line, alignments) : line)),
       gaps: isCurrent ? [...draft.gaps.filter((gap) => !isInside(gap)), ...gaps.filter(isInside)] : draft.gaps,
     });
   }
 }
 
-/** Neighbouring unchecked lines, with the number of their first word and of the one after their last. */
+/** Return each run of consecutive unchecked lines, with the indices of its first word and of the word after its last. */
 function uncheckedRuns(lines) {
   const runs = [];
   let count = 0;
@@ -49,31 +49,31 @@ function uncheckedRuns(lines) {
   return runs;
 }
 
-function hearAround({ first, last }, words, request) {
-  const [from, to] = [Math.max(first - CONTEXT, 0), last + CONTEXT];
-  const start = from ? Math.max(words[from].start - MARGIN, 0) : 0;
-  const end = to < words.length ? words[to - 1].end + MARGIN : Infinity;
-  return hear(player.cut(start, end), start, words.slice(from, to), request);
+function alignAround({ first, last }, words, request) {
+  const [from, to] = [Math.max(first - CONTEXT_WORDS, 0), last + CONTEXT_WORDS];
+  const start = from ? Math.max(words[from].start - MARGIN_SECONDS, 0) : 0;
+  const end = to < words.length ? words[to - 1].end + MARGIN_SECONDS : Infinity;
+  return alignWords(player.cut(start, end), start, words.slice(from, to), request);
 }
 
-async function hear(file, offset, words, request) {
-  if (!words.length) return { verdicts: new Map(), gaps: [] };
+async function alignWords(file, offset, words, request) {
+  if (!words.length) return { alignments: new Map(), gaps: [] };
   const reply = await api.align(file, words.map(({ word }) => word), request);
   const moved = (timed) => ({ ...timed, start: timed.start + offset, end: timed.end + offset });
-  const verdicts = new Map(words.map((word, index) => [word, moved(reply.words[index])]));
-  return { verdicts, gaps: reply.unscripted.map(moved) };
+  const alignments = new Map(words.map((word, index) => [word, moved(reply.words[index])]));
+  return { alignments, gaps: reply.unscripted.map(moved) };
 }
 
 /**
- * The model's own words keep their confidence, so that a check marks nothing but the user's.
- * A line of which nothing was found keeps its times: the user may hear more than the model.
+ * Return the line with its words' aligned times. Only typed words take the alignment's confidence.
+ * A line of which no word was found keeps its old times, since the user may hear more than the model does.
  */
-function settled(line, verdicts) {
-  const isFound = line.words.some((word) => verdicts.get(word).found);
+function withAlignments(line, alignments) {
+  const isFound = line.words.some((word) => alignments.get(word).found);
   const words = line.words.map((word) => {
-    const verdict = verdicts.get(word);
-    const { start, end } = isFound ? verdict : word;
-    return { ...(word.typed ? judged(verdict) : word), start, end, unsaid: word.unsaid && !verdict.found };
+    const aligned = alignments.get(word);
+    const { start, end } = isFound ? aligned : word;
+    return { ...(word.typed ? alignedWord(aligned) : word), start, end, unsaid: word.unsaid && !aligned.found };
   });
   return { ...line, words, unchecked: false };
 }

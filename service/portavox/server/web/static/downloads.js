@@ -1,9 +1,9 @@
-// Files of the draft as it stands. The server writes the subtitles, from the words' times alone.
+// Saves the draft as text, subtitles or audio. The server writes the subtitles from the words' times.
 
 import * as api from "./api.js";
 import { nameOf } from "./speakers.js";
 
-const INSTANT = 1e-6; // seconds
+const MIN_START_GAP_SECONDS = 1e-6;
 
 export async function save(draft, extension, layout) {
   const { lines, names } = draft;
@@ -17,7 +17,7 @@ export async function save(draft, extension, layout) {
   if (draft.lines === lines && draft.names === names && (extension !== "wav" || !draft.isEdited)) draft.unsaved = false;
 }
 
-/** As the API's: a line for each turn. */
+/** Return the text as the API writes it, with a line for each speaker turn. */
 function text(draft) {
   const turns = [];
   for (const { words, speaker } of draft.lines.filter(({ words }) => words.length)) {
@@ -28,11 +28,11 @@ function text(draft) {
   return turns.map(({ label, words }) => `${label}${words.join(" ")}\n`).join("");
 }
 
-/** A line begins a cue at the word with its start, so no two words may share one. */
+/** Return the body for /v1/subtitles. Each word gets a distinct start, since a segment names its first word by that. */
 function timedWords(draft) {
   let latest = -Infinity;
   const lines = draft.lines.map(({ words, speaker }) => words.filter(({ unsaid }) => !unsaid).map(({ word, start, end }) => {
-    latest = Math.max(start, latest + INSTANT);
+    latest = Math.max(start, latest + MIN_START_GAP_SECONDS);
     return { word, start: latest, end: Math.max(end, latest), speaker: speaker && nameOf(draft, speaker) };
   }));
   const segments = lines.filter(({ length }) => length).map(([{ start }]) => ({ start }));

@@ -1,17 +1,17 @@
 // A recording and its text, with the history of the user's changes.
 
-const ONE_STEP_MS = 1000; // typing with shorter breaks is undone together
-const MOST_STEPS = 200;
+const UNDO_GROUP_MS = 1000; // typing with shorter breaks is undone together
+const MAX_UNDO_STEPS = 200;
 
 export class Draft extends EventTarget {
-  file = null; // none yet while the microphone is on
-  duration = 0; // until the server has said
+  file = null; // null while the microphone is on
+  duration = 0; // seconds; 0 until the server has replied
   warnings = [];
   lines = [];
   gaps = []; // { start, end, text }: speech that the text leaves out
-  turns = []; // { start, speaker }, as the server heard them
+  turns = []; // { start, speaker }: the speaker turns from diarization
   names = {}; // by speaker
-  spoken = false; // the recording exists only in this page
+  spoken = false; // whether it was recorded here, and so exists only in this page
   unsaved = false;
   #past = [];
   #future = [];
@@ -30,29 +30,29 @@ export class Draft extends EventTarget {
     return this.#past.length > 0;
   }
 
-  /** Take what the server says. */
+  /** Apply a change that cannot be undone, such as the server's reply. */
   update(fields) {
     Object.assign(this, fields);
     this.dispatchEvent(new Event("update"));
   }
 
-  /** Take a change that the user can undo. `typedIn` is the id of the line, if it came from the keys. */
+  /** Apply a change that the user can undo. If it was typed, `typedIn` is the line's id. */
   edit(fields, typedIn) {
-    const goesOn = typedIn && typedIn === this.#typing.id && Date.now() - this.#typing.time < ONE_STEP_MS;
-    if (!goesOn) this.#past = [...this.#past.slice(1 - MOST_STEPS), this.#text()];
+    const continuesTyping = typedIn && typedIn === this.#typing.id && Date.now() - this.#typing.time < UNDO_GROUP_MS;
+    if (!continuesTyping) this.#past = [...this.#past.slice(1 - MAX_UNDO_STEPS), this.#text()];
     this.#future = [];
     this.#change(fields, { id: typedIn, time: Date.now() });
   }
 
   undo() {
-    this.#travel(this.#past, this.#future);
+    this.#restore(this.#past, this.#future);
   }
 
   redo() {
-    this.#travel(this.#future, this.#past);
+    this.#restore(this.#future, this.#past);
   }
 
-  #travel(from, to) {
+  #restore(from, to) {
     if (!from.length) return;
     to.push(this.#text());
     this.#change(from.pop(), {});

@@ -1,21 +1,21 @@
-// Typing in the transcript. One line at a time is editable, so that text can still be selected across lines.
+// Lets the user edit the transcript. One line at a time is editable, so that text can still be selected across lines.
 // The browser edits that line; its text is then read back into the draft, and drawn again.
 
-import { WORD, edited, isDoubtful, joined, middle, split, startOf, wordAfter } from "./lines.js";
+import { WORD, edited, isLowConfidence, joined, middle, split, startOf, wordAfter } from "./lines.js";
 import * as player from "./player.js";
 import { rename } from "./speakers.js";
 import { box, paragraphOf, shownAt } from "./transcript.js";
 
-let draft = null; // none while the server is still writing
+let draft = null; // null while the server is still transcribing
 let active = null; // the editable paragraph
-let composing = false; // drawing a line would break off an accent, or a word on a phone's keyboard
+let composing = false; // whether an input method is composing text, which redrawing the line would interrupt
 
 export function allow(editable) {
   draft = editable;
   if (!draft) activate(null);
 }
 
-/** Draw with `show`, and put the caret back. */
+/** Redraw by calling `show`, and then restore the selection. */
 export function keepingCaret(show) {
   if (composing) return;
   const [paragraph, range] = [active, active === document.activeElement && selected()];
@@ -23,21 +23,21 @@ export function keepingCaret(show) {
   if (range && paragraph.isConnected) select(paragraph, ...range);
 }
 
-/** Select the next word that the model doubts, and play it. */
+/** Select the next low-confidence word, and play it. */
 export function review() {
   const from = active?.isConnected ? draft.lines.indexOf(shownAt(active).line) : 0;
   const offset = active?.contains(getSelection().anchorNode) ? selected()[1] : 0;
-  const doubts = draft.lines.flatMap((line, row) => places(line)
-    .map((place) => ({ ...place, line, isAhead: row > from || (row === from && place.from >= offset) }))
-    .filter(({ word }) => isDoubtful(word)));
-  const next = doubts.find(({ isAhead }) => isAhead) ?? doubts[0];
+  const candidates = draft.lines.flatMap((line, row) => wordOffsets(line)
+    .map((offsets) => ({ ...offsets, line, isAhead: row > from || (row === from && offsets.from >= offset) }))
+    .filter(({ word }) => isLowConfidence(word)));
+  const next = candidates.find(({ isAhead }) => isAhead) ?? candidates[0];
   if (!next) return;
   enter(next.line, next.from, next.to);
   player.play(next.word.start);
 }
 
 /** Undo or redo, and leave the caret where the text changed. */
-export function travel(direction) {
+export function undoOrRedo(direction) {
   const [before, hadFocus] = [draft.lines, box.contains(document.activeElement)];
   draft[direction]();
   const row = draft.lines.findIndex((line, index) => line.text !== before[index]?.text);
@@ -70,7 +70,7 @@ function enter(line, from, to = from) {
   select(active, from, to);
 }
 
-/** The selection's first and last offset in a paragraph's text. */
+/** Return the selection's start and end offsets in a paragraph's text. */
 function selected(paragraph = active) {
   const { anchorNode, anchorOffset, focusNode, focusOffset } = getSelection();
   const offsetOf = (node, offset) => {
@@ -92,8 +92,8 @@ function select(paragraph, from, to) {
   getSelection().setBaseAndExtent(...point(from), ...point(to));
 }
 
-/** Each word with its offsets in the line's text. */
-function places({ text, words }) {
+/** Return each word with its offsets in the line's text. */
+function wordOffsets({ text, words }) {
   return [...text.matchAll(WORD)].map(({ 0: { length }, index }, i) => ({ word: words[i], from: index, to: index + length }));
 }
 
@@ -102,14 +102,15 @@ function replace(old, lines, more = {}, typedIn = null) {
   draft.edit({ lines: draft.lines.toSpliced(draft.lines.indexOf(old[0]), old.length, ...lines), ...more }, typedIn);
 }
 
+/** Copy the text that the browser has edited into the draft. */
 function readBack() {
   const { id } = shownAt(active).line;
-  const line = draft.lines.find((line) => line.id === id); // a check may have ended since it was drawn
+  const line = draft.lines.find((line) => line.id === id); // a check may have replaced the line since it was drawn
   const text = active.textContent.replaceAll("\n", "");
   if (text !== line.text) replace([line], [edited(line, text)], {}, id);
 }
 
-/** Left to itself, Chromium would give the new text the colours of the old. */
+/** Replace the selection with `text`. If Chromium did that itself, the new text would keep the old words' colours. */
 function typeOverSelection(text, typedIn) {
   const [{ line }, [from, to]] = [shownAt(active), selected()];
   replace([line], [edited(line, line.text.slice(0, from) + text + line.text.slice(to))], {}, typedIn);
@@ -122,9 +123,10 @@ function join(first, second) {
   enter(line, line.text.length - second.text.trimStart().length);
 }
 
+/** Insert the recognised text of a gap, which is speech that the draft leaves out. */
 function fill(gap) {
   const old = draft.lines.findLast(({ start }) => start <= middle(gap)) ?? draft.lines[0];
-  const offset = places(old)[wordAfter(old, gap)]?.from ?? old.text.length;
+  const offset = wordOffsets(old)[wordAfter(old, gap)]?.from ?? old.text.length;
   const head = `${old.text.slice(0, offset).trimEnd()} ${gap.text}`.trimStart();
   const span = { start: Math.min(old.start, gap.start), end: Math.max(old.end, gap.end) };
   const line = edited({ ...old, ...span }, `${head} ${old.text.slice(offset)}`.trimEnd());
@@ -132,7 +134,7 @@ function fill(gap) {
   enter(line, head.length);
 }
 
-/** Arrow keys leave a line where the browser finds nowhere further to go in it. */
+/** Move the caret to the neighbouring line if it is at this line's edge, and return whether it moved. */
 function move(line, key) {
   const isBack = key === "ArrowUp" || key === "ArrowLeft";
   const neighbour = draft.lines[draft.lines.indexOf(line) + (isBack ? -1 : 1)];
@@ -186,11 +188,11 @@ box.onkeydown = (event) => {
   if (target !== active || isComposing) return;
   const { line } = shownAt(active);
   const command = (event.ctrlKey || event.metaKey) && !altKey;
-  if (command && ["z", "y"].includes(key.toLowerCase())) travel(key.toLowerCase() === "y" || shiftKey ? "redo" : "undo");
+  if (command && ["z", "y"].includes(key.toLowerCase())) undoOrRedo(key.toLowerCase() === "y" || shiftKey ? "redo" : "undo");
   else if (command && !shiftKey && key === "Home") enter(draft.lines[0], 0);
   else if (command && !shiftKey && key === "End") enter(draft.lines.at(-1), draft.lines.at(-1).text.length);
   else if (command || shiftKey || altKey) return;
-  else if (key === "Enter") player.play(places(line).find(({ to }) => to >= selected()[0])?.word.start ?? startOf(line));
+  else if (key === "Enter") player.play(wordOffsets(line).find(({ to }) => to >= selected()[0])?.word.start ?? startOf(line));
   else if (!(key.startsWith("Arrow") && getSelection().isCollapsed && move(line, key))) return;
   event.preventDefault();
 };
@@ -200,7 +202,7 @@ box.onbeforeinput = (event) => {
   const { line } = shownAt(active);
   const [row, [from, to], kind] = [draft.lines.indexOf(line), selected(), event.inputType];
   const [previous, next] = [draft.lines[row - 1], draft.lines[row + 1]];
-  if (kind === "historyUndo" || kind === "historyRedo") travel(kind === "historyUndo" ? "undo" : "redo");
+  if (kind === "historyUndo" || kind === "historyRedo") undoOrRedo(kind === "historyUndo" ? "undo" : "redo");
   else if (kind === "insertLineBreak" || kind === "insertParagraph") {
     const halves = split(line, from);
     replace([line], halves);
@@ -226,5 +228,5 @@ box.addEventListener("compositionstart", () => {
 box.addEventListener("compositionend", () => {
   composing = false;
   readBack();
-  draft.update({}); // draw what came meanwhile
+  draft.update({}); // draw the updates that arrived during the composition
 });

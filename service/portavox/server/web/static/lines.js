@@ -1,15 +1,15 @@
 // Lines of timed words, and how their times survive an edit. A line is never changed: an edit makes another.
 //
-// line: { id, text, words, start, end, speaker, unchecked }; `start` and `end` outlive its words, for whatever is typed next
-// word: { word, start, end, confidence, typed, unsaid }; `confidence` is null until the audio has been asked
+// line: { id, text, words, start, end, speaker, unchecked }; `start` and `end` stay if its words are deleted, to time new ones
+// word: { word, start, end, confidence, typed, unsaid }; `confidence` is null until the word has been aligned
 
-export const DOUBTFUL = 0.5; // confidences below these are shaded
-export const UNSURE = 0.9;
-export const WORD = /[^\s\x1c-\x1f\x85]+/g; // the server takes these controls for white space too
-const MARKS = /^[\p{P}--[&%#@]]+|[\p{P}--[&%#@]]+$/gv; // those that nobody reads aloud
+export const LOW_CONFIDENCE = 0.5; // confidences below these are shaded
+export const MEDIUM_CONFIDENCE = 0.9;
+export const WORD = /[^\s\x1c-\x1f\x85]+/g; // the server also treats these control characters as white space
+const SILENT_PUNCTUATION = /^[\p{P}--[&%#@]]+|[\p{P}--[&%#@]]+$/gv; // at a word's ends, except marks that are read aloud
 const SENTENCE_END = /(?<!^\p{Lu}\p{Ll}{0,3})[.?!…]$/u; // but not "Dr."
-const MOST_UNHEARD = 5; // words of a script in a row that stay in subtitles, as they do in the API's
-const PAUSE = 0.7; // seconds between words that start a new line
+const MAX_UNALIGNED_WORDS = 5; // a longer run of a script's words that were not found is left out of subtitles, as in the API
+const LINE_BREAK_PAUSE_SECONDS = 0.7; // a pause this long starts a new line
 
 let lastId = 0;
 
@@ -18,21 +18,21 @@ export function tokens(text) {
 }
 
 export function unpunctuated(word) {
-  return word.replace(MARKS, "");
+  return word.replace(SILENT_PUNCTUATION, "");
 }
 
-/** What is left of a word when its style is taken away. Of a dash, nothing is. */
+/** Return a word in lower case and without punctuation. For a lone dash that is the empty string. */
 function bare(word) {
   return unpunctuated(word.normalize("NFKC").toLowerCase().replaceAll("’", "'"));
 }
 
-/** Worth a listen. What a script holds beyond the recording has nothing to listen to. */
-export function isDoubtful({ confidence, unsaid }) {
-  return confidence !== null && confidence < DOUBTFUL && !unsaid;
+/** Return whether a word should be reviewed. A script's unspoken words should not, since they have no audio. */
+export function isLowConfidence({ confidence, unsaid }) {
+  return confidence !== null && confidence < LOW_CONFIDENCE && !unsaid;
 }
 
 export function isUnsupported(word) {
-  return Boolean(word.typed) && isDoubtful(word);
+  return Boolean(word.typed) && isLowConfidence(word);
 }
 
 export function startOf(line) {
@@ -43,7 +43,7 @@ export function middle({ start, end }) {
   return (start + end) / 2;
 }
 
-/** The number of the line's first word after a stretch, which may be one past its last. */
+/** Return the index of the line's first word after a span of time, or the number of words if there is none. */
 export function wordAfter({ words }, stretch) {
   return words.findLastIndex(({ start }) => start < middle(stretch)) + 1;
 }
@@ -53,45 +53,45 @@ export function lineOf(words) {
   return { id: ++lastId, text, words, start: words[0].start, end: words.at(-1).end, speaker: words[0].speaker };
 }
 
-/** A line for each segment of a transcription, so that its cues stay the API's. */
+/** Return a line for each segment of a transcription, so that its subtitle cues match the API's. */
 export function fromReply({ words, segments }) {
   const starts = new Set(segments.map(({ start }) => start));
-  return group(heard(words), (word, before) => word.speaker !== before.speaker
+  return group(splitAtSpaces(words), (word, before) => word.speaker !== before.speaker
     || (word.start > before.start && starts.has(word.start))).map(lineOf);
 }
 
-/** A line for each sentence of a script, and for each part of it that nobody said. `turns` say who speaks when. */
+/** Return a line for each sentence of a script, and for each unspoken part. `turns` are the speaker turns. */
 export function fromScript(script, aligned, turns) {
   const speakerAt = (seconds) => (turns.findLast(({ start }) => start <= seconds) ?? turns[0])?.speaker;
   const [words, openers] = [[], new Set()];
   for (const { length } of script.split(/\r\n?|\n/).map(tokens)) {
     if (!length) openers.add(words.length);
     for (const run of group(aligned.slice(words.length, words.length + length), (word, before) => word.found !== before.found)) {
-      const unsaid = !run[0].found && (run.length > MOST_UNHEARD || run.length === length);
-      for (const word of run) words.push({ ...judged(word), unsaid, speaker: speakerAt(middle(word)) });
+      const unsaid = !run[0].found && (run.length > MAX_UNALIGNED_WORDS || run.length === length);
+      for (const word of run) words.push({ ...alignedWord(word), unsaid, speaker: speakerAt(middle(word)) });
     }
   }
   return group(words, (word, before, index) => openers.has(index) || word.unsaid !== before.unsaid
-    || word.speaker !== before.speaker || word.start - before.end >= PAUSE
+    || word.speaker !== before.speaker || word.start - before.end >= LINE_BREAK_PAUSE_SECONDS
     || (SENTENCE_END.test(before.word) && !/^\p{Ll}/u.test(word.word))).map(lineOf);
 }
 
-/** The model's words, one for each run of text between spaces, as the editor counts them. */
-export function heard(words) {
+/** Split any recognised word that contains a space, so that the words match the editor's tokens. */
+export function splitAtSpaces(words) {
   return words.flatMap((word) => tokens(word.word).map((part) => ({ ...word, word: part })));
 }
 
-/** A word of the user's, with what an alignment says of it. */
-export function judged({ word, start, end, confidence, found }) {
+/** Return a typed word with its aligned times and confidence. One that was not found has a confidence of 0. */
+export function alignedWord({ word, start, end, confidence, found }) {
   return { word, start, end, typed: true, confidence: !bare(word) ? 1 : found ? confidence : 0 };
 }
 
-/** Text of which only the first and last moment are known. */
-export function guessed(text, start, end) {
+/** Return a line for text that has no word times. Its words are spread evenly from `start` to `end`. */
+export function untimedLine(text, start, end) {
   return { id: ++lastId, text, words: spread(tokens(text), start, end), start, end, unchecked: true };
 }
 
-/** Words that only changed their style keep their times. New ones share the time of those that they replace. */
+/** Return the line with new text. Words that changed only in style keep their times; new ones share the time of those they replace. */
 export function edited(line, text) {
   const [old, typed] = [line.words, tokens(text)];
   const most = Math.min(old.length, typed.length);

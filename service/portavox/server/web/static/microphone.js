@@ -1,16 +1,16 @@
-// The microphone, streamed to /v1/realtime and kept for playback.
+// Streams the microphone to /v1/realtime, and keeps the audio for playback.
 
-import { Problem, connect } from "./api.js";
+import { UserError, connect } from "./api.js";
 import { RATE, wav } from "./wav.js";
 
 const CHUNK_SAMPLES = 800;
-const REFUSALS = {
+const ERROR_MESSAGES = {
   NotAllowedError: "The browser was not allowed to use the microphone. Allow it in this site's settings.",
   NotFoundError: "No microphone was found.",
 };
 
 /**
- * Start listening, and return a function that stops and gives the recording as a WAV file.
+ * Start recording, and return a function that stops and gives the recording as a WAV file.
  * `onText(text, start, end)` takes a turn's text each time that it grows; `onEnd(message)` means the session broke.
  */
 export async function record({ model, language, keywords }, { onLevel, onText, onEnd }) {
@@ -27,8 +27,8 @@ export async function record({ model, language, keywords }, { onLevel, onText, o
   };
   try {
     socket = await connect();
-    const capture = await tap(context, stream);
-    follow(socket, (text, start, end = recorded()) => onText(text, start, end), onEnd);
+    const capture = await createCaptureNode(context, stream);
+    handleEvents(socket, (text, start, end = recorded()) => onText(text, start, end), onEnd);
     const send = (event) => socket.readyState === WebSocket.OPEN && socket.send(JSON.stringify(event));
     const input = { format: { type: "audio/pcm", rate: RATE }, transcription: { model, language, keywords } };
     send({ type: "session.update", session: { type: "transcription", audio: { input } } });
@@ -50,14 +50,14 @@ export async function record({ model, language, keywords }, { onLevel, onText, o
 }
 
 async function openMicrophone() {
-  if (!navigator.mediaDevices) throw new Problem("Browsers offer the microphone only over HTTPS or on localhost.");
+  if (!navigator.mediaDevices) throw new UserError("Browsers offer the microphone only over HTTPS or on localhost.");
   return navigator.mediaDevices.getUserMedia({ audio: true }).catch((error) => {
-    throw new Problem(REFUSALS[error.name] ?? "The microphone could not be started. Is another program using it?");
+    throw new UserError(ERROR_MESSAGES[error.name] ?? "The microphone could not be started. Is another program using it?");
   });
 }
 
-/** Not every browser records at a rate that it is asked for, so the page filters and resamples. */
-async function tap(context, stream) {
+/** Return a node that posts 16 kHz samples. Not every browser records at a requested rate, so it filters and resamples. */
+async function createCaptureNode(context, stream) {
   await context.audioWorklet.addModule(new URL("capture.js", import.meta.url));
   const capture = new AudioWorkletNode(context, "capture", {
     numberOfOutputs: 0,
@@ -71,7 +71,7 @@ async function tap(context, stream) {
   return capture;
 }
 
-function follow(socket, onText, onEnd) {
+function handleEvents(socket, onText, onEnd) {
   const turns = new Map();
   socket.onmessage = ({ data }) => {
     const event = JSON.parse(data);

@@ -1,4 +1,4 @@
-// The fields that shape a request.
+// Reads and fills the form of request options: model, language, keywords, speakers and subtitle layout.
 
 import * as api from "./api.js";
 
@@ -9,7 +9,7 @@ export function listen(callback) {
   document.querySelector("#options").oninput = callback;
 }
 
-/** `onPick` is called when the user has picked another. */
+/** Fill the list of models. `onPick` is called when the user picks another. */
 export async function showModels(onPick) {
   const models = await api.models();
   model.replaceChildren(...models.map(({ id }) => new Option(id, id)));
@@ -21,7 +21,7 @@ export async function showModels(onPick) {
   };
 }
 
-/** The language stays chosen if the model knows it. */
+/** Fill the list of languages. The chosen one stays chosen if the model knows it. */
 function showLanguages(codes) {
   const choices = codes.map((code) => new Option(NAMES.of(code), code, false, code === language.value));
   language.replaceChildren(language.options[0], ...choices.sort((one, other) => one.text.localeCompare(other.text)));

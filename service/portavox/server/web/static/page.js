@@ -1,20 +1,20 @@
-// What each control does.
+// Connects the page's controls to their actions, and holds the page's state.
 
 import * as api from "./api.js";
 import { alignScript, check, isQuick } from "./checking.js";
 import { save } from "./downloads.js";
 import { Draft } from "./draft.js";
 import * as editor from "./editor.js";
-import { fromReply, guessed, heard, isDoubtful, isUnsupported, lineOf, tokens } from "./lines.js";
+import { fromReply, untimedLine, splitAtSpaces, isLowConfidence, isUnsupported, lineOf, tokens } from "./lines.js";
 import { record } from "./microphone.js";
 import * as options from "./options.js";
 import * as player from "./player.js";
 import * as speakers from "./speakers.js";
-import * as strip from "./strip.js";
+import * as statusBar from "./status-bar.js";
 import * as transcript from "./transcript.js";
-import { count, verdict } from "./verdict.js";
+import { count, summary } from "./summary.js";
 
-const CHECK_AFTER_MS = 900; // without a key
+const CHECK_AFTER_MS = 900; // after the last keystroke
 const PLACEHOLDERS = {
   listening: "Start speaking. Words appear as they settle.",
   working: "The text will appear here.",
@@ -25,24 +25,24 @@ const $ = (selector) => document.querySelector(selector);
 
 let draft = null;
 let state = "ready"; // a key of PLACEHOLDERS
-let job = new AbortController(); // of the transcription or the script
+let task = new AbortController(); // cancels the transcription or alignment in progress
 let checking = null; // the AbortController of a check under way
 let checkTimer = 0;
 let stopRecording = null;
 
-/** Run an action, and put its failure into words. */
+/** Run an action, and show its error if it fails. */
 async function attempt(action) {
   $("#problem").hidden = true;
   try {
     await action();
   } catch (error) {
     if (error.name === "AbortError") return;
-    if (!(error instanceof api.Problem)) console.error(error);
-    complain(error.message, error.passing && (() => attempt(action)));
+    if (!(error instanceof api.UserError)) console.error(error);
+    showError(error.message, error.isRetryable && (() => attempt(action)));
   }
 }
 
-function complain(message, retry) {
+function showError(message, retry) {
   $("#problem").hidden = false;
   $("#problem p").textContent = message;
   $("#retry").hidden = !retry;
@@ -77,18 +77,18 @@ function render() {
   if (!draft) return;
   const { name, words, lines, gaps, warnings, duration } = draft;
   $("#name").textContent = $("#name").title = name;
-  if (!isBusy()) say(facts(draft));
+  if (!isBusy()) showStatus(facts(draft));
   editor.keepingCaret(() => transcript.show(draft, PLACEHOLDERS[state]));
   speakers.show(draft);
   player.describe(duration, words, [...warnings, ...gaps, ...words.filter(isUnsupported)]);
-  setText("#verdict strong", checking ? "Checking…" : verdict(draft));
-  const doubts = words.filter(isDoubtful).length;
-  $("#review span").textContent = doubts;
-  offer("#review", doubts);
-  offer("#check", !checking && lines.some(({ unchecked }) => unchecked));
-  offer("#undo", draft.isEdited);
-  offer("#again", !isBusy() && (state === "stopped" || draft.hints !== JSON.stringify(options.hints())));
-  offer('[data-save="wav"]', draft.spoken);
+  setText("#summary strong", checking ? "Checking…" : summary(draft));
+  const toReview = words.filter(isLowConfidence).length;
+  $("#review span").textContent = toReview;
+  setShown("#review", toReview);
+  setShown("#check", !checking && lines.some(({ unchecked }) => unchecked));
+  setShown("#undo", draft.isEdited);
+  setShown("#again", !isBusy() && (state === "stopped" || draft.hints !== JSON.stringify(options.hints())));
+  setShown('[data-save="wav"]', draft.spoken);
   for (const button of document.querySelectorAll('[data-save]:not([data-save="wav"])')) button.disabled = !words.length;
 }
 
@@ -102,28 +102,28 @@ function facts({ duration, words, language }) {
   ].filter(Boolean).join(" · ");
 }
 
-/** `fraction` fills the bar; without one it only shows that work goes on. */
-function say(text, fraction) {
+/** Show a status text. `fraction` fills the progress bar, which is indeterminate without one. */
+function showStatus(text, fraction) {
   setText("#facts", fraction === undefined ? text : `${text} ${Math.floor(100 * fraction)}%`);
   setText("#status", text);
   if (fraction === undefined) $("#progress").removeAttribute("value");
   else $("#progress").value = fraction;
 }
 
-/** A screen reader would repeat a status that is set again. */
+/** Set an element's text only if it differs, or a screen reader would repeat it. */
 function setText(selector, text) {
   if ($(selector).textContent !== text) $(selector).textContent = text;
 }
 
-/** A button that goes away hands the keyboard's focus to the player. */
-function offer(selector, isWanted) {
+/** Show or hide a button. If it is hidden while it has the focus, the focus moves to Play or Cancel. */
+function setShown(selector, isWanted) {
   if (!isWanted && $(selector) === document.activeElement) $(isBusy() ? "#cancel" : "#play").focus();
   $(selector).hidden = !isWanted;
 }
 
 // Work on a recording
 
-/** Whether the present draft may go. It asks if the page holds the only copy of anything. */
+/** Return whether the current draft may be replaced. It asks the user if the draft has unsaved changes. */
 async function mayReplace() {
   if (!draft?.unsaved) return true;
   const dialog = $("#discard");
@@ -136,10 +136,10 @@ async function mayReplace() {
   return Boolean(dialog.returnValue);
 }
 
-/** End whatever is going on, and keep what it has come to. */
+/** Stop the current task or recording, and keep its results so far. */
 function interrupt() {
-  job.abort();
-  job = new AbortController();
+  task.abort();
+  task = new AbortController();
   if (stopRecording) {
     draft.file = stopRecording();
     player.load(draft.file);
@@ -148,24 +148,24 @@ function interrupt() {
   if (isBusy()) enter(draft, "stopped");
 }
 
-/** If `task` fails or is cancelled before it has any text, the page goes back to what it showed before. */
-async function work(next, task) {
+/** Run `action` on the draft `next`. If it fails or is cancelled before it has any text, the previous draft is shown again. */
+async function work(next, action) {
   interrupt();
-  const [previous, previousState, { lines }, { signal }] = [draft, state, next, job];
+  const [previous, previousState, { lines }, { signal }] = [draft, state, next, task];
   const request = (doing) => ({
     signal,
     hints: options.hints(),
-    onSent: (fraction) => (fraction < 1 ? say("Uploading…", fraction) : say(doing)),
+    onSent: (fraction) => (fraction < 1 ? showStatus("Uploading…", fraction) : showStatus(doing)),
   });
   enter(next, "working");
-  say("Uploading…", 0);
+  showStatus("Uploading…", 0);
   $("#result").scrollIntoView({ block: "nearest" });
   try {
-    await task(request);
+    await action(request);
     next.hints = JSON.stringify(options.hints());
     enter(next, "ready");
   } catch (error) {
-    if (job.signal === signal) { // nothing has taken its place
+    if (task.signal === signal) { // no newer task has started
       if (next.lines === lines) enter(previous, previousState);
       else enter(next, "stopped");
     }
@@ -173,7 +173,7 @@ async function work(next, task) {
   }
 }
 
-/** New lines take the place of the old as they come, and Undo brings back any that the user had worked on. */
+/** Transcribe a draft. New lines replace the old as they arrive, and Undo restores any that the user had edited. */
 async function transcribe(target, request) {
   const [old, fresh] = [target.lines, []];
   const take = (fields) => {
@@ -181,19 +181,19 @@ async function transcribe(target, request) {
     else target.update(fields);
   };
   const reply = await api.transcribe(target.file, request("Transcribing…"), (segments) => {
-    fresh.push(...segments.map(({ words }) => lineOf(heard(words))));
+    fresh.push(...segments.map(({ words }) => lineOf(splitAtSpaces(words))));
     take({ lines: [...fresh, ...old.filter(({ start }) => start >= fresh.at(-1).end)], gaps: [] });
-    say("Transcribing…", segments.at(-1).progress);
+    showStatus("Transcribing…", segments.at(-1).progress);
   });
   const { duration, language, warnings = [], seconds } = reply;
   const turns = reply.segments.filter(({ speaker }) => speaker);
   take({ lines: fromReply(reply), gaps: [], turns, duration, language, warnings });
-  strip.showOwnFactor(seconds / duration);
+  statusBar.showOwnFactor(seconds / duration);
   showBackend();
 }
 
 function showBackend() {
-  strip.showBackend(options.hints().model).catch(() => { /* the strip keeps what it has */ });
+  statusBar.showBackend(options.hints().model).catch(() => { /* the status bar keeps its old text */ });
 }
 
 async function open(file, script) {
@@ -203,9 +203,9 @@ async function open(file, script) {
 }
 
 async function align(target, script, request) {
-  if (options.hints().speakers && !target.turns.length) await transcribe(target, request); // an alignment has none
+  if (options.hints().speakers && !target.turns.length) await transcribe(target, request); // for speakers
   await alignScript(target, script, request("Aligning…"));
-  $("#script-text").value = ""; // kept until now, for another try
+  $("#script-text").value = ""; // cleared only on success, so that a failure can be retried
 }
 
 function transcribeAgain() {
@@ -215,32 +215,32 @@ function transcribeAgain() {
 
 async function startRecording() {
   if (!(await mayReplace())) return;
-  const { signal } = job;
+  const { signal } = task;
   const next = new Draft("Recording", { spoken: true, unsaved: true });
   const turns = new Map();
   $("#record").ariaBusy = "true"; // not disabled, which would lose the keyboard's focus
   const stop = await record(options.hints(), {
     onLevel: player.addLevel,
     onText(text, start, end) {
-      next.update({ lines: [...turns.set(start, guessed(text.trim(), start, end)).values()] });
+      next.update({ lines: [...turns.set(start, untimedLine(text.trim(), start, end)).values()] });
       transcript.box.scrollTop = transcript.box.scrollHeight;
     },
     onEnd(message) {
       transcribeAgain();
-      complain(message);
+      showError(message);
     },
   }).finally(() => ($("#record").ariaBusy = null));
-  if (job.signal !== signal) return stop(); // a file was chosen while the browser asked for permission
+  if (task.signal !== signal) return stop(); // a file was chosen while the browser asked for permission
   interrupt();
   stopRecording = stop;
   enter(next, "listening");
-  say("Listening…");
+  showStatus("Listening…");
 }
 
 // Checking edits
 
 function scheduleCheck() {
-  if (!isQuick(draft)) return; // the whole file would be heard again, so that waits for the button
+  if (!isQuick(draft)) return; // the whole file would be uploaded again, so that waits for the button
   stopChecking();
   checkTimer = setTimeout(checkNow, CHECK_AFTER_MS);
 }
@@ -280,17 +280,17 @@ async function readScript(file) {
   try {
     return new TextDecoder("utf-8", { fatal: true }).decode(await file.arrayBuffer());
   } catch {
-    throw new api.Problem(`${file.name} cannot be read as UTF-8 text. Save it as that, or paste its text.`);
+    throw new api.UserError(`${file.name} cannot be read as UTF-8 text. Save it as that, or paste its text.`);
   }
 }
 
-/** A recording that arrives while the script's dialog is open is that script's. */
+/** Open dropped or chosen files. A recording that arrives while the script's dialog is open is aligned with that script. */
 async function receive(files) {
   const isScript = ({ name }) => /\.(txt|md)$/i.test(name);
   const { true: scripts = [], false: recordings = [] } = Object.groupBy(files, isScript);
   const typed = $("#script").open ? $("#script-text").value : "";
   $("#script").close();
-  if (scripts.length > 1 || recordings.length > 1) throw new api.Problem("Drop one recording, one script, or one of each.");
+  if (scripts.length > 1 || recordings.length > 1) throw new api.UserError("Drop one recording, one script, or one of each.");
   const script = scripts.length ? await readScript(scripts[0]) : typed;
   if (recordings.length) await open(recordings[0], tokens(script).length ? script : "");
   else askForScript(script);
@@ -314,13 +314,13 @@ $("#script form").onsubmit = ({ submitter }) => {
   if (submitter === $("#align")) attempt(() => work(target, (request) => align(target, script, request)));
 };
 $("#cancel").onclick = () => {
-  job.abort();
+  task.abort();
   $("#choose").focus();
 };
 $("#again").onclick = transcribeAgain;
 $("#check").onclick = checkNow;
 $("#review").onclick = editor.review;
-$("#undo").onclick = () => editor.travel("undo");
+$("#undo").onclick = () => editor.undoOrRedo("undo");
 for (const button of document.querySelectorAll("[data-save]")) {
   button.onclick = () => attempt(() => save(draft, button.dataset.save, options.layout()));
 }
@@ -352,7 +352,7 @@ window.onbeforeunload = (event) => {
   if (draft?.unsaved || isBusy()) event.preventDefault();
 };
 
-player.listen({ onTime: transcript.light, onChange: render });
+player.listen({ onTime: transcript.highlight, onChange: render });
 options.listen(render);
-strip.followFactor();
-attempt(() => options.showModels(showBackend).then(() => strip.showBackend(options.hints().model)));
+statusBar.followFactor();
+attempt(() => options.showModels(showBackend).then(() => statusBar.showBackend(options.hints().model)));

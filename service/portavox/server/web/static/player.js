@@ -1,23 +1,23 @@
-// The waveform, and playback.
+// Draws the waveform, and plays the recording.
 
 import { clock } from "./transcript.js";
 import { RATE, wav } from "./wav.js";
 
-const PITCH = 4; // pixels from one bar to the next
-const PEAKS = 4000;
-const LARGEST_DECODE = { bytes: 200e6, seconds: 1200 }; // browsers decode a file whole, in memory
-const SAME_LENGTH = 0.1; // seconds; decoders differ in the padding that they keep
-const SKIP = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 };
+const BAR_SPACING_PX = 4;
+const PEAK_COUNT = 4000;
+const MAX_DECODE = { bytes: 200e6, seconds: 1200 }; // browsers decode a file whole, in memory
+const LENGTH_TOLERANCE_SECONDS = 0.1; // decoders differ in the padding that they keep
+const SEEK_DIRECTIONS = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 };
 
 const audio = new Audio();
 const canvas = document.querySelector("#wave canvas");
 const slider = document.querySelector("#seek");
 const button = document.querySelector("#play");
 let file = null;
-let decoding = null; // begun once the length is known
+let decoding = null; // the promise of `decode`, which starts once the duration is known
 let decoded = null;
 let peaks = [];
-let marks = []; // stretches to tint
+let marks = []; // spans of time to tint
 let duration = 0; // 0 while it is not known
 let listener = { onTime() {}, onChange() {} };
 
@@ -36,7 +36,7 @@ export function load(recording) {
   draw();
 }
 
-/** `seconds` is the server's length of the recording, which overrides the browser's, or 0. */
+/** Update the waveform. `seconds` is the duration that the server found, which overrides the browser's, or 0. */
 export function describe(seconds, words, stretches) {
   if (!file) return;
   duration = seconds || (Number.isFinite(audio.duration) ? audio.duration : 0);
@@ -48,7 +48,7 @@ export function describe(seconds, words, stretches) {
 }
 
 async function decode(recording) {
-  if (recording.size > LARGEST_DECODE.bytes || duration > LARGEST_DECODE.seconds) return;
+  if (recording.size > MAX_DECODE.bytes || duration > MAX_DECODE.seconds) return;
   const buffer = await recording.arrayBuffer()
     .then((bytes) => new OfflineAudioContext(1, 1, RATE).decodeAudioData(bytes))
     .catch(() => null);
@@ -61,12 +61,12 @@ export function isUnplayable() {
   return Boolean(audio.error);
 }
 
-/** Whether the browser has the samples, and as many as the server found. */
+/** Return whether the browser has decoded the recording, to the same length as the server did. */
 export function canCut(seconds) {
-  return Boolean(decoded) && (!seconds || Math.abs(decoded.duration - seconds) < SAME_LENGTH);
+  return Boolean(decoded) && (!seconds || Math.abs(decoded.duration - seconds) < LENGTH_TOLERANCE_SECONDS);
 }
 
-/** A part of the recording, as a file. The server mixes the channels, as it did for the whole. */
+/** Return a part of the recording as a WAV file. It keeps all channels, so the server mixes them as it did for the whole. */
 export function cut(start, end) {
   const count = decoded.numberOfChannels;
   const channels = Array.from({ length: count }, (_, index) => decoded.getChannelData(index).subarray(start * RATE, end * RATE));
@@ -78,7 +78,7 @@ export function cut(start, end) {
 export function play(seconds = audio.ended ? 0 : audio.currentTime) {
   if (button.disabled) return;
   seek(seconds);
-  audio.play().catch(() => { /* `onerror` tells, or it was paused at once */ });
+  audio.play().catch(() => { /* either `onerror` reports it, or playback was paused at once */ });
 }
 
 export function pause() {
@@ -87,7 +87,7 @@ export function pause() {
 
 /** Add the microphone's latest level at the right-hand edge. */
 export function addLevel(level, seconds) {
-  peaks = [...Array(PEAKS).fill(0), ...peaks, level].slice(-Math.floor(canvas.clientWidth / PITCH));
+  peaks = [...Array(PEAK_COUNT).fill(0), ...peaks, level].slice(-Math.floor(canvas.clientWidth / BAR_SPACING_PX));
   draw(seconds);
 }
 
@@ -98,21 +98,21 @@ function seek(seconds) {
 }
 
 function measure(buffer) {
-  const found = new Float32Array(Math.min(PEAKS, buffer.length));
+  const found = new Float32Array(Math.min(PEAK_COUNT, buffer.length));
   for (let channel = 0; channel < buffer.numberOfChannels; channel++) {
     const samples = buffer.getChannelData(channel);
     for (let i = 0; i < samples.length; i++) {
-      const place = Math.floor((i * found.length) / samples.length);
-      found[place] = Math.max(found[place], Math.abs(samples[i]));
+      const index = Math.floor((i * found.length) / samples.length);
+      found[index] = Math.max(found[index], Math.abs(samples[i]));
     }
   }
   return found;
 }
 
-/** Where the words are: the stand-in for a waveform that the browser cannot decode. */
+/** Return peaks that only mark where the words are, for a recording that the browser cannot decode. */
 function outline(words, seconds) {
-  const found = new Float32Array(PEAKS);
-  for (const { start, end } of words) found.fill(0.06, (PEAKS * start) / seconds, (PEAKS * end) / seconds + 1);
+  const found = new Float32Array(PEAK_COUNT);
+  for (const { start, end } of words) found.fill(0.06, (PEAK_COUNT * start) / seconds, (PEAK_COUNT * end) / seconds + 1);
   return found;
 }
 
@@ -123,21 +123,21 @@ function draw(recorded) {
   const context = canvas.getContext("2d");
   const { color, borderTopColor, borderBottomColor } = getComputedStyle(canvas);
   const time = audio.currentTime;
-  const bars = Math.floor(width / PITCH);
+  const bars = Math.floor(width / BAR_SPACING_PX);
   const played = recorded ? bars : (bars * time) / duration;
   const loudest = Math.max(0.2, ...peaks);
   context.scale(devicePixelRatio, devicePixelRatio);
   context.fillStyle = borderBottomColor;
   for (const { start, end = start } of marks) {
-    context.fillRect((width * start) / duration, 0, Math.max(PITCH, (width * (end - start)) / duration), height);
+    context.fillRect((width * start) / duration, 0, Math.max(BAR_SPACING_PX, (width * (end - start)) / duration), height);
   }
   for (let bar = 0; bar < bars; bar++) {
     const first = Math.floor((bar * peaks.length) / bars);
     const share = peaks.slice(first, Math.max(first + 1, ((bar + 1) * peaks.length) / bars));
-    const size = Math.max(2, height * (Math.max(0, ...share) / loudest) ** 0.6); // nearer to how loud it sounds
+    const size = Math.max(2, height * (Math.max(0, ...share) / loudest) ** 0.6); // roughly perceived loudness
     context.fillStyle = bar < played ? color : borderTopColor;
     context.beginPath();
-    context.roundRect(bar * PITCH, (height - size) / 2, PITCH - 1.5, size, 2);
+    context.roundRect(bar * BAR_SPACING_PX, (height - size) / 2, BAR_SPACING_PX - 1.5, size, 2);
     context.fill();
   }
   slider.value = time;
@@ -161,9 +161,9 @@ audio.onerror = () => {
 button.onclick = () => (audio.paused ? play() : pause());
 slider.oninput = () => seek(Number(slider.value));
 slider.onkeydown = (event) => {
-  if (!(event.key in SKIP)) return;
+  if (!(event.key in SEEK_DIRECTIONS)) return;
   event.preventDefault();
-  seek(audio.currentTime + SKIP[event.key] * Math.min(5, duration / 10));
+  seek(audio.currentTime + SEEK_DIRECTIONS[event.key] * Math.min(5, duration / 10));
 };
 new ResizeObserver(() => draw()).observe(canvas);
 matchMedia("(prefers-color-scheme: dark)").onchange = () => draw();

@@ -1,6 +1,6 @@
-// Who speaks: a colour for each, and a field for their name.
+// Gives each speaker a colour, and a field in which to name them.
 
-const HUES = [185, 305, 55, 255, 135, 10]; // far apart in the order that they are taken
+const HUES = [185, 305, 55, 255, 135, 10]; // in degrees; consecutive speakers get distant hues
 
 const list = document.querySelector("#speakers");
 const fields = new Map();

@@ -1,20 +1,20 @@
-// The text on the page. Whatever comes from the server or the user is set as text, never as markup.
+// Draws the transcript. Whatever comes from the server or the user is set as text, never as markup.
 
-import { DOUBTFUL, UNSURE, WORD, middle, startOf, wordAfter } from "./lines.js";
+import { LOW_CONFIDENCE, MEDIUM_CONFIDENCE, WORD, middle, startOf, wordAfter } from "./lines.js";
 import { nameOf, tint } from "./speakers.js";
 
-const LINGER = 0.3; // seconds for which a word stays lit after its end
+const HIGHLIGHT_SECONDS = 0.3; // how long a word stays highlighted after its end
 
 export const box = document.querySelector("#transcript");
 let lines = [];
-let rows = new Map(); // by a line's id, or by the note itself: { element, line, gaps }
-let lit = null;
+let rows = new Map(); // by a line's id, or by a note (a warning or a gap): { element, line, gaps }
+let highlighted = null;
 
 export function clock(seconds) {
   return new Date(1000 * seconds).toISOString().slice(11, 19).replace(/^0(0:0?)?/, "");
 }
 
-/** Only the rows that differ are touched, so that the caret and a phone's keyboard stay where they are. */
+/** Draw the draft. Only changed rows are touched, so that the caret and a phone's keyboard stay where they are. */
 export function show(draft, placeholder) {
   lines = draft.lines;
   box.dataset.empty = placeholder;
@@ -25,8 +25,8 @@ export function show(draft, placeholder) {
   }
   lines.forEach(({ id, speaker }, index) => {
     const name = speaker && nameOf(draft, speaker);
-    const isTurn = name && name !== (index && nameOf(draft, lines[index - 1].speaker));
-    showName(shown.get(id).element.querySelector(".speaker"), speaker, isTurn ? name : "");
+    const startsTurn = name && name !== (index && nameOf(draft, lines[index - 1].speaker));
+    showName(shown.get(id).element.querySelector(".speaker"), speaker, startsTurn ? name : "");
   });
   for (const [key, { element }] of rows) if (!shown.has(key)) element.remove();
   rows = shown;
@@ -35,7 +35,7 @@ export function show(draft, placeholder) {
     if (element === next) next = next.nextSibling;
     else box.insertBefore(element, next);
   }
-  // One stop for Tab; the arrow keys move from there.
+  // The transcript is one tab stop, and the arrow keys move between its lines.
   if (lines.length && !box.querySelector('p[tabindex="0"]')) paragraphOf(lines[0]).tabIndex = 0;
 }
 
@@ -43,33 +43,33 @@ export function paragraphOf(line) {
   return rows.get(line.id).element.querySelector("p");
 }
 
-/** What the row around `node` shows: { line } or { note }. */
+/** Return what the row that contains `node` shows: { line } or { note }. */
 export function shownAt(node) {
   const [key, row] = [...rows].find(([, { element }]) => element.contains(node)) ?? [];
   return row?.line ? { line: row.line } : { note: key };
 }
 
-/** Light the word at this time. The view follows it, unless the reader has scrolled away from the last one. */
-export function light(seconds, { playing, jumped }) {
-  const hasBegun = ({ start, end }) => end > start && start <= seconds + 0.005; // players round a position
+/** Highlight the word at this time. The view follows it, unless the reader has scrolled away from the last one. */
+export function highlight(seconds, { playing, jumped }) {
+  const hasBegun = ({ start, end }) => end > start && start <= seconds + 0.005; // browsers round the position
   const line = lines.findLast(({ words }) => words.some(hasBegun));
   const index = line?.words.findLastIndex(hasBegun);
-  const isLit = line && (playing || seconds > 0) && seconds < line.words[index].end + LINGER;
-  const span = isLit ? paragraphOf(line).children[index] : null;
-  if (span !== lit) lit?.removeAttribute("aria-current");
+  const isHighlighted = line && (playing || seconds > 0) && seconds < line.words[index].end + HIGHLIGHT_SECONDS;
+  const span = isHighlighted ? paragraphOf(line).children[index] : null;
+  if (span !== highlighted) highlighted?.removeAttribute("aria-current");
   if (!span || span.ariaCurrent) return;
   span.ariaCurrent = "true";
-  if (!isInView(span) && (jumped || (playing && (!lit?.isConnected || isInView(lit))))) {
+  if (!isInView(span) && (jumped || (playing && (!highlighted?.isConnected || isInView(highlighted))))) {
     box.scrollTop = span.offsetTop - box.clientHeight / 3;
   }
-  lit = span;
+  highlighted = span;
 }
 
 function isInView({ offsetTop, offsetHeight }) {
   return offsetTop >= box.scrollTop && offsetTop + offsetHeight <= box.scrollTop + box.clientHeight;
 }
 
-/** Warnings with no time come first. Any other note follows the line that it falls in. */
+/** Yield the rows in order. Warnings with no time come first, and any other note follows the line that it falls in. */
 function* inOrder({ lines, gaps, warnings }) {
   const timeOf = (note) => (note.message ? (note.start ?? -1) : middle(note));
   const notes = [...warnings, ...gaps].sort((one, other) => timeOf(one) - timeOf(other));
@@ -108,7 +108,7 @@ function wordSpan({ word, confidence, unsaid }) {
   const span = document.createElement("span");
   const [mark, title] = unsaid ? ["unsaid", "Not said, so left out of subtitles"]
     : confidence === null ? ["unchecked", "Not checked yet"]
-    : [confidence < DOUBTFUL ? "doubtful" : confidence < UNSURE ? "unsure" : "", `Confidence ${Math.round(100 * confidence)}%`];
+    : [confidence < LOW_CONFIDENCE ? "doubtful" : confidence < MEDIUM_CONFIDENCE ? "unsure" : "", `Confidence ${Math.round(100 * confidence)}%`];
   return Object.assign(span, { textContent: word, className: `word ${mark}`, title });
 }
 

@@ -1,8 +1,8 @@
-// 16-bit WAV, which is all that the page has to write.
+// Writes 16-bit WAV files.
 
-export const RATE = 16000; // the models' own
+export const RATE = 16000; // Hz; the models' sample rate
 
-/** `chunks` are Int16Arrays, with the channels interleaved. */
+/** Return a WAV file of `chunks`, which are Int16Arrays with the channels interleaved. */
 export function wav(name, chunks, channels = 1) {
   const size = chunks.reduce((sum, chunk) => sum + chunk.byteLength, 0);
   const [long, short] = [Uint32Array, Uint16Array].map((kind) => (...values) => kind.of(...values));

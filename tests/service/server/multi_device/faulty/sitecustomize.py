@@ -1,4 +1,4 @@
-"""On PYTHONPATH, this gives a node's workers the faults of support/faulty_server.py."""
+"""On PYTHONPATH, this gives a multi-device server's workers the faults of support/faulty_server.py."""
 
 import os
 import sys

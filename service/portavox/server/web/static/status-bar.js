@@ -1,4 +1,4 @@
-// The strip that says what the server runs on, and how fast.
+// Shows the server's model, device and real-time factor.
 
 import * as api from "./api.js";
 
@@ -11,7 +11,7 @@ function show(id, text) {
   document.getElementById(id).textContent = text;
 }
 
-/** Of the model that was picked. The ensemble has none of its own, and shows the first. */
+/** Show the picked model's backend. An ensemble has none of its own, so it shows the first model's. */
 export async function showBackend(picked) {
   const all = await api.backends();
   const { model, backend, name, precision } = all.find(({ model }) => model === picked) ?? all[0];
@@ -21,7 +21,7 @@ export async function showBackend(picked) {
   show("precision", precision.toUpperCase());
 }
 
-/** Where a gateway hides /metrics, the page's own uploads set the figure. */
+/** Show the real-time factor of this page's own upload, if a gateway hides /metrics. */
 export function showOwnFactor(factor) {
   if (!hasMetrics) showFactor(factor);
 }
@@ -32,7 +32,7 @@ function showFactor(factor) {
   show("speed", `${(1 / factor).toFixed(factor > 0.1 ? 1 : 0)}× real time`);
 }
 
-/** Follow every client's batches. */
+/** Poll /metrics, and show the real-time factor of all clients' recent batches. */
 export async function followFactor() {
   if (!document.hidden) {
     const reply = await fetch("metrics").catch(() => null);
@@ -51,7 +51,7 @@ function update(metrics) {
     sum: read("portavox_real_time_factor_sum"),
     count: read("portavox_real_time_factor_count"),
   };
-  const base = now.start === before.start ? before : { sum: 0, count: 0 }; // another process counts afresh
+  const base = now.start === before.start ? before : { sum: 0, count: 0 }; // a restarted server counts from zero
   showFactor((now.sum - base.sum) / (now.count - base.count));
   before = now;
 }

@@ -1,18 +1,18 @@
-// What the page says of the user's text, in a sentence.
+// Sums up how well the audio supports the user's text.
 
 import { isUnsupported, unpunctuated } from "./lines.js";
 
-const MOST_NAMED = 5; // unsupported words
+const MAX_NAMED_WORDS = 5;
 
 export function count(number, noun) {
   return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 }
 
-/** Empty while the words are all the model's. */
-export function verdict({ lines, words, gaps }) {
+/** Return the summary, which is empty until the user has typed a word. */
+export function summary({ lines, words, gaps }) {
   if (lines.some(({ unchecked }) => unchecked)) return "Some of the text is not checked yet.";
   const weak = words.filter(isUnsupported).map(({ word }) => `“${unpunctuated(word)}”`);
-  const named = weak.length > MOST_NAMED ? [...weak.slice(0, MOST_NAMED), `${weak.length - MOST_NAMED} more`] : weak;
+  const named = weak.length > MAX_NAMED_WORDS ? [...weak.slice(0, MAX_NAMED_WORDS), `${weak.length - MAX_NAMED_WORDS} more`] : weak;
   const unsaid = words.filter(({ unsaid }) => unsaid).length;
   const faults = [
     weak.length && `The audio does not support ${new Intl.ListFormat("en", { type: "disjunction" }).format(named)}.`,
