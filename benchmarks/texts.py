@@ -92,6 +92,9 @@ def loads():
         "subtitles abandoned": partial(abandon_four, timed_words(["a " * 500_000])),
         "subtitles one word": subtitling(timed_words(["a " * 500_000]), max_line_length=2),
         "subtitles markup": subtitling(timed_words(["😀" + "&" * 2_000_000]), response_format="vtt"),
+        "subtitles markup and words": subtitling(
+            timed_words(["😀" + "&" * 1_880_000] + ["&"] * 205_000, step=0), response_format="vtt"
+        ),
         "subtitles one sentence": subtitling(timed_words(["word"] * 170_000)),
         "subtitles a cue a word": subtitling(timed_words(["Word."] * 170_000, step=2)),
         "subtitles empty lists": subtitling(b'{"words":[],"other":[' + b"[]," * 340_000 + b"[]]}"),

@@ -1,19 +1,22 @@
-"""Overload, device faults and shutdown, on real servers whose device the tests can hold or break."""
+"""Overload, fairness, device faults and shutdown, on real servers whose device can be held or broken."""
 
 import signal
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import httpx
 import pytest
+from websockets.exceptions import InvalidStatus
 
 from support import clips
 from support.faulty_server import POISON
+from support.live import session
 from support.server import Faults, serve, wait_until
 from support.traffic import connect, multipart, noise, post, reply_of, start_upload, wav
 
 CLIPS = clips()
 CLIP = CLIPS[0]
-BLOCKER = 7_777  # samples
+BLOCKER_SAMPLES = 7_777  # the length by which the clip that blocks the device is recognised
+GREEDY, MODEST = ({"X-Forwarded-For": f"192.0.2.{number}"} for number in (1, 2))
 
 
 @pytest.fixture
@@ -24,18 +27,20 @@ def faults(tmp_path):
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
     faults = Faults(tmp_path_factory.mktemp("faults"))
-    with serve("--max-requests", 8, "--max-queue-seconds", 20, **faults.options) as server:
+    with serve(
+        "--max-requests", 8, "--max-sessions", 2, "--max-queue-seconds", 20, **faults.options
+    ) as server:
         yield server, faults
 
 
 @contextmanager
 def held(server, faults, clients):
-    """Keep the device busy with one clip, and yield that request."""
+    """Keep the device busy with one clip, and yield that request's future."""
     wait_until(lambda: server.metric("portavox_requests_in_flight") == 0)
     with faults.on("hold"):
         seen = len(faults.batches())
-        blocker = clients.submit(server.transcribe, wav(noise(BLOCKER)))
-        wait_until(lambda: [BLOCKER] in faults.batches()[seen:])
+        blocker = clients.submit(server.transcribe, wav(noise(BLOCKER_SAMPLES)))
+        wait_until(lambda: [BLOCKER_SAMPLES] in faults.batches()[seen:])
         yield blocker
 
 
@@ -86,6 +91,34 @@ def test_too_many_uploads_is_a_429(rig):
         with closing(upload):
             upload.send(body[100:])
             assert is_right(reply_of(upload)[1]["text"], CLIP)
+
+
+def test_the_newest_upload_of_the_client_with_the_most_gives_way(rig):
+    server, _ = rig
+    wait_until(lambda: server.metric("portavox_requests_in_flight") == 0)
+    body = multipart(CLIP["path"].read_bytes())
+    with ExitStack() as stack:
+        opened = []
+        while len(opened) < 8:
+            opened.append(stack.enter_context(closing(start_upload(server.url, body, 2000, GREEDY))))
+            wait_until(lambda: server.metric("portavox_requests_in_flight") == len(opened))
+        assert server.transcribe(CLIP["path"], GREEDY).status_code == 429
+        assert server.transcribe(CLIP["path"], MODEST).status_code == 200
+        status, reply = reply_of(opened.pop())
+        assert (status, reply["error"]["code"]) == (429, "too_many_requests")
+        for connection in opened:
+            connection.send(body[2000:])
+            assert reply_of(connection)[0] == 200
+
+
+def test_a_session_is_found_room_without_ending_another(rig):
+    server, _ = rig
+    with ExitStack() as stack:
+        opened = [stack.enter_context(session(server, additional_headers=GREEDY)) for _ in range(2)]
+        with pytest.raises(InvalidStatus):
+            stack.enter_context(session(server, additional_headers=GREEDY))
+        opened.append(stack.enter_context(session(server, additional_headers=MODEST)))
+        assert all(client.say(CLIP["audio"])["transcript"] for client in opened)
 
 
 @pytest.mark.parametrize("stream", ["false", "true"])

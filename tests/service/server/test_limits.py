@@ -76,7 +76,7 @@ def outcome(reply):
 
 
 def spooled(server, spool):
-    """Open files in the spool folder. They have no name, so listing it would show nothing."""
+    """Return the server's open files in the spool folder. They are unnamed, so listing it shows nothing."""
     paths = (link.resolve() for link in Path(f"/proc/{server.process.pid}/fd").iterdir())
     return [path for path in paths if path.parent == spool]
 

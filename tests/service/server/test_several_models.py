@@ -1,4 +1,4 @@
-"""One real server with three tiny models, whose nonsense for unknown speech tells them apart."""
+"""One real server with three tiny models, which their different errors on unseen speech tell apart."""
 
 import json
 import shutil
@@ -22,7 +22,7 @@ UNKNOWN = with_libsndfile(SPEECH)
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """With a selector that leaves the default out, and always takes Jasper."""
+    """Return a folder of models, with an ensemble selector that omits the default and always picks Jasper."""
     folder = tmp_path_factory.mktemp("several")
     shutil.copy(NEMO / f"{RNNT}.nemo", folder)
     weights = {"bias": 0, "entropy": 0, "shortfall": 0}
@@ -127,7 +127,7 @@ def test_a_session_gets_the_model_that_it_names(server):
         )
 
 
-def test_the_ensemble_hears_detected_turns(server):
+def test_the_ensemble_transcribes_detected_turns(server):
     with live.session(server, query="?model=ensemble") as client:
         client.update(turn_detection={"type": "semantic_vad"})
         client.append(np.concatenate([SPEECH, live.silence(3)] * 2))
@@ -156,7 +156,7 @@ def test_an_idle_model_leaves_and_comes_back_unless_its_file_has_changed(server,
         wait_until(lambda: not server.metric("portavox_model_loaded", model=RNNT))
 
     wait_until_unloaded()
-    (folder / f"{RNNT}.nemo").touch()  # which is no change
+    (folder / f"{RNNT}.nemo").touch()  # a new modification time alone is not a change
     assert server.client.get(f"/v1/models/{RNNT}").status_code == 200
     assert server.transcribe(UNKNOWN, model=RNNT).json()["text"] == alone[RNNT]
     wait_until_unloaded()

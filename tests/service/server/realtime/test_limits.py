@@ -158,16 +158,24 @@ def test_the_work_of_a_client_that_leaves_is_dropped(guarded, faults):
     assert not any(2_222 in batch for batch in faults.batches())
 
 
-def test_an_idle_session_gets_its_last_text_and_is_closed():
-    with serve("--idle-timeout", 3) as server, session(server) as client:
+@pytest.fixture(scope="module")
+def short_lived():
+    """Yield a server for the last two tests, the second of which stops it."""
+    with serve("--idle-timeout", 3) as server:
+        yield server
+
+
+def test_an_idle_session_gets_its_last_text_and_is_closed(short_lived):
+    with session(short_lived) as client:
         client.append(CLIP["audio"])
         assert client.texts(1) == [CLIP["written"]]
         assert client.until("error")["error"]["code"] == "session_idle"
         assert close_code(client) == 1000
 
 
-def test_sigterm_finishes_the_turn_that_is_being_spoken():
-    with serve() as server, session(server, detect=True) as client:
+def test_sigterm_finishes_the_turn_that_is_being_spoken(short_lived):
+    server = short_lived
+    with session(server, detect=True) as client:
         client.append(CLIP["audio"])
         client.sync()
         server.process.terminate()

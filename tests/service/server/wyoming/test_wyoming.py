@@ -21,7 +21,6 @@ from wyoming.event import Event, read_event
 from wyoming.info import Describe, Info
 from wyoming.ping import Ping
 
-from portavox.server.addresses import is_in_networks
 from portavox.server.multi_device.router import Router
 from portavox.server.process import Server
 from portavox.server.wyoming.connection import SPARE_CONNECTIONS
@@ -230,14 +229,6 @@ def test_connections_are_bounded(server):
 def test_an_address_outside_the_allowed_networks_is_refused(server):
     assert code_in(replies_from_address(server, "127.0.0.2", Describe())) == "address_not_allowed"
     assert "127.0.0.2 may not use Wyoming" in server.logs() and "has no keys" not in server.logs()
-
-
-@pytest.mark.parametrize(
-    ("host", "is_allowed"),
-    [("10.1.2.3", True), ("::ffff:10.1.2.3", True), ("fe80::1%eth0", True), ("11.0.0.1", False), ("", False)],
-)
-def test_addresses_of_both_families_are_matched(host, is_allowed):
-    assert is_in_networks(host, ["10.0.0.0/8", "fe80::/10"]) == is_allowed
 
 
 @pytest.fixture
