@@ -1,4 +1,4 @@
-"""A client's events turned into calls on a session, and the session's events into OpenAI's."""
+"""Translates a client's Realtime events into calls on a session, and the session's events into OpenAI's."""
 
 import uuid
 from collections.abc import Awaitable, Callable
@@ -28,35 +28,39 @@ _SPOKEN_ITEM = {
 
 
 class Conversation:
-    """Call `handle` for each message while `session.run` runs."""
+    """One Realtime session. Call `handle` for each client event while `session.run` runs."""
 
     def __init__(self, ticket: Ticket, service: Service, send: Callable[[Message], Awaitable[None]]) -> None:
-        models, settings = service.engine.models, service.settings
-        self._key = uuid.uuid4().hex[:24]
-        self._ticket, self.client = ticket, ticket.client
-        self._models, self._settings, self._send = models, settings, send
+        settings = service.settings
+        self._id = uuid.uuid4().hex[:24]
+        self._ticket = ticket
+        self.client = ticket.client
+        self._models = service.engine.models
+        self._settings = settings
+        self._send = send
         self._config = Config()
-        self._is_older = False  # whether the client speaks the protocol's beta
+        self._is_beta = False  # whether the client speaks the beta version of the protocol
         self._decoder = self._config.format.decoder()
         self._max_seconds = min(settings.max_buffer_seconds, settings.max_audio_seconds)
         resolved = resolve(TranscribeRequest(), ticket.choice, self._settings)
         self.session = Session(
-            ticket, resolved, self._max_seconds, self._tell, service.session_backlog_seconds
+            ticket, resolved, self._max_seconds, self._send_session_event, service.session_backlog_seconds
         )
         self.session.buffer.set_endpointing(self._config.detection)
 
     async def describe(self, kind: str) -> None:
+        """Send the session's options, in an event of the type `kind`."""
         options = self._config.describe(
             self._ticket.choice.name, flat=kind.startswith("transcription_session")
         )
-        await self._send({"type": kind, "session": {"id": f"sess_{self._key}"} | options})
+        await self._send({"type": kind, "session": {"id": f"sess_{self._id}"} | options})
 
     async def handle(self, message: Message) -> None:
-        """Raises InputError for a message that is refused whole. The session goes on."""
+        """Act on one client event. An invalid one raises InputError, and the session can go on."""
         match message.get("type"):
             case "input_audio_buffer.append":
-                most = min(protocol.MAX_APPEND_BYTES, int(self._settings.max_upload_mb * 2**20))
-                await self._append(protocol.audio_of(message, most))
+                max_bytes = min(protocol.MAX_APPEND_BYTES, int(self._settings.max_upload_mb * 2**20))
+                await self._append(protocol.audio_of(message, max_bytes))
             case "input_audio_buffer.commit":
                 await self.flush()
                 if self.session.buffer.is_empty:
@@ -67,11 +71,11 @@ class Conversation:
             case "input_audio_buffer.clear":
                 await self.flush()
                 self.session.buffer.clear()
-                self._decoder = self._config.format.decoder()  # it may hold half a sample
+                self._decoder = self._config.format.decoder()  # the old one may hold half a sample
                 await self._send({"type": f"{_BUFFER}.cleared"})
             case "session.update" | "transcription_session.update" as kind:
                 await self._configure(self._config.updated(message))
-                self._is_older = kind != "session.update"
+                self._is_beta = kind != "session.update"
                 await self.describe(kind + "d")
             case None:
                 raise RequestError("The event has no 'type'.", "missing_required_parameter", "type")
@@ -82,9 +86,11 @@ class Conversation:
         await self.session.wait_for_room()
 
     async def flush(self) -> None:
+        """Append the samples that the decoder's resampler still holds."""
         await self.session.append(self._decoder.flush())
 
     async def _configure(self, config: Config) -> None:
+        """Apply a session update. It may switch the model, and wait for that to load."""
         if config.hints != self._config.hints:
             hints = config.hints or Hints()
             request = TranscribeRequest(
@@ -102,28 +108,31 @@ class Conversation:
         self._config = config
 
     async def _append(self, audio: bytes | StoredAudio) -> None:
-        """A second at a time, so that a large event holds up nobody and is never all decoded at once."""
-        second = self._decoder.bytes_per_second
-        if not self.session.buffer.has_room(len(audio) / second):
-            message = f"The buffer holds at most {self._max_seconds:g} s of audio. Commit or clear it first."
+        """Decode and append audio one second at a time, so that a large event delays no other client."""
+        bytes_per_second = self._decoder.bytes_per_second
+        if not self.session.buffer.has_room(len(audio) / bytes_per_second):
+            message = (
+                f"The buffer holds at max_bytes {self._max_seconds:g} s of audio. Commit or clear it first."
+            )
             raise RequestError(message, f"{_BUFFER}_full", "audio")
-        for start in range(0, len(audio), second):
+        for start in range(0, len(audio), bytes_per_second):
             if start:
                 await self._ticket.give_way()
-            await self.session.append(self._decoder.feed(audio[start : start + second]))
+            await self.session.append(self._decoder.feed(audio[start : start + bytes_per_second]))
             await self.session.wait_for_room()
 
-    async def _tell(self, event: events.Event) -> None:
-        await self._send(self._message(event))
+    async def _send_session_event(self, event: events.Event) -> None:
+        await self._send(self._translate(event))
         if isinstance(event, events.Committed):
             item = {"id": self._item_id(event.turn), **_SPOKEN_ITEM}
-            place = {"previous_item_id": self._item_id(event.previous)}
-            for step in ("created",) if self._is_older else ("added", "done"):
-                await self._send({"type": f"conversation.item.{step}", **place, "item": item})
+            position = {"previous_item_id": self._item_id(event.previous)}
+            for step in ("created",) if self._is_beta else ("added", "done"):
+                await self._send({"type": f"conversation.item.{step}", **position, "item": item})
 
-    def _message(self, event: events.Event) -> Message:
+    def _translate(self, event: events.Event) -> Message:
         item = {"item_id": self._item_id(event.turn)}
-        part, detail = item | {"content_index": 0}, Detail(logprobs=bool(self._config.include))
+        part = item | {"content_index": 0}
+        detail = Detail(logprobs=bool(self._config.include))
         match event:
             case events.SpeechStarted(_, time):
                 return {"type": f"{_BUFFER}.speech_started", "audio_start_ms": round(1000 * time), **item}
@@ -147,4 +156,4 @@ class Conversation:
                 return {"type": f"{_TRANSCRIPTION}.failed", **part, **as_api_error(error).body}
 
     def _item_id(self, turn: int | None) -> str | None:
-        return None if turn is None else f"item_{self._key[:16]}{turn:08x}"
+        return None if turn is None else f"item_{self._id[:16]}{turn:08x}"

@@ -1,4 +1,4 @@
-"""`POST /v1/audio/alignments`: when is each word of this text spoken?"""
+"""`POST /v1/audio/alignments` finds when each word of a given text is spoken (forced alignment)."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from portavox.engine.text_work import run_text_work
 from portavox.formats.alignment import AlignmentFormat, AlignmentReply
 from portavox.formats.subtitles import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT
-from portavox.pipeline.alignment import aligner as alignment
+from portavox.pipeline.alignment import aligner
 from portavox.pipeline.pipeline import audio_limits
 from portavox.pipeline.resolved_request import resolve
 from portavox.request import TranscribeRequest
@@ -48,12 +48,13 @@ class AlignmentForm(BaseModel):
 )
 async def align(request: Request) -> Response:
     """Time every word of a text in a recording of any length, and mark where the two differ."""
-    upload, settings = await accept_upload(request, AlignmentForm), service_of(request).settings
+    upload = await accept_upload(request, AlignmentForm)
+    settings = service_of(request).settings
     form, model = upload.form, upload.ticket.model
     resolved = resolve(TranscribeRequest(languages=[form.language], track=form.track), model, settings)
     recording = resolved.recording(upload.file, audio_limits(settings))
-    script = alignment.checked_script(form.text)
-    aligned = await alignment.align(recording, upload.ticket, resolved, script, settings.spool_dir)
+    script = aligner.checked_script(form.text)
+    aligned = await aligner.align(recording, upload.ticket, resolved, script, settings.spool_dir)
     aligned = replace(aligned, warnings=upload.warnings + aligned.warnings)
 
     def write() -> str | bytes:

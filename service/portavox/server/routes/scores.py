@@ -1,4 +1,4 @@
-"""`POST /v1/audio/scores`: how likely is each of these texts for this recording?"""
+"""`POST /v1/audio/scores` computes how likely each of several texts is for a recording."""
 
 import asyncio
 from collections.abc import Callable
@@ -27,7 +27,8 @@ from portavox_models.scoring.limits import ScoreLimits
 
 router = APIRouter()
 
-_ONLY_WITH_TRANSCRIPT: dict[str, Any] = {"heard": True, "candidates": {"__all__": {"unscripted"}}}
+# The reply's fields that exist only with style=ignore, in the form of pydantic's `exclude`.
+_STYLE_INVARIANT_FIELDS: dict[str, Any] = {"heard": True, "candidates": {"__all__": {"unscripted"}}}
 
 
 class ScoreForm(BaseModel):
@@ -70,15 +71,16 @@ class Scores(BaseModel):
 )
 async def score(request: Request) -> Response:
     """Score candidate transcripts against a recording, and time their words."""
-    upload, settings = await accept_upload(request, ScoreForm), service_of(request).settings
+    upload = await accept_upload(request, ScoreForm)
+    settings = service_of(request).settings
     model, texts, style = upload.ticket.model, upload.form.text, upload.form.style
     await asyncio.to_thread(_check_texts, texts, settings, partial(model.normalize, style=style))
-    longest = min(settings.max_score_seconds, settings.max_audio_seconds)
-    limits = replace(audio_limits(settings), max_seconds=longest)
+    max_seconds = min(settings.max_score_seconds, settings.max_audio_seconds)
+    limits = replace(audio_limits(settings), max_seconds=max_seconds)
     recording = Recording(upload.file, limits, track=upload.form.track)
     warnings: tuple[TranscriptWarning, ...] = ()
     if style == "exact":
-        heard = None
+        transcript = None
         candidates, seconds = await scoring.score_exactly(recording, upload.ticket, texts)
     else:
         candidates, transcription = await scoring.transcribe_and_score(
@@ -89,24 +91,28 @@ async def score(request: Request) -> Response:
             style,
             settings.spool_dir,
         )
-        heard, seconds, warnings = transcription.text, transcription.duration, transcription.warnings
+        transcript = transcription.text
+        seconds = transcription.duration
+        warnings = transcription.warnings
     warnings = tuple(dict.fromkeys(upload.warnings + recording.warnings + warnings))
     scores = Scores(
         model=model.name,
         duration=seconds,
         loss_type=model.loss_type,
         candidates=[ScoredCandidate.model_validate(candidate) for candidate in candidates],
-        heard=heard,
+        heard=transcript,
         warnings=replies.extras((), replies.Detail(), warnings).get("warnings", []),
     )
     headers = warnings_header(warnings)
-    left_out = _ONLY_WITH_TRANSCRIPT if style == "exact" else {}
-    body = scores.model_dump_json(exclude=left_out if warnings else left_out | {"warnings": True})
+    excluded = dict(_STYLE_INVARIANT_FIELDS) if style == "exact" else {}
+    if not warnings:
+        excluded["warnings"] = True
+    body = scores.model_dump_json(exclude=excluded)
     return Response(body, media_type="application/json", headers=headers)
 
 
 def _check_texts(texts: list[str], settings: Settings, normalize: Callable[[str], str]) -> None:
-    """Refuse what can be refused before the device is involved, the cheapest checks first."""
+    """Refuse texts that are past the limits, before any work reaches the device."""
     limits = ScoreLimits(
         candidates=settings.max_candidates,
         characters=settings.max_score_characters,
@@ -114,6 +120,6 @@ def _check_texts(texts: list[str], settings: Settings, normalize: Callable[[str]
     )
     try:
         limits.check(texts)
-        limits.check([normalize(text) for text in texts])  # one character may be spelled with several
+        limits.check([normalize(text) for text in texts])  # normalising can make a text longer
     except InputError as error:
         raise RequestError(str(error), param="text") from error

@@ -1,4 +1,4 @@
-"""POST /v1/audio/transcriptions."""
+"""`POST /v1/audio/transcriptions` transcribes an uploaded recording, in one reply or as a stream."""
 
 import asyncio
 import time
@@ -48,7 +48,8 @@ MEDIA_TYPES = {
     "srt": "text/plain",
     "vtt": "text/vtt",
 }
-LONG_REPLY_SECONDS = 120  # of audio; a longer one's reply would hold up the event loop
+# The reply for a longer recording is rendered on a thread, so that it does not block the event loop.
+_MAX_INLINE_RENDER_SECONDS = 120
 KEEP_ALIVE_SECONDS = 15
 
 
@@ -103,18 +104,21 @@ async def transcribe(request: Request) -> Response:
     """Transcribe a recording of any length."""
     upload = await accept_upload(request, TranscriptionForm, transcribes=True)
     settings = service_of(request).settings
-    form, detail = upload.form, _detail(upload.form)
+    form = upload.form
+    detail = _detail(form)
     resolved = await _resolve(form, upload.ticket, settings)
     pipeline = Pipeline(resolved.recording(upload.file, audio_limits(settings)), upload.ticket, resolved)
     if form.stream:
         parts = pipeline.stream()
-        first = await anext(parts)  # until now, bad audio and overload can still have their own status
+        # Wait for the first segments before the 200, so that bad audio or overload can still get its own
+        # status.
+        first = await anext(parts)
         headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
         events = _events(first, parts, pipeline, detail, upload.warnings, context_of(request.scope))
         return StreamingResponse(events, media_type="text/event-stream", headers=headers)
 
     transcription = _with_warnings(await pipeline.run(), upload.warnings)
-    if transcription.duration > LONG_REPLY_SECONDS:
+    if transcription.duration > _MAX_INLINE_RENDER_SECONDS:
         body = await asyncio.to_thread(replies.render, transcription, form.response_format, detail)
     else:
         body = replies.render(transcription, form.response_format, detail)
@@ -127,11 +131,13 @@ def _with_warnings(transcription: Transcription, warnings: tuple[TranscriptWarni
 
 
 def _shows_language(form: TranscriptionForm) -> bool:
+    """Return whether the reply has a field for the language, which must then be detected."""
     has_segments = form.response_format == "json" and form.channels == "separate" and not form.stream
     return form.response_format == "verbose_json" or has_segments
 
 
 def _detail(form: TranscriptionForm) -> Detail:
+    """Return what the reply should contain, or raise if its format cannot be streamed."""
     if form.stream and form.response_format in ("srt", "vtt"):
         message = (
             f"Use stream=true with diarized_json, verbose_json, json or text, not {form.response_format}."
@@ -150,18 +156,21 @@ def _detail(form: TranscriptionForm) -> Detail:
 async def _resolve(form: TranscriptionForm, ticket: Ticket, settings: Settings) -> ResolvedRequest:
     """Turn a form into a request, and resolve it for the ticket's model."""
     names, references = form.known_speaker_names, form.known_speaker_references
-    implies_speakers = names or references or form.response_format == "diarized_json"
+    speakers = form.speakers
+    if not speakers and (names or references or form.response_format == "diarized_json"):
+        speakers = "auto"
     request = TranscribeRequest(
         languages=[form.language, *form.languages],
         keywords=form.keywords,
         prompt=form.prompt,
         channels=form.channels,
         track=form.track,
-        speakers=parse_speakers(form.speakers or ("auto" if implies_speakers else None)),
+        speakers=parse_speakers(speakers) if speakers else None,
         detect_language=_shows_language(form),
         stream=form.stream,
     )
-    request.check_keyword_limits(settings.max_keywords, settings.max_keyword_length)
+    if form.keywords:
+        request.check_keyword_limits(settings.max_keywords, settings.max_keyword_length)
     language_param = "languages" if form.languages else "language"
     resolved = await resolve_for_client(ticket.client, request, ticket.choice, settings, language_param)
     if names or references:
@@ -178,7 +187,9 @@ async def _events(
     warnings: tuple[TranscriptWarning, ...],
     context: RequestContext,
 ) -> AsyncIterator[bytes]:
-    previous, numbers = None, count()
+    """Yield the server-sent events of a stream: the deltas, and then either `done` or an error."""
+    previous = None
+    numbers = count()
     part: list[Segment] | None = first
     sent_at = time.monotonic()
     try:
@@ -189,8 +200,10 @@ async def _events(
                         next(numbers), segment, previous, detail, pipeline.progress
                     )
                     yield b"".join(map(_event, events))
-                    previous, sent_at = segment, time.monotonic()
-                if time.monotonic() - sent_at > KEEP_ALIVE_SECONDS:  # a long stretch with no words
+                    previous = segment
+                    sent_at = time.monotonic()
+                # no words for a while: keep proxies from timing out
+                if time.monotonic() - sent_at > KEEP_ALIVE_SECONDS:
                     yield b": working\n\n"
                     sent_at = time.monotonic()
                 part = await anext(parts, None)
@@ -198,7 +211,7 @@ async def _events(
         yield await asyncio.to_thread(lambda: _event(replies.done_event(transcription, detail)))
     except Exception as error:
         failure = as_api_error(error)
-        context.error_code = failure.code  # the status is already 200, so only this tells the log
+        context.error_code = failure.code  # the status is already 200, so the log needs the code
         yield _event(failure.body)
 
 

@@ -1,4 +1,4 @@
-"""What a client says between `audio-start` and `audio-stop`, heard as a live turn."""
+"""Transcribes the audio between Wyoming's `audio-start` and `audio-stop` as one live turn."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ from wyoming.asr import Transcript
 from portavox.audio.raw import InterleavedDecoder, RawDecoder
 from portavox.engine import ModelRegistry, Ticket
 from portavox.errors import RequestError
-from portavox.pipeline import vad as voice
+from portavox.pipeline import vad
 from portavox.pipeline.pipeline import audio_limits
 from portavox.pipeline.resolved_request import ResolvedRequest, known_languages, resolve_for_client
 from portavox.request import TranscribeRequest
@@ -27,95 +27,113 @@ from portavox_models.results import SAMPLE_RATE, Word
 
 log = logging.getLogger(__name__)
 
-Show = Callable[[str], Awaitable[None]]  # gets the text so far
+SendPartial = Callable[[str], Awaitable[None]]  # gets the text so far
 
 
 class Utterance:
-    """Feed it while `session.run` runs, which raises if hearing fails."""
+    """One utterance. Call `add` and then `finish` while `session.run` runs, which raises if recognition
+    fails.
+    """
 
-    def __init__(self, ticket: Ticket, resolved: ResolvedRequest, service: Service, show: Show) -> None:
+    def __init__(
+        self, ticket: Ticket, resolved: ResolvedRequest, service: Service, send_partial: SendPartial
+    ) -> None:
         settings = service.settings
-        self._ticket, self._show = ticket, show
-        longest = min(settings.max_buffer_seconds, settings.max_audio_seconds)
-        self._limits = replace(audio_limits(settings), max_seconds=longest)
-        self.session = Session(ticket, resolved, longest, self._note, service.session_backlog_seconds)
+        self._ticket = ticket
+        self._send_partial = send_partial
+        max_seconds = min(settings.max_buffer_seconds, settings.max_audio_seconds)
+        self._limits = replace(audio_limits(settings), max_seconds=max_seconds)
+        self.session = Session(
+            ticket, resolved, max_seconds, self._on_session_event, service.session_backlog_seconds
+        )
         self._format: AudioFormat | None = None
         self._decoder = RawDecoder(SAMPLE_RATE)
         self._seconds = 0.0
         self._words: list[Word] = []
 
     @classmethod
-    async def begin(cls, ticket: Ticket, wishes: TranscribeData, service: Service, show: Show) -> Self:
+    async def begin(
+        cls, ticket: Ticket, data: TranscribeData, service: Service, send_partial: SendPartial
+    ) -> Self:
+        """Return a new utterance, with the model, language and keywords that `data` asks for."""
         models, settings = service.engine.models, service.settings
-        await asyncio.to_thread(voice.load_network)  # the session finds pauses with it
-        await models.assign(ticket, _model_for(wishes, models))
-        request = TranscribeRequest(languages=[wishes.language or ""], keywords=_keywords(wishes, settings))
+        await asyncio.to_thread(vad.load_network)  # the session uses the VAD to find pauses
+        await models.assign(ticket, _model_for(data, models))
+        request = TranscribeRequest(languages=[data.language or ""], keywords=_keywords(data, settings))
         resolved = await resolve_for_client(ticket.client, request, ticket.choice, settings)
-        return cls(ticket, resolved, service, show)
+        return cls(ticket, resolved, service, send_partial)
 
     @property
     def language(self) -> str | None:
-        """Where it is known before a word is heard."""
-        return _known(self.session.resolved.language)
+        """The language, if the request or the model settles it before any audio is transcribed."""
+        return _unless_undetermined(self.session.resolved.language)
 
     async def add(self, format: AudioFormat, audio: bytes) -> None:
+        """Decode and append audio one second at a time, so that a large chunk delays no other client."""
         if format != self._format:
             self._limits.check_format(format.rate, format.channels)
             await self.session.append(self._decoder.flush())
-            self._format, self._decoder = (
-                format,
-                InterleavedDecoder(format.rate, format.width, format.channels),
-            )
-        second = self._decoder.bytes_per_second
-        self._seconds += len(audio) / second
+            self._format = format
+            self._decoder = InterleavedDecoder(format.rate, format.width, format.channels)
+        bytes_per_second = self._decoder.bytes_per_second
+        self._seconds += len(audio) / bytes_per_second
         self._limits.check_length(self._seconds)
-        for start in range(0, len(audio), second):  # so that a large chunk holds up nobody
+        for start in range(0, len(audio), bytes_per_second):
             if start:
                 await self._ticket.give_way()
-            await self.session.append(self._decoder.feed(audio[start : start + second]))
+            await self.session.append(self._decoder.feed(audio[start : start + bytes_per_second]))
             await self.session.wait_for_room()
 
     async def finish(self) -> Transcript:
+        """Transcribe the rest of the audio, and return the transcript with its language."""
         await self.session.append(self._decoder.flush())
         await self.session.finish()
         language = self.language
         if not language:
             resolved = self.session.resolved
             detecting = replace(resolved, request=replace(resolved.request, detect_language=True))
-            language = _known((await self.session.annotate(self._words, detecting, self._seconds)).language)
+            language = _unless_undetermined(
+                (await self.session.annotate(self._words, detecting, self._seconds)).language
+            )
         return Transcript(self._text, language=language)
 
     @property
     def _text(self) -> str:
         return " ".join(word.word for word in self._words)
 
-    async def _note(self, event: events.Event) -> None:
+    async def _on_session_event(self, event: events.Event) -> None:
         if isinstance(event, events.Stable):
             self._words += event.words
-            await self._show(self._text)
+            await self._send_partial(self._text)
         elif isinstance(event, events.Failed):
             raise event.error
 
 
-def _model_for(wishes: TranscribeData, models: ModelRegistry) -> str:
-    """Home Assistant names none, and offers the languages of all. So the first that knows its language."""
-    if wishes.name:
-        return requested_model(models, wishes.name).name
+def _model_for(data: TranscribeData, models: ModelRegistry) -> str:
+    """Return the name of the model that was asked for, or else of the first that knows the language.
+
+    Home Assistant names no model, but offers its users the languages of all of them.
+    """
+    if data.name:
+        return requested_model(models, data.name).name
     for model in models.choices.values():
         with suppress(RequestError):
-            known_languages([wishes.language or ""], model.languages)
+            known_languages([data.language or ""], model.languages)
             return model.name
     return models.default.name
 
 
-def _keywords(wishes: TranscribeData, settings: Settings) -> list[str]:
-    """The protocol ranks them, so those past a limit are left out: a large home must still be heard."""
-    given = dict.fromkeys((wishes.transcript_names or []) + (wishes.transcript_terms or []))
+def _keywords(data: TranscribeData, settings: Settings) -> list[str]:
+    """Return the names and terms as keywords, dropping those that are past the limits.
+
+    The protocol lists the most important first, and a home with many devices must not be refused.
+    """
+    given = dict.fromkeys((data.transcript_names or []) + (data.transcript_terms or []))
     kept = [each for each in given if len(each) <= settings.max_keyword_length][: settings.max_keywords]
     if left_out := len(given) - len(kept):
         log.warning("%d names or terms are past --max-keywords or --max-keyword-length, and unused", left_out)
     return kept
 
 
-def _known(language: str) -> str | None:
+def _unless_undetermined(language: str) -> str | None:
     return None if language == UNDETERMINED else language
