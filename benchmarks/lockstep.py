@@ -22,7 +22,7 @@ from portavox.pipeline.pipeline import Pipeline
 from portavox.pipeline.resolved_request import resolve
 from portavox.request import TranscribeRequest
 from portavox.settings import PipelineSettings
-from portavox.streaming import buffer, pace
+from portavox.streaming import buffer, partials
 from portavox.streaming.endpointing import EndpointingOptions
 from portavox.streaming.events import Committed, Final, Stable
 from portavox.streaming.session import Session
@@ -97,7 +97,7 @@ def main(
                     print(f"{name}: WER {wer:.2%}", *(texts if show else ()), sep="\n  ")
                 print(f"{early_share(events):.0%} of words came before their turn ended", flush=True)
 
-    with patch.multiple(pace, SHORTEST_STEP=step, LONGEST_STEP=step):
+    with patch.multiple(partials, MIN_INTERVAL_SECONDS=step, MAX_INTERVAL_SECONDS=step):
         asyncio.run(compare())
 
 

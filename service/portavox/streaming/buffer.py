@@ -67,7 +67,7 @@ class Buffer:
         return not self.turn and not self._unassigned
 
     @property
-    def undecided(self) -> EndpointingOptions | None:
+    def pending_decision(self) -> EndpointingOptions | None:
         """Return the endpointing options while a pause waits for `decide`, and else None."""
         if self._endpointer and self._endpointer.awaits_decision:
             return self._endpointer.options
@@ -150,7 +150,7 @@ class Buffer:
 
     def _find_pause(self, block: Waveform) -> int | None:
         """Return where the current pause began, if there is one, for a client that commits its own turns."""
-        if not (self.turn and self.turn.is_paced):
+        if not (self.turn and self.turn.is_real_time):
             return None  # when audio comes faster than real time, the commit arrives before any result
         self._pause_finder.feed(block)
         while self._pause_finder.next_boundary() is not None:
@@ -174,7 +174,7 @@ class Buffer:
         # The gap is measured on the clock too, because a client may send no audio between its turns.
         gap_in_audio = self._unassigned_start / SAMPLE_RATE - self._previous_end_in_audio
         gap_on_clock = time.monotonic() - self._previous_end_on_clock
-        self.turn.follows = max(gap_in_audio, gap_on_clock) < MIN_PAUSE_SECONDS
+        self.turn.follows_closely = max(gap_in_audio, gap_on_clock) < MIN_PAUSE_SECONDS
         return self.turn
 
     def _close(self, turn: Turn) -> None:

@@ -1,4 +1,4 @@
-"""One client's session: samples in, and the events of its turns out, in order."""
+"""One client's live session: it takes audio, and sends the events of its turns in order."""
 
 import asyncio
 import itertools
@@ -16,21 +16,24 @@ from portavox.pipeline.resolved_request import ResolvedRequest
 from portavox.pipeline.stages import create_stages
 from portavox.pipeline.stitching import missed_speech_warnings
 from portavox.streaming.buffer import Buffer
-from portavox.streaming.context import Context
 from portavox.streaming.events import Event, Failed, Final, Stable
-from portavox.streaming.pace import Pace
-from portavox.streaming.sentences import patience_ms
+from portavox.streaming.left_context import PreviousTurn
+from portavox.streaming.partials import PartialPacer
+from portavox.streaming.semantic_endpointing import required_silence_ms
 from portavox.streaming.turn import Turn
 from portavox.transcript import Segment, Span, Transcription
 from portavox_models.results import SAMPLE_RATE, Waveform, Word
 
-BACKLOG = 60  # seconds of audio waiting for the device, past which the client is not read
-LEAST_BACKLOG = 4  # however many sessions share the server
-AHEAD = 30  # seconds by which audio may outrun the clock before it counts as a file, and queues like one
+# Backpressure: a client is not read while too much of its audio waits for the device. The limit falls as
+# more sessions open, but stays within these bounds.
+MIN_BACKLOG_SECONDS = 4
+MAX_BACKLOG_SECONDS = 60
+BACKLOG_SECONDS_PER_TURN = 1  # counted for each waiting turn, so that the number of turns is bounded too
+MAX_AHEAD_SECONDS = 30  # a client that is further ahead of real time is sending a file, and queues like one
 
 
 class Session:
-    """Feed it while `run` runs. It holds its caller back when too much audio is waiting."""
+    """Transcribes one live stream. Keep `run` running in a task, and call `append` with the audio."""
 
     def __init__(
         self,
@@ -38,70 +41,85 @@ class Session:
         resolved: ResolvedRequest,
         max_seconds: float,
         send: Callable[[Event], Awaitable[None]],
-        max_backlog_seconds: Callable[[], float] = lambda: BACKLOG,
+        max_backlog_seconds: Callable[[], float] = lambda: MAX_BACKLOG_SECONDS,
     ) -> None:
-        self._max_backlog_seconds = max_backlog_seconds  # its share, which falls as other sessions open
-        self.resolved = resolved  # for the turns to come
-        self._outbox: deque[Event] = deque()  # both the client's audio and its text can end a turn
-        self.buffer = Buffer(self._open_turn, max_seconds, self._outbox.append)
-        self._ticket, self._send = ticket, send
+        """`max_seconds` limits a turn's length. `max_backlog_seconds` gives the session's current limit."""
+        self._ticket = ticket
+        self.resolved = resolved  # a new value applies from the next turn on
+        self._send = send
+        self._max_backlog_seconds = max_backlog_seconds
+        # Both new audio and new words can end a turn, so all events go through one queue to stay in order.
+        self._outbox: deque[Event] = deque()
         self._sending = asyncio.Lock()
-        self._pace, self._numbers = Pace(), itertools.count(1)
-        self._turns: deque[Turn] = deque()  # the first is being transcribed, and the last may be growing
+        self.buffer = Buffer(self._open_turn, max_seconds, self._outbox.append)
+        self.pacer = PartialPacer()
         self._stages = create_stages(ticket, resolved, is_live=True)
-        self._changed = asyncio.Event()
-        self._began = time.monotonic()
+        self._turn_numbers = itertools.count(1)
+        self._turns: deque[Turn] = deque()  # the first is being transcribed, and the last may still be open
+        self._changed = asyncio.Event()  # wakes `_wait_until`
+        self._started_at = time.monotonic()
 
     async def append(self, block: Waveform) -> None:
-        """Waits for the words wherever they decide a pause, so turns do not depend on the device's speed."""
+        """Add audio, and send the events that it causes.
+
+        Under semantic endpointing this waits for the words before each pause, so that where turns end does
+        not depend on the speed of the device.
+        """
         self.buffer.append(block)
         await self._flush()
-        while (options := self.buffer.undecided) and (turn := self.buffer.turn):
-            words = await turn.ending()
-            if turn is self.buffer.turn:
-                writer = turn.resolved.writer_of(words).model
-                self.buffer.decide(patience_ms(words, options, writer.normalize(".") == "."))
+        while True:
+            options = self.buffer.pending_decision
+            turn = self.buffer.turn
+            if not options or not turn:
+                return
+            words = await turn.words_at_pause()
+            if turn is self.buffer.turn:  # a long turn may have been split meanwhile
+                punctuates = turn.resolved.writer_of(words).model.normalize(".") == "."
+                self.buffer.decide(required_silence_ms(words, options, punctuates))
                 await self._flush()
 
     async def commit(self) -> None:
+        """End the turn now, at the client's request."""
         self.buffer.commit()
         await self._flush()
 
     async def finish(self) -> None:
-        """Commit the turn that is being spoken, and wait for the text of all."""
+        """Commit the open turn, if there is one, and wait until every turn's result has been sent."""
         if self.buffer.turn:
             await self.commit()
         await self._wait_until(lambda: not self._turns)
 
     async def wait_for_room(self) -> None:
-        # Each turn counts for a second more, which bounds their number too.
-        most = min(BACKLOG, max(LEAST_BACKLOG, self._max_backlog_seconds()))
-        await self._wait_until(lambda: sum(1 + turn.waiting_seconds for turn in self._turns) < most)
+        """Wait until the session's backlog is under its limit. Call it before reading more audio."""
+        limit = min(MAX_BACKLOG_SECONDS, max(MIN_BACKLOG_SECONDS, self._max_backlog_seconds()))
+        await self._wait_until(lambda: self._backlog_seconds() < limit)
 
     async def run(self) -> NoReturn:
-        context = None
+        """Transcribe the turns one after another, and send their words, until cancelled."""
+        previous_turn = None
         while True:
             await self._wait_until(lambda: bool(self._turns))
             turn = self._turns[0]
             try:
-                words = await self._send_stable(turn, context)
+                words = await self._send_stable_words(turn, previous_turn)
                 transcription = await self.annotate(words, turn.resolved, turn.seconds, turn.missed)
                 outcome: Event = Final(turn.number, words, turn.seconds, transcription.warnings)
-                self._ticket.metrics.audio.inc(0 if turn.discarded else turn.seconds)
-                self._ticket.metrics.missed_speech.inc(sum(stretch.seconds for stretch in turn.missed))
+                if not turn.discarded:
+                    self._ticket.metrics.audio.inc(turn.seconds)
+                self._ticket.metrics.missed_speech.inc(sum(span.seconds for span in turn.missed))
             except Exception as error:
                 outcome = Failed(turn.number, error)
-                self._changed.set()
+                self._changed.set()  # the turn has dropped its backlog, so there may be room now
                 await turn.ended.wait()
             if not turn.discarded:
                 await self._flush(outcome)
-            context = self._turns.popleft().context_for_next
+            previous_turn = self._turns.popleft().context_for_next_turn
             self._changed.set()
 
     async def annotate(
         self, words: Sequence[Word], resolved: ResolvedRequest, seconds: float, missed: Sequence[Span] = ()
     ) -> Transcription:
-        """Have the stages add their warnings and labels to the words of a finished turn."""
+        """Have the pipeline's stages add their warnings and labels to the words of a finished turn."""
         segments = [Segment(sentence) for sentence in split_sentences(words)]
         warnings = resolved.warnings + missed_speech_warnings(missed)
         transcription = Transcription(segments, seconds, warnings, resolved.language)
@@ -109,10 +127,11 @@ class Session:
             transcription = await stage.finish(transcription, resolved)
         return transcription
 
-    async def _send_stable(self, turn: Turn, context: Context | None) -> list[Word]:
+    async def _send_stable_words(self, turn: Turn, previous_turn: PreviousTurn | None) -> list[Word]:
+        """Send a turn's words as they become stable, and return them all when it has ended."""
         sent: list[Word] = []
-        async with aclosing(turn.words(context, partial(self.buffer.split, turn))) as hearings:
-            async for words in hearings:
+        async with aclosing(turn.stable_words(previous_turn, partial(self.buffer.split, turn))) as updates:
+            async for words in updates:
                 self._changed.set()
                 if words and not turn.discarded:
                     await self._flush(Stable(turn.number, words, is_first=not sent))
@@ -120,23 +139,29 @@ class Session:
         return sent
 
     def _open_turn(self) -> Turn:
-        listener = create_chunk_transcriber(self._ticket, self.resolved, self._stages)
-        turn = Turn(next(self._numbers), listener, self._pace, self._lane)
+        transcriber = create_chunk_transcriber(self._ticket, self.resolved, self._stages)
+        turn = Turn(next(self._turn_numbers), transcriber, self.pacer, self._final_lane)
         self._turns.append(turn)
         self._changed.set()
         return turn
 
-    def _lane(self) -> Lane:
-        ahead = self.buffer.position / SAMPLE_RATE - (time.monotonic() - self._began)
-        return Lane.UPLOAD if ahead > AHEAD else Lane.FINAL
+    def _backlog_seconds(self) -> float:
+        return sum(BACKLOG_SECONDS_PER_TURN + turn.backlog_seconds for turn in self._turns)
+
+    def _final_lane(self) -> Lane:
+        """Return the lane for final transcripts, which have priority only if the audio is really live."""
+        ahead_seconds = self.buffer.position / SAMPLE_RATE - (time.monotonic() - self._started_at)
+        return Lane.UPLOAD if ahead_seconds > MAX_AHEAD_SECONDS else Lane.FINAL
 
     async def _wait_until(self, condition: Callable[[], bool]) -> None:
-        await asyncio.sleep(0)  # events that are already here would otherwise never let other tasks run
+        # Always yield once, or a client with many messages ready would keep other tasks from running.
+        await asyncio.sleep(0)
         while not condition():
             self._changed.clear()
             await self._changed.wait()
 
     async def _flush(self, *events: Event) -> None:
+        """Add these events to the outbox, and send all that it holds."""
         self._outbox += events
         async with self._sending:
             while self._outbox:
