@@ -15,7 +15,7 @@ from anyio.from_thread import start_blocking_portal
 from portavox.audio.inputs import Audio, opened, size_of, snapshot
 from portavox.engine import Choice, Engine, Ticket
 from portavox.formats.alignment import Alignment
-from portavox.pipeline.alignment import aligner
+from portavox.pipeline.alignment import forced_alignment
 from portavox.pipeline.pipeline import Pipeline, audio_limits
 from portavox.pipeline.resolved_request import ResolvedRequest, resolve
 from portavox.request import Channels, Speakers, TranscribeRequest, parse_speakers
@@ -155,7 +155,7 @@ class Transcriber:
         model: str | None = None,
     ) -> Alignment:
         """Find when each word of `text` is spoken, and where the text and the recording differ."""
-        script, models = aligner.checked_script(text), self._open_engine().models
+        script, models = forced_alignment.checked_script(text), self._open_engine().models
         recognizer = models.recognizers_of(self._named(model))[0]
         request = TranscribeRequest(languages=[language or ""], track=track)
         resolved = resolve(request, recognizer, self._open_engine().settings)
@@ -163,7 +163,8 @@ class Transcriber:
         async def work(_: object, ticket: Ticket) -> Alignment:
             models.use(ticket, recognizer)
             async with opened(audio, sample_rate) as file:
-                return await aligner.align(resolved.recording(file, self.limits), ticket, resolved, script)
+                recording = resolved.recording(file, self.limits)
+                return await forced_alignment.align(recording, ticket, resolved, script)
 
         [aligned] = _in_order(self.run_each(work, [(0, audio)]))
         return aligned

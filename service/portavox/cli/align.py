@@ -28,7 +28,7 @@ def align(
 ) -> None:
     """Time every word of a script in a recording of any length. The result goes to stdout."""
     from portavox.cli.inputs import STANDARD_INPUT
-    from portavox.pipeline.alignment.aligner import checked_script
+    from portavox.pipeline.alignment.forced_alignment import checked_script
     from portavox.transcriber import Transcriber
 
     if audio == text_file == STANDARD_INPUT:

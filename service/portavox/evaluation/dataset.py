@@ -66,7 +66,9 @@ async def score_row(
         ScoreLimits(characters=settings.max_score_characters, total_characters=sys.maxsize).check([spelled])
     is_long = await asyncio.to_thread(excerpt.is_longer_than, settings.max_score_seconds)
     if is_long or len(spelled) > settings.max_score_characters:
-        candidates, transcription = await scoring.score_in_pieces(excerpt, ticket, resolved, row.text, style)
+        candidates, transcription = await scoring.score_in_passages(
+            excerpt, ticket, resolved, row.text, style
+        )
     else:
         candidates, transcription = await scoring.transcribe_and_score(
             excerpt, ticket, resolved, [row.text], style

@@ -1,150 +1,107 @@
-"""A recording's pieces, kept on disk until the whole transcript says which words of a text belong to each."""
+"""Divide a transcribed recording into passages, and find the passage of each word of a text.
 
-import os
+A lattice over a whole long recording would be too large, so a text is scored one passage at a time.
+"""
+
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from tempfile import SpooledTemporaryFile
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from portavox.engine import Ticket
-from portavox.pipeline.chunking import Chunk
-from portavox.pipeline.resolved_request import ResolvedRequest
-from portavox.pipeline.stage import ChunkText, ChunkWork, Stage, StageConfig
+from portavox.pipeline.alignment.archive import ArchivedChunk, ChunkArchive
 from portavox.transcript import Span
-from portavox_models.results import SAMPLE_RATE, Frames, Style, Token, Word
-from portavox_models.tasks import (
-    Score,
-    Transcribe,
-    TranscribeResult,
-)
+from portavox_models.results import SAMPLE_RATE, Style, Token, Word
+from portavox_models.tasks import Score
 from portavox_models.text.word_alignment import Link
 
-IN_MEMORY_BYTES = 8 << 20
-LONGEST_WORD = 0.5  # seconds by which a cut in speech may move to the start of a word
-EARLY = 0.04  # seconds before that start, so that its first frame is on its side
+MAX_CUT_SHIFT_SECONDS = 0.5  # a cut inside speech moves at most this far, to the start of the next word
+CUT_LEAD_SECONDS = 0.04  # the cut comes this long before that word, so that the word keeps its first frame
 
 Timed = TypeVar("Timed", Word, Token)
 
 
-class _Kept(NamedTuple):
-    span: Span
-    own: Span
-    position: int  # in the file
-
-
 class Passage(NamedTuple):
-    """A piece without what it shares with its neighbours."""
+    """The part of a chunk that belongs to no other passage, with the words recognised in it."""
 
-    kept: _Kept
+    chunk: ArchivedChunk
     span: Span
-    heard: Sequence[Word]
+    transcript: Sequence[Word]
 
 
-class Archive:
-    def __init__(self, folder: Path | None = None) -> None:
-        self._file = SpooledTemporaryFile(IN_MEMORY_BYTES, dir=str(folder) if folder else None)  # noqa: SIM115
-        self._kept: list[_Kept] = []
+def split_into_passages(archive: ChunkArchive, transcript: Sequence[Word]) -> list[Passage]:
+    """Return one passage for each chunk, in order. Where two chunks overlap, the cut falls between words."""
+    chunks = sorted(archive.chunks)
+    word_starts = [word.start for word in transcript]
 
-    def __enter__(self) -> Self:
-        return self
+    def cut_between_words(time: float, chunk_edge: float) -> float:
+        if time == chunk_edge:
+            return time  # the chunk has no overlap on this side
+        next_word = bisect_left(word_starts, time)
+        if next_word < len(word_starts) and word_starts[next_word] - time < MAX_CUT_SHIFT_SECONDS:
+            return word_starts[next_word] - CUT_LEAD_SECONDS
+        return time
 
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
-
-    def add(self, piece: Chunk, result: TranscribeResult) -> None:
-        """Its frames, or where the device keeps none its waveform."""
-        if len(values := piece.waveform if result.frames is None else result.frames):
-            self._kept.append(_Kept(piece.span, piece.own, self._file.seek(0, os.SEEK_END)))
-            np.save(self._file, values.astype(np.float16))
-
-    def passages(self, heard: Sequence[Word]) -> list[Passage]:
-        """In order. Where two pieces overlap, the cut is between two words."""
-        kept, starts = sorted(self._kept), [word.start for word in heard]
-
-        def cut(time: float, edge: float) -> float:
-            following = bisect_left(starts, time)
-            is_near = following < len(starts) and starts[following] - time < LONGEST_WORD
-            return starts[following] - EARLY if time != edge and is_near else time
-
-        spans = [Span(*map(cut, piece.own, piece.span)) for piece in kept]
-        firsts = [0, *(bisect_left(starts, span.start) for span in spans[1:]), len(heard)]
-        return [
-            Passage(*each, heard[firsts[n] : firsts[n + 1]])
-            for n, each in enumerate(zip(kept, spans, strict=True))
-        ]
-
-    def frames_of(self, span: Span) -> Frames | None:
-        """Return the encoder's frames for exactly this span, if one piece covers it and they were kept."""
-        for kept in self._kept:
-            if kept.span == span:
-                self._file.seek(kept.position)
-                values: Frames = np.load(self._file).astype(np.float32)
-                return values if values.ndim == 2 else None
-        return None
-
-    def job(self, passage: Passage, text: str, style: Style) -> Score:
-        """To score `text` on the passage's own clock."""
-        self._file.seek(passage.kept.position)
-        values, whole = np.load(self._file), passage.kept.span
-        first, last = (round((time - whole.start) / whole.seconds * len(values)) for time in passage.span)
-        values, heard = values[first:last].astype(np.float32), moved(passage.heard, -passage.span.start)
-        job = Score(values, (text,), style, heard)
-        if values.ndim == 1:
-            return job
-        return replace(
-            job, waveform=np.zeros(round(passage.span.seconds * SAMPLE_RATE), np.float32), frames=values
-        )
+    spans = [
+        Span(cut_between_words(own.start, span.start), cut_between_words(own.end, span.end))
+        for span, own, _ in chunks
+    ]
+    first_words = [0, *(bisect_left(word_starts, span.start) for span in spans[1:]), len(transcript)]
+    return [
+        Passage(chunk, span, transcript[first_words[index] : first_words[index + 1]])
+        for index, (chunk, span) in enumerate(zip(chunks, spans, strict=True))
+    ]
 
 
-class Archiving(Stage[StageConfig]):
-    """The stage that puts each chunk into an archive, so that texts can be scored on it later."""
-
-    def __init__(self, archive: Archive, ticket: Ticket, resolved: ResolvedRequest) -> None:
-        super().__init__(StageConfig(), ticket, resolved, is_live=False)
-        self._archive = archive
-
-    def prepare_task(self, task: Transcribe, resolved: ResolvedRequest) -> Transcribe:
-        return replace(task, keep_frames=True)
-
-    async def process_chunk(self, work: ChunkWork, text: ChunkText) -> ChunkText:
-        # Only the chunks of the request's own model: another model's frames would not fit its scorer.
-        if work.first_pass and not work.retry_of and work.resolved is self.resolved:
-            self._archive.add(work.chunk, work.first_pass.result())
-        return text
+def score_task(archive: ChunkArchive, passage: Passage, text: str, style: Style) -> Score:
+    """Build the task that scores `text` on a passage. Its times count from the start of the passage."""
+    values = archive.load(passage.chunk)
+    whole = passage.chunk.span
+    first, last = (round((time - whole.start) / whole.seconds * len(values)) for time in passage.span)
+    values = values[first:last]
+    transcript = shift_words(passage.transcript, -passage.span.start)
+    if values.ndim == 1:
+        return Score(values, (text,), style, transcript)
+    # With frames given, the waveform is not encoded. It only tells the scheduler and the model the length.
+    placeholder = np.zeros(round(passage.span.seconds * SAMPLE_RATE), np.float32)
+    return Score(placeholder, (text,), style, transcript, frames=values)
 
 
-def moved(words: Sequence[Word], seconds: float) -> tuple[Word, ...]:
-    def move(timed: Timed) -> Timed:
+def shift_words(words: Sequence[Word], seconds: float) -> tuple[Word, ...]:
+    """Add `seconds` to the times of the words and of their tokens."""
+
+    def shift(timed: Timed) -> Timed:
         return replace(timed, start=round(timed.start + seconds, 4), end=round(timed.end + seconds, 4))
 
-    return tuple(replace(move(word), tokens=tuple(map(move, word.tokens))) for word in words)
+    return tuple(replace(shift(word), tokens=tuple(map(shift, word.tokens))) for word in words)
 
 
-def room(link: Link, heard: Sequence[Word], passages: Sequence[Passage]) -> Span:
-    """When a link's words were spoken, or would have been."""
+def link_span(link: Link, transcript: Sequence[Word], passages: Sequence[Passage]) -> Span:
+    """Return the span of a link's recognised words or, if it has none, of the gap between its neighbours."""
     first, stop = link.transcript.start, link.transcript.stop
     if link.transcript:
-        return Span(heard[first].start, heard[stop - 1].end)
-    start = heard[first - 1].end if first else passages[0].span.start
-    return Span(start, max(start, heard[stop].start if stop < len(heard) else passages[-1].span.end))
+        return Span(transcript[first].start, transcript[stop - 1].end)
+    start = transcript[first - 1].end if first > 0 else passages[0].span.start
+    end = transcript[stop].start if stop < len(transcript) else passages[-1].span.end
+    return Span(start, max(start, end))
 
 
-def spread(link: Link, heard: Sequence[Word], passages: Sequence[Passage]) -> list[int]:
-    """The passage of each of a link's words of text: that of a word in its place, or else by time."""
-    shares, span = (
-        [(index + 0.5) / len(link.text) for index in range(len(link.text))],
-        room(link, heard, passages),
-    )
+def assign_to_passages(link: Link, transcript: Sequence[Word], passages: Sequence[Passage]) -> list[int]:
+    """Return a passage index for each of a link's words of text.
+
+    The words are spread evenly over the link's recognised words, or over its span if it has none.
+    """
+    fractions = [(index + 0.5) / len(link.text) for index in range(len(link.text))]
     if link.transcript:
-        times = [heard[link.transcript[int(share * len(link.transcript))]].start for share in shares]
+        indices = (link.transcript[int(fraction * len(link.transcript))] for fraction in fractions)
+        times = [transcript[index].start for index in indices]
     else:
-        times = [span.start + span.seconds * share for share in shares]
+        span = link_span(link, transcript, passages)
+        times = [span.start + span.seconds * fraction for fraction in fractions]
     return [passage_at(time, passages) for time in times]
 
 
 def passage_at(time: float, passages: Sequence[Passage]) -> int:
+    """Return the index of the last passage that starts at or before this time, or else 0."""
     return max(bisect_right(passages, time, key=lambda passage: passage.span.start) - 1, 0)

@@ -1,15 +1,21 @@
-"""Texts scored against a recording: whole, or piece by piece where it is long."""
+"""Score texts against a recording: all at once, or passage by passage if the recording is long."""
 
 import asyncio
 import io
 from collections.abc import Generator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from portavox.audio import Recording
 from portavox.audio.source import Samples
 from portavox.engine import Lane, Ticket
-from portavox.pipeline.alignment.passages import Archive, Archiving, Passage, moved, spread
+from portavox.pipeline.alignment.archive import Archiving, ChunkArchive
+from portavox.pipeline.alignment.passages import (
+    Passage,
+    assign_to_passages,
+    score_task,
+    shift_words,
+    split_into_passages,
+)
 from portavox.pipeline.pipeline import Pipeline
 from portavox.pipeline.resolved_request import ResolvedRequest
 from portavox.telemetry import tracing
@@ -17,17 +23,18 @@ from portavox.transcript import Span, Transcription
 from portavox_models.results import SAMPLE_RATE, Candidate, Style, Unscripted, Waveform, Word
 from portavox_models.scoring.limits import ScoreLimits
 from portavox_models.tasks import Score
-from portavox_models.text import verbalising as spoken
+from portavox_models.text import verbalising
 from portavox_models.text.word_alignment import match
 
 
-class _Decoded(Recording):
+class _DecodedRecording(Recording):
     """A waveform that has been decoded already, in the form that the pipeline reads."""
 
     def __init__(self, waveform: Waveform) -> None:
         super().__init__(io.BytesIO())
         self._waveform = waveform
-        self.channels, self.duration = 1, len(waveform) / SAMPLE_RATE
+        self.channels = 1
+        self.duration = len(waveform) / SAMPLE_RATE
 
     def blocks(self) -> Generator[Samples]:
         yield self._waveform[None]
@@ -41,7 +48,8 @@ async def score_exactly(
     with tracing.span("decode"):
         waveform = await asyncio.to_thread(recording.read)
     result = await ticket.submit(Score(waveform, tuple(texts)))
-    ticket.metrics.audio.inc(seconds := len(waveform) / SAMPLE_RATE)
+    seconds = len(waveform) / SAMPLE_RATE
+    ticket.metrics.audio.inc(seconds)
     return result.candidates, seconds
 
 
@@ -57,67 +65,83 @@ async def transcribe_and_score(
     ticket.lane = Lane.SCORING
     with tracing.span("decode"):
         waveform = await asyncio.to_thread(recording.read)
-    with Archive(spool_dir) as archive:
-        transcription = await Pipeline(
-            _Decoded(waveform), ticket, resolved, [Archiving(archive, ticket, resolved)]
-        ).run()
+    with ChunkArchive(spool_dir) as archive:
+        archiving = Archiving(archive, ticket, resolved)
+        transcription = await Pipeline(_DecodedRecording(waveform), ticket, resolved, [archiving]).run()
         frames = archive.frames_of(Span(0, len(waveform) / SAMPLE_RATE))
-    words = tuple(transcription.words)
-    job = Score(waveform, tuple(texts), style, words, frames)
-    return (await ticket.submit(job)).candidates, transcription
+    result = await ticket.submit(Score(waveform, tuple(texts), style, tuple(transcription.words), frames))
+    return result.candidates, transcription
 
 
-async def score_in_pieces(
+async def score_in_passages(
     recording: Recording, ticket: Ticket, resolved: ResolvedRequest, text: str, style: Style
 ) -> tuple[tuple[Candidate, ...], Transcription]:
-    """The transcript divides the text among the pieces, and the loss is the sum of theirs."""
+    """Score one text on a long recording. Its loss is the sum over the passages, or None if any has none.
+
+    The recording is transcribed first, to find which of the text's words belong to each passage.
+    """
     ticket.lane = Lane.SCORING
     normalized = await asyncio.to_thread(ticket.model.normalize, text, style)
-    candidate = Candidate(text, normalized, None, None, 0.0, ())
-    with Archive() as archive:
-        transcription = await Pipeline(
-            recording, ticket, resolved, [Archiving(archive, ticket, resolved)]
-        ).run()
-        heard = [word for word in transcription.words if spoken.letters(word.word)]
-        passages, parts = archive.passages(heard), []
-        shares = await asyncio.to_thread(_shares, text.split(), heard, passages, ticket.model.languages)
-        if (
-            shares and max(map(len, shares)) <= ScoreLimits().characters
-        ):  # or far more than anyone says in a piece
-            for passage, share in zip(passages, shares, strict=True):
-                [part] = (await ticket.submit(archive.job(passage, share, style))).candidates
-                parts.append((passage.span.start, part))
-    if parts and all(part.loss is not None for _, part in parts):
-        loss = sum(part.loss or 0 for _, part in parts)
-        tokens = sum(
-            round(part.loss / part.loss_per_token) for _, part in parts if part.loss and part.loss_per_token
-        )
-        candidate = replace(
-            candidate,
-            loss=loss,
-            loss_per_token=loss / max(tokens, 1),
-            posterior=1.0,
-            words=tuple(word for start, part in parts for word in moved(part.words, start)),
-            unscripted=tuple(
-                Unscripted(round(start + gap.start, 3), round(start + gap.end, 3), gap.text)
-                for start, part in parts
-                for gap in part.unscripted
-            ),
-        )
-    return (candidate,), transcription
+    scored: list[tuple[Passage, Candidate]] = []
+    with ChunkArchive() as archive:
+        archiving = Archiving(archive, ticket, resolved)
+        transcription = await Pipeline(recording, ticket, resolved, [archiving]).run()
+        transcript = [word for word in transcription.words if verbalising.letters(word.word)]
+        passages = split_into_passages(archive, transcript)
+        texts = await asyncio.to_thread(_divide_text, text, transcript, passages, ticket.model.languages)
+        # A part that is over the limit has far more text than anyone says in one passage.
+        if all(len(part) <= ScoreLimits().characters for part in texts):
+            for passage, part in zip(passages, texts, strict=True):
+                [candidate] = (await ticket.submit(score_task(archive, passage, part, style))).candidates
+                scored.append((passage, candidate))
+    return (_combine(text, normalized, scored),), transcription
 
 
-def _shares(
-    typed: Sequence[str], heard: Sequence[Word], passages: Sequence[Passage], languages: Sequence[str]
+def _divide_text(
+    text: str, transcript: Sequence[Word], passages: Sequence[Passage], languages: Sequence[str]
 ) -> list[str]:
-    """The text of each passage. A mark that stands alone goes with the word before it."""
+    """Return the part of the text for each passage. Punctuation on its own goes with the word before it."""
     if not passages:
         return []
-    places = [place for place, word in enumerate(typed) if spoken.letters(word)]
-    links = match([typed[place] for place in places], [word.word for word in heard], languages).in_order()
-    numbers = dict(zip(places, (n for link, _ in links for n in spread(link, heard, passages)), strict=True))
-    shares: list[list[str]] = [[] for _ in passages]
-    number = 0
-    for place, word in enumerate(typed):
-        shares[number := numbers.get(place, number)].append(word)
-    return [" ".join(share) for share in shares]
+    words = text.split()
+    positions = [position for position, word in enumerate(words) if verbalising.letters(word)]
+    matched = match(
+        [words[position] for position in positions], [word.word for word in transcript], languages
+    )
+    indices = [
+        index for link, _ in matched.in_order() for index in assign_to_passages(link, transcript, passages)
+    ]
+    passage_by_position = dict(zip(positions, indices, strict=True))
+    parts: list[list[str]] = [[] for _ in passages]
+    passage_index = 0
+    for position, word in enumerate(words):
+        passage_index = passage_by_position.get(position, passage_index)
+        parts[passage_index].append(word)
+    return [" ".join(part) for part in parts]
+
+
+def _combine(text: str, normalized: str, scored: Sequence[tuple[Passage, Candidate]]) -> Candidate:
+    """Join the passages' candidates into one for the whole text, on the recording's clock."""
+    losses = [candidate.loss for _, candidate in scored if candidate.loss is not None]
+    if not scored or len(losses) < len(scored):
+        return Candidate(text, normalized, loss=None, loss_per_token=None, posterior=0.0, words=())
+    token_count = 0
+    words: list[Word] = []
+    unscripted = []
+    for passage, candidate in scored:
+        offset = passage.span.start
+        if candidate.loss and candidate.loss_per_token:
+            token_count += round(candidate.loss / candidate.loss_per_token)
+        words += shift_words(candidate.words, offset)
+        for gap in candidate.unscripted:
+            unscripted.append(Unscripted(round(offset + gap.start, 3), round(offset + gap.end, 3), gap.text))
+    loss = sum(losses)
+    return Candidate(
+        text,
+        normalized,
+        loss=loss,
+        loss_per_token=loss / max(token_count, 1),
+        posterior=1.0,
+        words=tuple(words),
+        unscripted=tuple(unscripted),
+    )

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from portavox.engine.text_work import run_text_work
 from portavox.formats.alignment import AlignmentFormat, AlignmentReply
 from portavox.formats.subtitles import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT
-from portavox.pipeline.alignment import aligner
+from portavox.pipeline.alignment import forced_alignment
 from portavox.pipeline.pipeline import audio_limits
 from portavox.pipeline.resolved_request import resolve
 from portavox.request import TranscribeRequest
@@ -53,8 +53,8 @@ async def align(request: Request) -> Response:
     form, model = upload.form, upload.ticket.model
     resolved = resolve(TranscribeRequest(languages=[form.language], track=form.track), model, settings)
     recording = resolved.recording(upload.file, audio_limits(settings))
-    script = aligner.checked_script(form.text)
-    aligned = await aligner.align(recording, upload.ticket, resolved, script, settings.spool_dir)
+    script = forced_alignment.checked_script(form.text)
+    aligned = await forced_alignment.align(recording, upload.ticket, resolved, script, settings.spool_dir)
     aligned = replace(aligned, warnings=upload.warnings + aligned.warnings)
 
     def write() -> str | bytes:
