@@ -9,6 +9,7 @@ from scipy import signal
 
 from portavox.audio import Recording
 from portavox.pipeline.echo.canceller import without_echo
+from portavox.pipeline.echo.config import EchoConfig
 from support.calls import cleaned, is_kept, is_only_hiss, placed, read_voices, recorded
 from support.recordings import RATE, with_libsndfile
 
@@ -76,7 +77,7 @@ def test_a_long_recording_is_cleaned_as_it_is_read(voices):
     own = placed(voices[1], 3.5, seconds=7)
     block = recorded(placed(voices[0], 0, seconds=7), own + placed(voices[0], 0.1, 30, seconds=7))
     blocks = iter([block] * 8)
-    chunks = without_echo(blocks)
+    chunks = without_echo(blocks, EchoConfig())
     first = next(chunks)
     assert length_hint(blocks) >= 3
     for turn in np.concatenate([first, *chunks], axis=1)[1].reshape(8, 7 * RATE):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from portavox.pipeline.echo.canceller import without_echo
+from portavox.pipeline.echo.config import EchoConfig
 from support import read_audio
 from support.recordings import RATE
 
@@ -27,7 +28,7 @@ def recorded(*tracks):
 
 
 def cleaned(audio):
-    return np.concatenate(list(without_echo(np.array_split(audio, 7, axis=1))), axis=1)
+    return np.concatenate(list(without_echo(np.array_split(audio, 7, axis=1), EchoConfig())), axis=1)
 
 
 def level_db(audio, start, end):

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from portavox.engine import Ticket
-from portavox.pipeline.diarization.stage import Diarization, DiarizationConfig
-from portavox.pipeline.echo.stage import EchoConfig, EchoRemoval
+from portavox.pipeline.diarization.config import DiarizationConfig
+from portavox.pipeline.diarization.stage import Diarization
+from portavox.pipeline.echo.config import EchoConfig
+from portavox.pipeline.echo.stage import EchoRemoval
 from portavox.pipeline.language.bias import LanguageBias
 from portavox.pipeline.language.corrections import LanguageBiasConfig
 from portavox.pipeline.language.detection import LanguageDetection, LanguageDetectionConfig

@@ -1,7 +1,8 @@
-"""From the voice prints of runs of words to the speaker of each word.
+"""Speaker clustering for diarization: from the embeddings of runs of words to the speaker of each word.
 
-A print is its speaker's voice plus noise, and the shorter its run the more of it is noise. So a cosine is
-always judged against the one that a single speaker would reach in that many seconds.
+An embedding is modelled as its speaker's true vector plus noise, with more noise the shorter the speech.
+So clusters are not compared by their cosine, but by their *similarity*: the cosine divided by the cosine
+that one speaker would reach with that much speech. It is about 1 for one speaker, and 0.3 for two.
 """
 
 from collections.abc import Sequence
@@ -13,176 +14,208 @@ from numpy.typing import NDArray
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
+from portavox.pipeline.diarization.config import DiarizationConfig
 from portavox.pipeline.diarization.runs import Run
 from portavox_models.results import Embeddings
 
 Floats = NDArray[np.floating]
-Numbers = NDArray[np.integer]
+Indices = NDArray[np.integer]
 
-HALF_NOISE = 1.3  # seconds of speech whose print is half noise
-SHORTEST_FOUNDER = 0.8  # seconds; shorter runs resemble each other more than their speakers
-MOST_FOUNDERS = 1500  # their distances take memory by the square
-REPEAT = 0.85  # a cosine that only the same sound reaches, which is no new evidence of a voice
-MOST_GROUPS = 200
-SURELY_SAME, SAME = 1.05, 0.88  # likenesses
-DOUBT = 0.18  # added to the likeness of a voice that was heard for a second, and less for a longer one
-RARITY = 0.06  # added for each factor of e by which it was heard less than the other
+# A property of the embedding model: the embedding of this much speech has as much noise as signal.
+HALF_NOISE_SECONDS = 1.3
+NEVER_MERGE = -10.0  # a similarity far below any real one, given to clusters on different channels
+MIN_WORD_SECONDS = 0.04  # a shorter word counts as this long when a run's weight is divided among its words
+REASSIGNMENT_PASSES = 2
 
-# While a speaker whom the request counted is missing:
-LENIENT_DOUBT_SHARE = 0.7  # only this much of DOUBT is added, and no RARITY
-MAX_OUTLIER_LIKENESS = 0.7  # a run that is less like every speaker is clustered too, however short
+# These bound the time and memory of clustering, which grow at least with the square of each.
+MAX_SEEDS = 1500
+MAX_INITIAL_CLUSTERS = 200
 MAX_OUTLIERS = 100
-
-CHANGE = 0.03  # what a change of speaker inside a sentence must gain, in cosines times `_weight`
-APART = -10.0  # the likeness of voices on different channels
 
 
 @dataclass(frozen=True)
-class Voices:
-    """Speakers, or what may be parts of them."""
+class Clusters:
+    """A set of clusters of runs. Each is a speaker, or during clustering a part of one."""
 
-    sums: Floats  # [voices, dim]: of their runs' weighted prints
-    seconds: Floats
-    channels: Numbers
+    sums: Floats  # [clusters, dim]: the weighted sum of the embeddings of each cluster's runs
+    seconds: Floats  # [clusters]: how much speech each has
+    channels: Indices  # [clusters]
 
     @classmethod
-    def of(cls, prints: Sequence[Embeddings], seconds: Sequence[float], channels: Sequence[int]) -> Self:
-        """One for each run."""
+    def singletons(
+        cls, embeddings: Sequence[Embeddings], seconds: Sequence[float], channels: Sequence[int]
+    ) -> Self:
+        """Return one cluster for each run, given each run's embeddings, length and channel."""
         lengths = np.array(seconds, np.float32)
-        return cls(
-            np.stack([own[0] for own in prints]) * _weight(lengths)[:, None], lengths, np.array(channels)
-        )
+        whole_runs = np.stack([of_run[0] for of_run in embeddings])
+        return cls(whole_runs * _weight(lengths)[:, None], lengths, np.array(channels))
 
     def __len__(self) -> int:
         return len(self.sums)
 
-    def __getitem__(self, chosen: Numbers | list[int]) -> "Voices":
-        return Voices(self.sums[chosen], self.seconds[chosen], self.channels[chosen])
+    def __getitem__(self, indices: Indices | list[int]) -> "Clusters":
+        return Clusters(self.sums[indices], self.seconds[indices], self.channels[indices])
 
     @property
-    def prints(self) -> Floats:
-        prints: Floats = self.sums / np.linalg.norm(self.sums, axis=1, keepdims=True).clip(1e-9)
-        return prints
+    def centroids(self) -> Floats:
+        """Return each cluster's mean embedding, as a unit vector."""
+        centroids: Floats = self.sums / np.linalg.norm(self.sums, axis=1, keepdims=True).clip(1e-9)
+        return centroids
 
-    def joined(self, groups: Numbers) -> "Voices":
-        """One voice for each number in `groups`."""
-        _, first, group = np.unique(groups, return_index=True, return_inverse=True)
-        sums = np.zeros((len(first), self.sums.shape[1]), np.float32)
-        np.add.at(sums, group, self.sums)
-        return Voices(sums, np.bincount(group, self.seconds).astype(np.float32), self.channels[first])
+    def merged(self, labels: Indices) -> "Clusters":
+        """Merge the clusters that have the same label."""
+        _, first_members, merged_index = np.unique(labels, return_index=True, return_inverse=True)
+        sums = np.zeros((len(first_members), self.sums.shape[1]), np.float32)
+        np.add.at(sums, merged_index, self.sums)
+        seconds = np.bincount(merged_index, self.seconds).astype(np.float32)
+        return Clusters(sums, seconds, self.channels[first_members])
 
-    def likeness(self, others: "Voices") -> Floats:
-        """[self, others]: about 1 for the same speaker, and 0.3 for another."""
-        ours, theirs = (voices.prints / _clarity(voices.seconds)[:, None] for voices in (self, others))
-        likeness: Floats = ours @ theirs.T
-        return likeness
+    def similarity(self, others: "Clusters") -> Floats:
+        """Return the similarity of each of these clusters to each of the others, as [self, others]."""
+        ours = self.centroids / _expected_cosine(self.seconds)[:, None]
+        theirs = others.centroids / _expected_cosine(others.seconds)[:, None]
+        similarity: Floats = ours @ theirs.T
+        return similarity
 
-    def likeness_by_channel(self, others: "Voices") -> Floats:
-        return np.where(self.channels[:, None] == others.channels, self.likeness(others), APART)
+    def similarity_within_channels(self, others: "Clusters") -> Floats:
+        """Return `similarity`, with `NEVER_MERGE` for the pairs that are on different channels."""
+        return np.where(self.channels[:, None] == others.channels, self.similarity(others), NEVER_MERGE)
 
 
-def find_speakers(runs: Sequence[Run], most: int, expects_all: bool) -> Voices:
-    """Cluster the runs into speakers. Each channel with words gets one of its own, even beyond `most`.
+def cluster_speakers(
+    runs: Sequence[Run], max_speakers: int, expects_all: bool, config: DiarizationConfig
+) -> Clusters:
+    """Cluster the runs into speakers. Each channel with words gets at least one, even beyond `max_speakers`.
 
-    If `expects_all` and fewer than `most` are found, a second search asks less evidence of a new voice.
-    It may still find fewer: one voice is never divided just to reach the number.
+    If `expects_all` and fewer than `max_speakers` are found, a relaxed second pass asks for less evidence of
+    a new speaker. It may still find fewer: one speaker is never divided just to reach the number.
     """
-    voices = Voices.of(*zip(*((run.prints, run.seconds, run.channel) for run in runs), strict=True))
-    founders = _founders(voices)
-    speakers = _cluster(voices[founders], most, is_lenient=False)
-    if not expects_all or len(speakers) >= most:
+    singletons = Clusters.singletons(
+        [run.embeddings for run in runs], [run.seconds for run in runs], [run.channel for run in runs]
+    )
+    seeds = _choose_seeds(singletons, config)
+    speakers = _cluster(singletons[seeds], max_speakers, config, relaxed=False)
+    if not expects_all or len(speakers) >= max_speakers:
         return speakers
-    # Someone who says little may have only runs that were too short to be founders.
-    likeness = voices.likeness_by_channel(speakers).max(1)
-    outliers = np.argsort(likeness, kind="stable")[:MAX_OUTLIERS]
-    outliers = outliers[likeness[outliers] < MAX_OUTLIER_LIKENESS]
-    return _cluster(voices[np.union1d(founders, outliers)], most, is_lenient=True)
+    # Someone who says little may have only runs too short to be seeds. Add the runs that resemble nobody.
+    best_similarity = singletons.similarity_within_channels(speakers).max(1)
+    outliers = np.argsort(best_similarity, kind="stable")[:MAX_OUTLIERS]
+    outliers = outliers[best_similarity[outliers] < config.max_outlier_similarity]
+    return _cluster(singletons[np.union1d(seeds, outliers)], max_speakers, config, relaxed=True)
 
 
-def attribute(sentence: Sequence[Run], speakers: Voices) -> list[int]:
-    """Which of `speakers` said each word."""
-    present = np.flatnonzero(speakers.channels == sentence[0].channel)
-    prints = speakers[present].prints
-    evidence = np.concatenate([_evidence(run, prints) for run in sentence])
-    return list(map(int, present[_best_path(evidence)]))
+def assign_words(sentence: Sequence[Run], speakers: Clusters, config: DiarizationConfig) -> list[int]:
+    """Return for each word of a sentence the index of its speaker in `speakers`."""
+    on_channel = np.flatnonzero(speakers.channels == sentence[0].channel)
+    centroids = speakers[on_channel].centroids
+    scores = np.concatenate([_word_scores(run, centroids) for run in sentence])
+    return list(map(int, on_channel[_viterbi(scores, config.speaker_change_penalty)]))
 
 
-def _clarity(seconds: Floats) -> Floats:
-    """The cosine to expect between a print and its speaker's true voice."""
-    return np.sqrt(seconds / (seconds + HALF_NOISE))
+def _expected_cosine(seconds: Floats) -> Floats:
+    """Return the expected cosine between an embedding of this much speech and its speaker's true vector."""
+    return np.sqrt(seconds / (seconds + HALF_NOISE_SECONDS))
 
 
 def _weight(seconds: Floats) -> Floats:
-    """Signal over the variance of the noise."""
-    clarity = _clarity(seconds)
-    return clarity / (1 - clarity**2)
+    """Return the weight of an embedding of this much speech: its signal over the variance of its noise."""
+    cosine = _expected_cosine(seconds)
+    return cosine / (1 - cosine**2)
 
 
-def _cluster(founders: Voices, most: int, is_lenient: bool) -> Voices:
-    speakers = _merged(founders.joined(_groups(founders)), most, len(founders), is_lenient)
-    for _ in range(2):  # a run may have been grouped before its speaker's voice was clear
-        nearest = founders.likeness_by_channel(speakers).argmax(1)
-        speakers = _merged(founders.joined(nearest), most, len(founders), is_lenient)
+def _choose_seeds(runs: Clusters, config: DiarizationConfig) -> Indices:
+    """Choose the runs to cluster: each channel's longest, and an even sample of all that are long enough."""
+    by_length = np.argsort(-runs.seconds, kind="stable")
+    _, first_of_each_channel = np.unique(runs.channels[by_length], return_index=True)
+    longest = by_length[first_of_each_channel]
+    long_enough = np.flatnonzero(runs.seconds >= config.min_seed_seconds)
+    sample_size = min(len(long_enough), MAX_SEEDS)
+    sample = long_enough[np.linspace(0, len(long_enough), sample_size, endpoint=False, dtype=int)]
+    # Leave out audio that repeats an earlier run, such as a jingle: it would form a cluster of its own.
+    centroids = runs[sample].centroids
+    same_channel = runs.channels[sample][:, None] == runs.channels[sample]
+    same_audio = (centroids @ centroids.T > config.duplicate_cosine) & same_channel
+    is_duplicate = np.triu(same_audio, 1).any(0)
+    return np.union1d(longest, sample[~is_duplicate])
+
+
+def _cluster(seeds: Clusters, max_speakers: int, config: DiarizationConfig, relaxed: bool) -> Clusters:
+    """Cluster the seed runs: link those that are clearly alike, then merge the clusters into speakers."""
+    initial = seeds.merged(_initial_labels(seeds, config))
+    speakers = _merge_similar(initial, max_speakers, len(seeds), config, relaxed)
+    # A run may have been linked before its speaker's centroid was accurate, so move each to its nearest.
+    for _ in range(REASSIGNMENT_PASSES):
+        nearest = seeds.similarity_within_channels(speakers).argmax(1)
+        speakers = _merge_similar(seeds.merged(nearest), max_speakers, len(seeds), config, relaxed)
     return speakers
 
 
-def _founders(runs: Voices) -> Numbers:
-    """Choose the runs to cluster: each channel's longest, and the long ones, evenly thinned."""
-    by_length = np.argsort(-runs.seconds, kind="stable")
-    longest = by_length[np.unique(runs.channels[by_length], return_index=True)[1]]
-    long = np.flatnonzero(runs.seconds >= SHORTEST_FOUNDER)
-    long = long[np.linspace(0, len(long), min(len(long), MOST_FOUNDERS), endpoint=False, dtype=int)]
-    prints, channels = runs[long].prints, runs.channels[long]
-    repeats = np.triu((prints @ prints.T > REPEAT) & (channels[:, None] == channels), 1).any(0)
-    return np.union1d(longest, long[~repeats])
-
-
-def _groups(founders: Voices) -> Numbers:
-    """Runs that are surely one speaker's, by average linkage."""
-    if len(founders) == 1:
-        return np.arange(len(founders))
-    top = 1 / _clarity(founders.seconds.min()) ** 2  # no likeness is higher, and a distance is not negative
-    distances = squareform((top - founders.likeness_by_channel(founders)).clip(0), checks=False)
+def _initial_labels(seeds: Clusters, config: DiarizationConfig) -> Indices:
+    """Label the runs by agglomerative clustering with average linkage, stopped at a strict threshold."""
+    if len(seeds) == 1:
+        return np.arange(len(seeds))
+    # SciPy needs distances that are not negative, so similarities are subtracted from the highest possible.
+    highest = 1 / _expected_cosine(seeds.seconds.min()) ** 2
+    distances = squareform((highest - seeds.similarity_within_channels(seeds)).clip(0), checks=False)
     tree = linkage(distances, "average")
-    groups = min(fcluster(tree, top - SURELY_SAME, "distance").max(), MOST_GROUPS)
-    return np.asarray(fcluster(tree, groups, "maxclust"))
+    count = fcluster(tree, highest - config.min_linkage_similarity, "distance").max()
+    return np.asarray(fcluster(tree, min(count, MAX_INITIAL_CLUSTERS), "maxclust"))
 
 
-def _merged(voices: Voices, most: int, founders: int, is_lenient: bool) -> Voices:
-    """Join the likeliest pair until none is likely. The more runs a voice has, the odder its oddest."""
-    while len(voices) > 1:
-        less, more = (pick.outer(voices.seconds, voices.seconds) for pick in (np.minimum, np.maximum))
-        likeness = voices.likeness_by_channel(voices)
-        np.fill_diagonal(likeness, APART)
-        doubt = DOUBT * np.sqrt(np.log(founders) / less)
-        scores = likeness + doubt + RARITY * np.log(more / less)
-        is_one_voice = (likeness + LENIENT_DOUBT_SHARE * doubt if is_lenient else scores) >= SAME
-        if is_one_voice.any():
-            scores[~is_one_voice] = APART
-        elif len(voices) <= most or scores.max() < APART / 2:
+def _merge_similar(
+    clusters: Clusters, max_speakers: int, seed_count: int, config: DiarizationConfig, relaxed: bool
+) -> Clusters:
+    """Merge the best pair of clusters, until no pair seems to be one speaker and few enough are left.
+
+    A pair's score is its similarity plus two bonuses, which keep a few odd runs from becoming a speaker.
+    """
+    while len(clusters) > 1:
+        shorter = np.minimum.outer(clusters.seconds, clusters.seconds)
+        longer = np.maximum.outer(clusters.seconds, clusters.seconds)
+        similarity = clusters.similarity_within_channels(clusters)
+        np.fill_diagonal(similarity, NEVER_MERGE)
+        # The bonus grows with the number of runs, because the oddest of many runs is odder by chance.
+        short_bonus = config.short_cluster_bonus * np.sqrt(np.log(seed_count) / shorter)
+        scores = similarity + short_bonus + config.imbalance_bonus * np.log(longer / shorter)
+        if relaxed:
+            relaxed_scores = similarity + config.relaxed_bonus_factor * short_bonus
+            is_same_speaker = relaxed_scores >= config.min_merge_similarity
+        else:
+            is_same_speaker = scores >= config.min_merge_similarity
+        if is_same_speaker.any():
+            scores[~is_same_speaker] = NEVER_MERGE
+        elif len(clusters) <= max_speakers:
             break
-        one, other = np.unravel_index(scores.argmax(), scores.shape)
-        groups = np.arange(len(voices))
-        groups[other] = one
-        voices = voices.joined(groups)
-    return voices
+        elif scores.max() < NEVER_MERGE / 2:
+            break  # there are too many speakers, but each is alone on its channel
+        first, second = np.unravel_index(scores.argmax(), scores.shape)
+        labels = np.arange(len(clusters))
+        labels[second] = first
+        clusters = clusters.merged(labels)
+    return clusters
 
 
-def _evidence(run: Run, speakers: Floats) -> Floats:
-    """[words, speakers]. The run's weight is shared among its words by their lengths."""
-    lengths = np.array([word.end - word.start for word in run.words]).clip(0.04)
+def _word_scores(run: Run, centroids: Floats) -> Floats:
+    """Return the weighted cosine of each word of a run to each speaker, as [words, speakers].
+
+    The run's weight is divided among its words in proportion to their lengths.
+    """
+    lengths = np.array([word.end - word.start for word in run.words]).clip(MIN_WORD_SECONDS)
     weights = _weight(np.array(run.seconds)) * lengths / lengths.sum()
-    evidence: Floats = weights[:, None] * (run.prints[1:] @ speakers.T)
-    return evidence
+    scores: Floats = weights[:, None] * (run.embeddings[1:] @ centroids.T)
+    return scores
 
 
-def _best_path(evidence: Floats) -> Numbers:
-    """Viterbi's, where every change of speaker costs the same."""
-    totals = evidence.copy()
+def _viterbi(scores: Floats, change_penalty: float) -> Indices:
+    """Return the best sequence of speakers for [words, speakers] scores, with a penalty for each change."""
+    totals = scores.copy()
     for word in range(1, len(totals)):
-        totals[word] += totals[word - 1].clip(totals[word - 1].max() - CHANGE)
-    path: Numbers = totals.argmax(1)
+        after_change = totals[word - 1].max() - change_penalty
+        totals[word] += totals[word - 1].clip(min=after_change)
+    # Trace back: the previous word has the same speaker, unless a change from the best one scored higher.
+    path: Indices = totals.argmax(1)
     for word in range(len(totals) - 1, 0, -1):
-        if totals[word - 1, path[word]] >= totals[word - 1].max() - CHANGE:
+        after_change = totals[word - 1].max() - change_penalty
+        if totals[word - 1, path[word]] >= after_change:
             path[word - 1] = path[word]
     return path

@@ -1,4 +1,7 @@
-"""Runs of words: long enough to tell a voice by, and short enough that most hold only one."""
+"""Segmentation for diarization: divide speech into runs of words, each of which gets a speaker embedding.
+
+A run is long enough to identify a speaker, and short enough that it seldom holds two.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,59 +15,69 @@ from portavox.pipeline.words import phrases, span_of
 from portavox.transcript import Span
 from portavox_models.results import Embeddings, Word
 
-PAUSE, BREATH = 0.4, 0.15  # seconds between words
-LONGEST, SHORTEST_PART = 1.5, 0.35  # seconds of a run
-TAIL = 0.2  # seconds; a model's words end before their sound does
-SHORTEST = 0.2  # the least that a run counts for, since a word may have no length
+MIN_PAUSE_SECONDS = 0.4  # a gap between words that always ends a run
+MIN_BREATH_SECONDS = 0.15  # a gap that ends a run if there is enough speech on both sides
+MAX_RUN_SECONDS = 1.5
+MIN_SPLIT_PART_SECONDS = 0.35  # splitting a run leaves at least this much on each side
+GAP_PREFERENCE = 5  # a split moves up to this many times a gap's length from its target, to fall in the gap
+END_PADDING_SECONDS = 0.2  # embedded after a run's last word, because models end words before their sound
+MIN_RUN_SECONDS = 0.2  # a shorter run counts as this long, because a word may have no duration
 
 
 @dataclass(frozen=True, slots=True)
 class Run:
+    """A few consecutive words and their speaker embeddings."""
+
     words: Sequence[Word]
-    prints: Embeddings = field(repr=False)
+    embeddings: Embeddings = field(
+        repr=False
+    )  # [1 + words, dim]: that of the whole run, then one for each word
     channel: int = 0
 
     @property
     def seconds(self) -> float:
-        return max(span_of(*self.words).seconds, SHORTEST)
+        return max(span_of(*self.words).seconds, MIN_RUN_SECONDS)
 
 
 def split_runs(sentence: Sequence[Word]) -> list[Sequence[Word]]:
-    return [run for phrase in phrases(sentence, PAUSE) for run in _divided(phrase)]
+    """Divide a sentence into runs."""
+    return [run for phrase in phrases(sentence, MIN_PAUSE_SECONDS) for run in _split_phrase(phrase)]
 
 
-def bounds(runs: Sequence[Sequence[Word]], piece: Span) -> list[tuple[float, ...]]:
-    """For each run, where its words start and it ends, in seconds into the piece that holds them."""
-    following = [*(run[0].start for run in runs[1:]), piece.end]
-    ends = [
-        max(run[-1].end, min(run[-1].end + TAIL, limit)) for run, limit in zip(runs, following, strict=True)
-    ]
-    return [
-        tuple(max(time - piece.start, 0) for time in (*(word.start for word in run), end))
-        for run, end in zip(runs, ends, strict=True)
-    ]
+def word_boundaries(runs: Sequence[Sequence[Word]], chunk: Span) -> list[tuple[float, ...]]:
+    """Return for each run the starts of its words and then its end, in seconds from the chunk's start."""
+    next_starts = [*(run[0].start for run in runs[1:]), chunk.end]
+    boundaries = []
+    for run, next_start in zip(runs, next_starts, strict=True):
+        padded_end = min(run[-1].end + END_PADDING_SECONDS, next_start)
+        times = [*(word.start for word in run), max(run[-1].end, padded_end)]
+        boundaries.append(tuple(max(time - chunk.start, 0) for time in times))
+    return boundaries
 
 
-def even_bounds(voice: Sequence[Span]) -> list[tuple[float, float]]:
-    """Runs of the usual length, in speech that has no words."""
-    edges = (np.linspace(*span, math.ceil(span.seconds / LONGEST) + 1) for span in merge_close(voice, PAUSE))
-    return [run for times in edges for run in pairwise(times.tolist())]
+def even_boundaries(speech: Sequence[Span]) -> list[tuple[float, float]]:
+    """Return the starts and ends of runs of equal length, for speech that has not been transcribed."""
+    runs: list[tuple[float, float]] = []
+    for span in merge_close(speech, MIN_PAUSE_SECONDS):
+        parts = math.ceil(span.seconds / MAX_RUN_SECONDS)
+        runs += pairwise(np.linspace(span.start, span.end, parts + 1).tolist())
+    return runs
 
 
-def _divided(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
-    """At each breath that has enough speech on both sides, and else into about equal parts."""
+def _split_phrase(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
+    """Split a phrase at its breaths, and wherever else is needed to get short runs of about equal length."""
     span = span_of(*words)
-    parts = math.ceil(span.seconds / LONGEST)
-    aim = span.start + span.seconds * (parts // 2) / max(parts, 1)
-    cuts = [
-        (abs(after.start - aim) - 5 * (after.start - before.end), index)
-        for index, (before, after) in enumerate(pairwise(words), 1)
-        if min(before.end - span.start, span.end - after.start) >= SHORTEST_PART
-        and (parts > 1 or after.start - before.end >= BREATH)
-    ]
-    if not cuts:
+    parts = math.ceil(span.seconds / MAX_RUN_SECONDS)
+    target = span.start + span.seconds * (parts // 2) / max(parts, 1)
+    candidates = []  # the cost of each possible split, and the index of the word after it
+    for index, (before, after) in enumerate(pairwise(words), 1):
+        gap = after.start - before.end
+        shorter_side = min(before.end - span.start, span.end - after.start)
+        if shorter_side >= MIN_SPLIT_PART_SECONDS and (parts > 1 or gap >= MIN_BREATH_SECONDS):
+            candidates.append((abs(after.start - target) - GAP_PREFERENCE * gap, index))
+    if not candidates:
         yield words
         return
-    _, cut = min(cuts)
-    yield from _divided(words[:cut])
-    yield from _divided(words[cut:])
+    _, split = min(candidates)
+    yield from _split_phrase(words[:split])
+    yield from _split_phrase(words[split:])

@@ -1,1 +1,1 @@
-"""Echo removal between the channels of a call."""
+"""Acoustic echo cancellation between the channels of a call."""

@@ -1,19 +1,17 @@
 """The stage that removes each channel's echo from the others, where channels are transcribed separately."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from portavox.audio.source import Samples
-from portavox.pipeline.stage import Stage, StageConfig
-
-
-@dataclass(frozen=True)
-class EchoConfig(StageConfig):
-    """The settings of echo removal."""
+from portavox.pipeline.echo.config import EchoConfig
+from portavox.pipeline.stage import Stage
 
 
 class EchoRemoval(Stage[EchoConfig]):
-    def process_audio(self, blocks: Iterator[Samples]) -> Iterator[Samples]:
-        from portavox.pipeline.echo.canceller import without_echo  # SciPy would slow every server's start
+    """Passes the decoded audio through the echo canceller."""
 
-        return without_echo(blocks)
+    def process_audio(self, blocks: Iterator[Samples]) -> Iterator[Samples]:
+        # Imported here because the canceller needs SciPy, which would slow the start of every server.
+        from portavox.pipeline.echo.canceller import without_echo
+
+        return without_echo(blocks, self.config)

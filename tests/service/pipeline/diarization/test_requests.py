@@ -1,4 +1,4 @@
-"""Speakers through the official client. The tiny model's words are nonsense here, but fall on real voices."""
+"""Diarization through the official client. The tiny model's words are nonsense, but the voices are real."""
 
 import base64
 import json
@@ -38,9 +38,9 @@ def create(server):
 
 @pytest.fixture(scope="module")
 def voices(shared):
-    """Three seconds each: two of a woman, two of a man, and one of someone else."""
+    """Return five clips of three seconds: two of a woman, two of a man, and one of someone else."""
     names = ["1998-15444-0000", "1998-15444-0001", "2033-164914-0000", "2033-164914-0001", "367-130732-0001"]
-    return [unbroken(read_audio(shared / f"speech/other/{name}.ogg"))[: 3 * RATE] for name in names]
+    return [without_pauses(read_audio(shared / f"speech/other/{name}.ogg"))[: 3 * RATE] for name in names]
 
 
 @pytest.fixture(scope="module")
@@ -48,8 +48,8 @@ def call(voices):
     return with_libsndfile(np.concatenate([voices[0], voices[2]]))
 
 
-def unbroken(audio):
-    """The tiny model would write words into the pauses too."""
+def without_pauses(audio):
+    """Cut out the pauses, into which the tiny model would write words too."""
     frames = audio[: len(audio) // 800 * 800].reshape(-1, 800)
     return frames[frames.std(1) > 0.002].ravel()
 
@@ -58,13 +58,13 @@ def data_url(audio):
     return "data:audio/wav;base64," + base64.b64encode(with_libsndfile(audio)).decode()
 
 
-def turns(segments):
+def speaker_turns(segments):
     return [speaker for speaker, _ in groupby(segment.speaker for segment in segments)]
 
 
 def test_a_stream_has_the_plain_replys_segments(create, call):
     plain = create(call, chunking_strategy="auto")
-    assert (plain.task, plain.duration, turns(plain.segments)) == ("transcribe", 6, ["A", "B"])
+    assert (plain.task, plain.duration, speaker_turns(plain.segments)) == ("transcribe", 6, ["A", "B"])
     assert next(each.start for each in plain.segments if each.speaker == "B") == pytest.approx(3, abs=0.7)
     *events, done = create(call, stream=True)
     deltas, segments = events[::2], events[1::2]
@@ -76,7 +76,7 @@ def test_a_stream_has_the_plain_replys_segments(create, call):
 def test_known_speakers_get_their_names_and_no_one_else_does(server, create, call, voices):
     references = [data_url(voices[4]), data_url(voices[3])]
     reply = create(call, known_speaker_names=["A", "Åke <b>"], known_speaker_references=references)
-    assert turns(reply.segments) == ["B", "Åke <b>"]
+    assert speaker_turns(reply.segments) == ["B", "Åke <b>"]
     assert "Åke" not in server.logs()
 
 
@@ -129,7 +129,7 @@ def test_a_name_stays_text_in_subtitles(server):
 def test_each_channel_has_speakers_of_its_own(create, voices):
     stereo = np.stack([np.concatenate([voices[0], voices[2]]), np.concatenate([voices[1], voices[0]])], 1)
     segments = create(with_libsndfile(stereo), extra_body={"channels": "separate"}).segments
-    left, right = (turns(each for each in segments if each.channel == side) for side in (0, 1))
+    left, right = (speaker_turns(each for each in segments if each.channel == side) for side in (0, 1))
     assert (len(left), len(right), len({*left, *right})) == (2, 1, 3)
     assert [each.start for each in segments] == sorted(each.start for each in segments)
 
