@@ -297,7 +297,7 @@ def test_a_table_grows_only_with_the_letters_and_is_built_once():
 
 
 def test_the_readings_of_a_list_are_bounded_and_short_keywords_keep_theirs(monkeypatch):
-    monkeypatch.setattr("portavox_models.keywords.compiler.MOST_READ", 5_000)
+    monkeypatch.setattr("portavox_models.keywords.compiler.MAX_READING_CHARACTERS", 5_000)
     numbers = random.Random(1)
     long = [" ".join(str(numbers.randrange(10**15)) for _ in range(6)) for _ in range(50)]
     compiled = LETTERS.compile([*long, "GPT-4"], "", ["en", "fr"])

@@ -1,4 +1,4 @@
-"""Keep the ending that was spoken when a keyword is written: "Fitbits", "Kowalskiego", "Tesli".
+"""Keeps the ending that was spoken when a keyword is written: "Fitbits", "Kowalskiego", "Tesli".
 
 English has few endings, so they are listed. In other languages any short tail of a word may be one.
 All words here are case-folded, and a `key` is the letters of a keyword's form.
@@ -16,12 +16,16 @@ from portavox_models.text.normalising import folded
 from portavox_models.text.phonetics import VOWELS, sound_of
 
 MAX_ENDING_LETTERS = 5
-MIN_STEM_LETTERS, MAX_STEM_CHANGE_LETTERS = 3, 2  # "Praha" becomes "Praze"
+MIN_STEM_LETTERS = 3
+MAX_STEM_CHANGE_LETTERS = 2  # an inflection may change the end of the stem, as in "Praha" and "Praze"
 # A keyword this long and rare is taken to be the stem of any word that begins with it.
-MIN_DISTINCT_LETTERS, MIN_DISTINCT_SURPRISE_NATS = 5, 13.0
-MAX_EDIT_SHARE = 0.3  # of the letters of a word that looks like a keyword
-MAX_SHORT_WORD_LETTERS = 6  # the English word list has many short foreign words among its rare ones
+MIN_DISTINCT_LETTERS = 5
+MIN_DISTINCT_SURPRISE_NATS = 13.0
+MAX_EDIT_SHARE = 0.3  # a word looks like a keyword if at most this share of its letters differs
+# A word this short counts as English only if it is common, because the list has many rare foreign ones.
+MAX_SHORT_WORD_LETTERS = 6
 
+# Each pattern matches an ending, and comes with the letters that end the stem without it.
 _ENGLISH_ENDINGS = [
     (re.compile(pattern), stem_end)
     for pattern, stem_end in [
@@ -31,7 +35,7 @@ _ENGLISH_ENDINGS = [
         ("an$", "a"),
     ]
 ]
-_ENDINGS_IN_PLACE_OF = {"y": ("ies", "ied"), "e": ("ing",)}  # a keyword's last letter
+_ENDINGS_IN_PLACE_OF = {"y": ("ies", "ied"), "e": ("ing",)}  # endings that replace a keyword's last letter
 _SIBILANT_END = re.compile("([sxz]|[cs]h|[csz]e)$")
 
 
@@ -61,7 +65,7 @@ def _looks_like_keyword(word: str, keywords: KeywordList) -> bool:
 
 
 def takes_ending(form: Form, key: str, ending: str, is_english: bool) -> bool:
-    """Return whether `key + ending` is surely the keyword, as "fitbits" is, but not "does" for "Doe"."""
+    """Return whether `key + ending` is clearly the keyword, as "fitbits" is, but not "does" for "Doe"."""
     if ending in ("", "'s"):
         return True
     if is_english and ending == _english_plural(key):
@@ -82,25 +86,28 @@ def inflect(form: Form, key: str, words: Sequence[str], is_english: bool) -> tup
         return None
 
     def edits(stem: str, ending: str) -> float:
-        """Count the stem's edits. An English plural wins a tie, since an s is seldom imagined."""
+        """Count the stem's edits. An English plural wins a tie, since an s is seldom hallucinated."""
         preference = 0.5 if is_english and ending in ("s", "'s") else 0
         return Levenshtein.distance(stem, recognized.removesuffix(ending)) - preference
 
     splits = _english_splits(form, key) if is_english else _other_splits(form, key, words[-1])
     possible = [(stem, ending) for stem, ending in splits if words[-1][1:].endswith(ending)]
     stem, ending = min([(key, ""), *possible], key=lambda split: edits(*split))
-    return form if stem == key else form._replace(written=form.written[:-1]), ending
+    if stem != key:  # the ending replaces the keyword's last letter
+        form = form._replace(written=form.written[:-1])
+    return form, ending
 
 
 def _is_other_inflection(word: str, key: str, is_english: bool) -> bool:
-    if key in word and len(word) > len(key) + 1:  # compounds too, and "d'Ozempic"
+    """Return whether a word is the keyword with a different ending, as opposed to a misspelling of it."""
+    if key in word and len(word) > len(key) + 1:  # a long ending, a compound, or "d'Ozempic"
         return True
     if is_english:
         return bool(_english_stems(word) & _english_stems(key))
     shared = Prefix.similarity(word, key)
     if shared < max(MIN_STEM_LETTERS, len(key) - MAX_STEM_CHANGE_LETTERS):
         return False
-    # Another last consonant is a misspelling, as in "Ozempik".
+    # An ending has a vowel (class "a"). A word that differs only in consonants is misspelled: "Ozempik".
     return shared in (len(word), len(key)) or "a" in sound_of([word[shared:]]).classes
 
 

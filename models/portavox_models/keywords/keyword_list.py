@@ -1,5 +1,6 @@
-"""A request's keywords, made ready for one model. `keywords.py` makes one, and `decoding/` reads it."""
+"""The data of a compiled keyword list. `compiler.py` builds it, and it needs no PyTorch."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,21 +10,24 @@ from numpy.typing import NDArray
 
 from portavox_models.text.phonetics import Sound
 
-MAX_PROMPT_CHARACTERS = 8192  # characters. Like Whisper, this keeps the end
-NAMED_AT_MOST = 10  # of the skipped keywords, in a warning
+MAX_PROMPT_CHARACTERS = 8192  # of a longer prompt only the end is used, as in Whisper
+MAX_NAMED_KEYWORDS = 10  # in the warning about skipped keywords
+SHORT_LIST_KEYWORDS = 20
 
 
 class Form(NamedTuple):
-    """One way in which a model may write a keyword."""
+    """One way in which a model may transcribe a keyword, such as "g p t four" for "GPT-4"."""
 
-    written: str  # as it was given
-    gaps: Mapping[int, str]  # after so many letters the form has a gap, with these marks in it
-    surprise: float  # in nats: how unlikely a model thinks it, before it has heard anything
-    keeps_case: bool  # the model's, since it is an everyday word too, as "IT" is, or has no case of its own
+    written: str  # the keyword as the user typed it
+    gaps: Mapping[int, str]  # the separators between the form's words, by the number of letters before them
+    surprise: float  # the form's negative log-probability in ordinary text, in nats
+    # Whether the model's own capitals are kept: the keyword is also a common word ("IT"), or it came from a
+    # prompt in lower case.
+    keeps_case: bool
 
 
 class PhoneticForm(NamedTuple):
-    """A form that may take near misses."""
+    """A form that may replace words which only sound like it, with its phonetic keys."""
 
     key: str  # as in `KeywordList.forms`
     form: Form
@@ -46,16 +50,28 @@ class Trie(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class KeywordList:
-    forms: Mapping[str, tuple[Form, ...]]  # by their folded letters, without gaps. There may be none
-    longest: int  # of those keys
+    """A request's keywords, compiled for one model."""
+
+    forms: Mapping[str, tuple[Form, ...]]  # by key: their case-folded letters without gaps. It may be empty
+    max_key_letters: int
     sounds: Mapping[str, list[PhoneticForm]]  # by `Sound.classes`
-    count: int  # of the keywords that have a form
+    count: int  # the number of keywords that have a form
     languages: tuple[str, ...]  # in which to look up how common a word is
     trie: Trie
-    skipped: tuple[str, ...]  # the keywords that have no form
+    skipped: tuple[str, ...]  # the keywords that the model cannot spell in any form
+
+    @property
+    def log_size(self) -> float:
+        """Return a measure of the list's length, by which a longer list needs stronger evidence.
+
+        In a long list each keyword is less likely to be said, and more of them resemble other words.
+        """
+        return math.log1p(self.count / SHORT_LIST_KEYWORDS)
 
     @property
     def complaint(self) -> str:
-        named, others = ", ".join(map(repr, self.skipped[:NAMED_AT_MOST])), len(self.skipped[NAMED_AT_MOST:])
-        named += f" and {others} more" if others else ""
-        return f"Skipped, since the model cannot spell it: {named}. Say how it sounds, as in SQL=sequel."
+        """Return the warning that names the skipped keywords."""
+        names = ", ".join(map(repr, self.skipped[:MAX_NAMED_KEYWORDS]))
+        if len(self.skipped) > MAX_NAMED_KEYWORDS:
+            names += f" and {len(self.skipped) - MAX_NAMED_KEYWORDS} more"
+        return f"Skipped, since the model cannot spell it: {names}. Say how it sounds, as in SQL=sequel."

@@ -1,7 +1,7 @@
-"""Find recognized words that sound like a keyword: "Team UR" for TeamViewer, or "E B D A" for EBITDA.
+"""Finds recognized words that sound like a keyword: "Team UR" for TeamViewer, or "E B D A" for EBITDA.
 
-A greedy search often fails to finish a keyword however strongly it is boosted, since it cannot go back on a
-token. This fuzzy match needs only the text. It takes words that are rare and that the model was unsure of.
+Greedy decoding often fails to finish a keyword however strongly it is boosted, since it cannot go back on a
+token. This fuzzy match needs only the text. It takes words that are rare and have a low confidence.
 """
 
 import math
@@ -18,32 +18,43 @@ from portavox_models.text.frequencies import frequency, surprise
 from portavox_models.text.normalising import folded
 from portavox_models.text.phonetics import Sound, distance, letter_names, sound_of
 
-MIN_KEYWORD_LETTERS, MAX_KEYWORD_LETTERS = 4, 30
-MAX_SPAN_WORDS, MAX_SPELLED_LETTERS = 4, 12
+MIN_KEYWORD_LETTERS = 4
+MAX_KEYWORD_LETTERS = 30
+MAX_SPAN_WORDS = 4
+MAX_SPELLED_LETTERS = 12  # a span of single letters may be longer
 MAX_ACRONYM_LETTERS = 3  # a longer word in capitals is probably not read letter by letter
-MIN_SURPRISE_NATS = 11.5  # a word that comes more than once in 100,000 is no near miss, nor takes one
-MAX_CLASS_EDIT_SHARE = 0.34  # of `Sound.classes`
+MIN_SURPRISE_NATS = 11.5  # words and keywords that occur more than once in 100,000 are left alone
+MAX_CLASS_EDIT_SHARE = 0.34  # only keywords whose `Sound.classes` differ by at most this share are scored
 # Short keywords must match closely, since many words are like them by chance.
-MAX_DISTANCE_PER_LETTER, UNCOUNTED_LETTERS = 0.9, 2.3
-SPELLED_DISTANCE_SHARE = 0.5  # a model that spells out a word drops and repeats letters
+MAX_DISTANCE_PER_LETTER = 0.9
+UNCOUNTED_LETTERS = 2.3
+SPELLED_DISTANCE_SHARE = 0.5  # a discount, because a model that spells out a word drops and repeats letters
 
-# A match is taken if its score is positive: these weights, less the phonetic distance. They began as a
-# logistic regression on Parakeet's errors. With a BASE_SCORE of -7.5, unsaid brand names began to appear.
-BASE_SCORE = -8.0
-SCORE_PER_SURPRISE_NAT = 0.4  # of the rarest word
-SCORE_PER_LOSS_NAT, MAX_LOSS_NATS = 3.5, 1.8  # the negative log-probability of the words' tokens
-SCORE_PER_PHONE, MAX_SCORED_PHONES = 0.25, 10  # a long keyword is seldom matched by chance
-SPLIT_SCORE, NAME_SCORE, HOMOPHONE_SCORE = 1.0, 1.0, 3.5
-SHORT_LIST_KEYWORDS, SCORE_PER_LOG_LIST = 20, -1.0
+# A match is accepted if its score is positive. The score is the sum of these terms, minus the phonetic
+# distance. The weights are based on a logistic regression on Parakeet's errors.
+BASE_SCORE = -8.0  # any higher, and brand names appear that nobody said
+SCORE_PER_SURPRISE_NAT = 0.4  # of the span's rarest word
+SCORE_PER_LOSS_NAT = 3.5  # the loss is the negative log-probability of the span's tokens
+MAX_LOSS_NATS = 1.8
+SCORE_PER_PHONE = 0.25  # a long keyword is seldom matched by chance
+MAX_SCORED_PHONES = 10
+SPLIT_SCORE = 1.0  # the span has several words
+NAME_SCORE = 1.0  # every word of the span is capitalised
+HOMOPHONE_SCORE = 3.5  # the span has exactly the keyword's phones
+SCORE_PER_LOG_LIST = -1.0  # times `KeywordList.log_size`
 
 
 class RecognizedWord(NamedTuple):
+    """One word of a hypothesis."""
+
     text: str
     gap: str  # the spaces and marks before it
     logprob: float
 
 
 class NearMiss(NamedTuple):
+    """A span of words, and the keyword and ending to write in its place."""
+
     words: range
     form: Form
     ending: str
@@ -67,7 +78,7 @@ def near_misses(words: Sequence[RecognizedWord], keywords: KeywordList, is_engli
     """Return the near misses in a text, the closest first. They do not overlap."""
     matches = [match for span in _spans(words) for match in _matches(words, span, keywords, is_english)]
     found: list[NearMiss] = []
-    # By distance, since the score would grow by taking in an unsure word beside the keyword.
+    # Rank by distance: the score would favour a span that takes in a low-confidence word beside the keyword.
     for match in sorted(matches, key=lambda match: match.distance):
         if not any(set(match.near_miss.words) & set(other.words) for other in found):
             found.append(match.near_miss)
@@ -91,6 +102,7 @@ def _spans(words: Sequence[RecognizedWord]) -> Iterator[range]:
 
 
 def _continues_spelling(words: Sequence[RecognizedWord], index: int) -> bool:
+    """Return whether a word and the one before it are both spelled-out letters, as in "E B"."""
     if not 0 < index < len(words) or words[index].gap not in (" ", "-", "."):
         return False
     before, word = words[index - 1].text, words[index].text
@@ -101,30 +113,35 @@ def _matches(
     words: Sequence[RecognizedWord], span: range, keywords: KeywordList, is_english: bool
 ) -> Iterator[_Match]:
     """Yield the keywords that may replace one span of words."""
-    own = words[span.start : span.stop]
-    keys = [folded(word.text) for word in own]
-    prior = _prior_score(own, keywords, is_english)
-    # The model can only guess how a name is spelled. It knows better with a word such as "flicker".
-    is_guessed = _is_name(own) or not all(frequency(key, keywords.languages) for key in keys)
+    span_words = words[span.start : span.stop]
+    keys = [folded(word.text) for word in span_words]
+    prior = _prior_score(span_words, keywords, is_english)
+    # The model has to guess the spelling of a name or an unlisted word, but knows one such as "flicker".
+    is_guessed = _is_name(span_words) or not all(frequency(key, keywords.languages) for key in keys)
     homophone_score = HOMOPHONE_SCORE if is_guessed else 0
     if prior + SCORE_PER_PHONE * MAX_SCORED_PHONES + homophone_score <= 0:
         return
-    for key, form, sound in _similar(own, keywords):
-        if not (inflected := inflect(form, key, keys, is_english)):
+    for key, form, sound in _similar(span_words, keywords):
+        inflected = inflect(form, key, keys, is_english)
+        if not inflected:
             continue
         stem, ending = inflected
         if _changes_grammar(keys, folded(stem.written + ending)):
             continue
-        if ending and not is_english and len(key) < MIN_DISTINCT_LETTERS:  # too many words begin like it
+        if ending and not is_english and len(key) < MIN_DISTINCT_LETTERS:  # too short to be a stem
             continue
         target = sound_of([(key if stem == form else key[:-1]) + ending]) if ending else sound
-        apart = _distance(own, target)
-        score = prior + SCORE_PER_PHONE * min(len(sound.phones), MAX_SCORED_PHONES) - apart
+        phonetic_distance = _distance(span_words, target)
+        score = prior + SCORE_PER_PHONE * min(len(sound.phones), MAX_SCORED_PHONES) - phonetic_distance
         if sound_of(keys).phones == target.phones:
             score += homophone_score
-        is_close = apart <= MAX_DISTANCE_PER_LETTER * (len(key) - UNCOUNTED_LETTERS)
-        if score > 0 and is_close and all(apart < _distance(part, target) for part in _without_an_end(own)):
-            yield _Match(apart, NearMiss(span, stem, ending))
+        is_close = phonetic_distance <= MAX_DISTANCE_PER_LETTER * (len(key) - UNCOUNTED_LETTERS)
+        if (
+            score > 0
+            and is_close
+            and all(phonetic_distance < _distance(part, target) for part in _without_an_end(span_words))
+        ):
+            yield _Match(phonetic_distance, NearMiss(span, stem, ending))
 
 
 def _prior_score(words: Sequence[RecognizedWord], keywords: KeywordList, is_english: bool) -> float:
@@ -136,16 +153,16 @@ def _prior_score(words: Sequence[RecognizedWord], keywords: KeywordList, is_engl
     if not is_english and len(keywords.languages) < 2:  # every word of an unknown language would seem rare
         rarity = min(rarity, MIN_SURPRISE_NATS)
     is_name = _is_name(words)
-    if len(letters) > MAX_KEYWORD_LETTERS or (rarity < MIN_SURPRISE_NATS and not (is_name and words[1:])):
+    is_full_name = is_name and len(words) > 1  # such as "Crome Books", whose words may be common
+    if len(letters) > MAX_KEYWORD_LETTERS or (rarity < MIN_SURPRISE_NATS and not is_full_name):
         return -math.inf
-    return (
-        BASE_SCORE
-        + SCORE_PER_SURPRISE_NAT * rarity
-        + SCORE_PER_LOSS_NAT * min(-sum(word.logprob for word in words), MAX_LOSS_NATS)
-        + SPLIT_SCORE * (len(words) > 1)
-        + NAME_SCORE * is_name
-        + SCORE_PER_LOG_LIST * math.log1p(keywords.count / SHORT_LIST_KEYWORDS)
-    )
+    loss = -sum(word.logprob for word in words)
+    score = BASE_SCORE + SCORE_PER_SURPRISE_NAT * rarity + SCORE_PER_LOSS_NAT * min(loss, MAX_LOSS_NATS)
+    if len(words) > 1:
+        score += SPLIT_SCORE
+    if is_name:
+        score += NAME_SCORE
+    return score + SCORE_PER_LOG_LIST * keywords.log_size
 
 
 def _is_name(words: Sequence[RecognizedWord]) -> bool:
@@ -153,6 +170,7 @@ def _is_name(words: Sequence[RecognizedWord]) -> bool:
 
 
 def _similar(words: Sequence[RecognizedWord], keywords: KeywordList) -> Iterator[PhoneticForm]:
+    """Yield the keyword forms that sound roughly like the words."""
     for sound in _sounds(words):
         for classes, _, _ in process.extract_iter(
             sound.classes,
@@ -173,6 +191,7 @@ def _sounds(words: Sequence[RecognizedWord]) -> list[Sound]:
 
 
 def _distance(words: Sequence[RecognizedWord], target: Sound) -> float:
+    """Return the phonetic distance from the words' closest pronunciation to `target`."""
     share = SPELLED_DISTANCE_SHARE if _spells_part_of(words, target.letters) else 1
     return share * min(distance(sound, target) for sound in _sounds(words))
 

@@ -1,8 +1,8 @@
-"""Write the keywords of a clip as they were given, with the endings that were spoken.
+"""Writes a clip's keywords as the user typed them, with the endings that were spoken.
 
-The clip's own words stay, except where the boosted search (the scout) finished a keyword that the audio bears
-out, or where they are a near miss of one. So a keyword that was begun and abandoned, and whatever else went
-astray in the scout, leaves no trace.
+A clip with keywords is decoded twice: plainly, and with a bonus for the keywords' tokens. The plain
+hypothesis is kept, except where the boosted one completed a keyword that the audio supports, or where its
+words are a near miss of a keyword. So the errors that boosting causes elsewhere never reach the transcript.
 """
 
 import math
@@ -22,35 +22,46 @@ from portavox_models.text.frequencies import surprise
 from portavox_models.text.normalising import WORD, folded
 from portavox_models.text.phonetics import distance, sound_of
 
-SLACK = 0.25  # seconds by which two searches may differ on when a word begins
-LEAST_LIKENESS = 0.4  # of a keyword's letters to those that it replaces, from 0 to 1
-# In nats, by which a keyword must win. A word is the easier to replace the rarer it is, and the less sure the
-# model was of it. Chosen on Parakeet, well short of the first right word that irrelevant keywords changed.
-MARGIN, MARGIN_PER_SURPRISE, MARGIN_PER_DOUBT, MOST_DOUBT = 12.6, 0.6, 4.0, 1.0
-# In a long list each keyword is less likely to be said, and more of them sound like something that was.
-SHORT_LIST, CROWDING = 20, 2.0
+MAX_START_DIFFERENCE_SECONDS = 0.25  # between the two hypotheses' times for the same word
+MIN_SIMILARITY = 0.4  # of a keyword's letters to those that it replaces, from 0 to 1
+# A keyword must beat the plain words by this margin. It is smaller for words that are rare, and for words
+# with a high loss (the negative log-probability of their tokens).
+BASE_MARGIN_NATS = 12.6
+MARGIN_PER_SURPRISE_NAT = 0.6
+MARGIN_PER_LOSS_NAT = 4.0
+MAX_LOSS_NATS = 1.0
+PENALTY_NATS_PER_LOG_LIST = 2.0  # times `KeywordList.log_size`
 
 _SENTENCE_START = re.compile(r"(?:^|[.?!]\W*\s)\W*$")
 
 
 class _Token(NamedTuple):
     id: int
-    start: int
+    start: int  # in frames
     end: int
     logprob: float
     text: str
 
 
-class _Spot(NamedTuple):
-    """A keyword in a text."""
+class _Occurrence(NamedTuple):
+    """A keyword in a hypothesis."""
 
     words: range
     form: Form
     ending: str  # of a plural, a possessive or another inflection, case-folded
 
 
+class _Replacement(NamedTuple):
+    """Words of the plain hypothesis, and the keyword to write in their place."""
+
+    words: range
+    form: Form
+    ending: str
+    tokens: list[_Token]  # these give the keyword its times and its confidence
+
+
 class _Text:
-    """What one row of the search wrote."""
+    """A hypothesis as text, in which ranges of words can be mapped to characters and tokens."""
 
     def __init__(self, model: Model, hypothesis: Hypothesis):
         spellings = model.vocabulary.spell(hypothesis.ids)
@@ -58,8 +69,10 @@ class _Text:
         self.text = "".join(spellings)
         self.words = list(WORD.finditer(self.text))
         self.keys = [folded(word[0]) for word in self.words]
-        self._ends = list(accumulate(map(len, spellings)))
-        self.times = [self.tokens[bisect_right(self._ends, word.start())].start for word in self.words]
+        self._token_ends = list(accumulate(map(len, spellings)))  # in characters
+        self.start_frames = [
+            self.tokens[bisect_right(self._token_ends, word.start())].start for word in self.words
+        ]
 
     def letters(self, words: range) -> str:
         return "".join(self.keys[words.start : words.stop])
@@ -68,169 +81,201 @@ class _Text:
         return self.words[words[0]].start(), self.words[words[-1]].end()
 
     def tokens_of(self, words: range) -> list[_Token]:
-        return self.tokens[_covering(self._ends, *self.characters(words))]
+        return self.tokens[_covering(self._token_ends, *self.characters(words))]
+
+    def loss(self, words: range) -> float:
+        return -sum(token.logprob for token in self.tokens_of(words))
 
     def recognized_words(self) -> list[RecognizedWord]:
         recognized = []
+        previous_end = 0
         for index, word in enumerate(self.words):
-            gap = self.text[self.words[index - 1].end() if index else 0 : word.start()]
-            logprob = sum(token.logprob for token in self.tokens_of(range(index, index + 1)))
-            recognized.append(RecognizedWord(word[0], gap, logprob))
+            gap = self.text[previous_end : word.start()]
+            recognized.append(RecognizedWord(word[0], gap, -self.loss(range(index, index + 1))))
+            previous_end = word.end()
         return recognized
 
-    def spots(self, keywords: KeywordList, is_english: bool) -> Iterator[_Spot]:
-        """From the left, and the longest where several begin together."""
+    def occurrences(self, keywords: KeywordList, is_english: bool) -> Iterator[_Occurrence]:
+        """Yield the keywords in the text from left to right, preferring the longest at each word."""
         first = 0
         while first < len(self.words):
-            longest = [*self._spots_from(first, keywords, is_english)][-1:]
-            yield from longest
-            first = longest[0].words.stop if longest else first + 1
+            if found := list(self._occurrences_at(first, keywords, is_english)):
+                yield found[-1]
+                first = found[-1].words.stop
+            else:
+                first += 1
 
-    def _spots_from(self, first: int, keywords: KeywordList, is_english: bool) -> Iterator[_Spot]:
+    def _occurrences_at(self, first: int, keywords: KeywordList, is_english: bool) -> Iterator[_Occurrence]:
+        """Yield the keywords that start at one word, the shortest first."""
         for stop, letters in enumerate(accumulate(self.keys[first:]), first + 1):
-            if len(letters) > keywords.longest + inflection.MAX_ENDING_LETTERS:
+            if len(letters) > keywords.max_key_letters + inflection.MAX_ENDING_LETTERS:
                 return
-            words, longest_ending = range(first, stop), len(self.keys[stop - 1]) - 1
-            for length in range(min(longest_ending, inflection.MAX_ENDING_LETTERS), -1, -1):
-                key = letters[: len(letters) - length]
-                if forms := [
+            words = range(first, stop)
+            longest_ending = min(len(self.keys[stop - 1]) - 1, inflection.MAX_ENDING_LETTERS)
+            for key_length in range(len(letters) - longest_ending, len(letters) + 1):
+                key, ending = letters[:key_length], letters[key_length:]
+                forms = [
                     form
                     for form in keywords.forms.get(key, ())
                     if self._has_gaps_of(form, words)
-                    and inflection.takes_ending(form, key, letters[len(key) :], is_english)
-                ]:
+                    and inflection.takes_ending(form, key, ending, is_english)
+                ]
+                if forms:
+                    # Given "Polish" and "polish", prefer the one that the model wrote.
                     start, end = self.characters(words)
-                    stem_end = end - len(letters) + len(key)
-                    form = max(forms, key=lambda form: form.written == self.text[start:stem_end])
-                    yield _Spot(words, form, letters[len(key) :])
+                    stem = self.text[start : end - len(ending)]
+                    form = next((form for form in forms if form.written == stem), forms[0])
+                    yield _Occurrence(words, form, ending)
 
     def _has_gaps_of(self, form: Form, words: range) -> bool:
-        """Neither "a part" nor "the cat. Fish" is a keyword, but "Open AI" and "s q l" are."""
+        """Return whether the words are separated in a way that the form allows.
+
+        "Open AI" is OpenAI and "s q l" is SQL, but "a part" is not Apart, and "cat. Fish" is not catfish.
+        """
         for index in words[1:]:
             before, after = self.words[index - 1 : index + 1]
-            own = form.gaps.get(len(self.letters(range(words.start, index))))
             gap = self.text[before.end() : after.start()]
+            form_gap = form.gaps.get(len(self.letters(range(words.start, index))))
             is_spelled = len(before[0]) == len(after[0].removesuffix("'s")) == 1
-            if not (
-                set(gap) <= set(f" -{own or ''}") or (is_spelled and gap == "." and form.written.isupper())
-            ):
+            is_dotted_acronym = is_spelled and gap == "." and form.written.isupper()
+            if not (set(gap) <= set(f" -{form_gap or ''}") or is_dotted_acronym):
                 return False
             is_name = before[0][0].isupper() and not after[0][0].islower() and after[0] != "I"
-            if own is None and not (is_spelled or is_name):
+            if form_gap is None and not (is_spelled or is_name):
                 return False
         return True
 
 
-class _Change(NamedTuple):
-    words: range  # of the clip's own text
-    spot: _Spot
-    tokens: list[_Token]
-
-
 def spotted(
-    model: Model, keywords: KeywordList, heard: Hypothesis, scouted: Hypothesis
+    model: Model, keywords: KeywordList, plain_hypothesis: Hypothesis, boosted_hypothesis: Hypothesis
 ) -> tuple[Hypothesis, list[str]]:
-    """`heard` with its keywords, and what each of its tokens then adds to the text."""
-    own, scout = _Text(model, heard), _Text(model, scouted)
-    is_english = model.languages == ("en",) or inflection.is_english(own.keys, keywords)
-    spots = own.spots(keywords, is_english)
-    changes = [_Change(spot.words, spot, own.tokens_of(spot.words)) for spot in spots]
-    for spot in scout.spots(keywords, is_english):
-        words = _counterpart(own, scout, spot, SLACK / model.encoder.frame_seconds)
-        if words and _is_borne_out(own, words, scout, spot, keywords):
-            key = scout.letters(spot.words).removesuffix(spot.ending)
-            if inflected := inflection.inflect(
-                spot.form, key, own.keys[words.start : words.stop], is_english
-            ):
-                _add(changes, _Change(words, _Spot(spot.words, *inflected), scout.tokens_of(spot.words)))
-    for words, form, ending in near_misses(own.recognized_words(), keywords, is_english):
-        _add(changes, _Change(words, _Spot(words, form, ending), own.tokens_of(words)))
-    tokens = list(own.tokens)
-    for change in sorted(changes, key=lambda change: -change.words.start):
-        _apply(change, own, tokens)
-    columns = ([getattr(token, field) for token in tokens] for field in ("id", "start", "end", "logprob"))
-    return Hypothesis(*columns), [token.text for token in tokens]
+    """Return the plain hypothesis with its keywords written in, and the text that each token then adds."""
+    plain = _Text(model, plain_hypothesis)
+    boosted = _Text(model, boosted_hypothesis)
+    is_english = model.languages == ("en",) or inflection.is_english(plain.keys, keywords)
+    replacements = [
+        _Replacement(words, form, ending, plain.tokens_of(words))
+        for words, form, ending in plain.occurrences(keywords, is_english)
+    ]
+    tolerance_frames = MAX_START_DIFFERENCE_SECONDS / model.encoder.frame_seconds
+    for found in boosted.occurrences(keywords, is_english):
+        words = _counterpart(plain, boosted, found.words, tolerance_frames)
+        if not words or not _audio_supports(plain, words, boosted, found, keywords):
+            continue
+        key = boosted.letters(found.words).removesuffix(found.ending)
+        inflected = inflection.inflect(found.form, key, plain.keys[words.start : words.stop], is_english)
+        if inflected:
+            _add(replacements, _Replacement(words, *inflected, boosted.tokens_of(found.words)))
+    for words, form, ending in near_misses(plain.recognized_words(), keywords, is_english):
+        _add(replacements, _Replacement(words, form, ending, plain.tokens_of(words)))
+
+    tokens = list(plain.tokens)
+    # Go from right to left, so that the positions of the remaining replacements stay valid.
+    for replacement in sorted(replacements, key=lambda replacement: -replacement.words.start):
+        _apply(replacement, plain, tokens)
+    hypothesis = Hypothesis(
+        [token.id for token in tokens],
+        [token.start for token in tokens],
+        [token.end for token in tokens],
+        [token.logprob for token in tokens],
+    )
+    return hypothesis, [token.text for token in tokens]
 
 
-def _add(changes: list[_Change], new: _Change) -> None:
-    """Add a change unless an earlier one has its words. A phrase does replace a keyword that it holds."""
-    overlapping = [change for change in changes if set(change.words) & set(new.words)]
-    if all(set(change.words) < set(new.words) for change in overlapping):
-        changes[:] = [*(change for change in changes if change not in overlapping), new]
+def _add(replacements: list[_Replacement], new: _Replacement) -> None:
+    """Add a replacement unless it overlaps an earlier one. A phrase does displace the keywords inside it."""
+    overlapping = [old for old in replacements if set(old.words) & set(new.words)]
+    if all(set(old.words) < set(new.words) for old in overlapping):
+        replacements[:] = [*(old for old in replacements if old not in overlapping), new]
 
 
-def _counterpart(own: _Text, scout: _Text, spot: _Spot, slack: float) -> range | None:
-    """The clip's own words at the time of a keyword: of those that it could stand for, the most like it."""
-    tokens, times = scout.tokens_of(spot.words), own.times
-    firsts = range(bisect_left(times, tokens[0].start - slack), bisect_right(times, tokens[0].start + slack))
-    stop = bisect_left(times, max(tokens[-1].end, tokens[-1].start + 1))
-    # A word that the scout has too, beside the keyword, is no part of it.
-    before, after = (scout.letters(range(at, at + 1)) for at in (spot.words.start - 1, spot.words.stop))
+def _counterpart(plain: _Text, boosted: _Text, keyword: range, tolerance_frames: float) -> range | None:
+    """Return the plain words that stand where the boosted hypothesis has a keyword, or None.
+
+    Of the runs of words at that time, it is the one that sounds most like the keyword.
+    """
+    tokens = boosted.tokens_of(keyword)
+    firsts = range(
+        bisect_left(plain.start_frames, tokens[0].start - tolerance_frames),
+        bisect_right(plain.start_frames, tokens[0].start + tolerance_frames),
+    )
+    stop = bisect_left(plain.start_frames, max(tokens[-1].end, tokens[-1].start + 1))
+    # A word that the boosted hypothesis has beside the keyword cannot also be part of it.
+    before = boosted.letters(range(keyword.start - 1, keyword.start))
+    after = boosted.letters(range(keyword.stop, keyword.stop + 1))
     runs = [
         range(first, last + 1)
         for first in firsts
         for last in range(first, max(stop, first + 1))
-        if first == last or (own.keys[first] != before and own.keys[last] != after)
+        if first == last or (plain.keys[first] != before and plain.keys[last] != after)
     ]
-    sound = sound_of(scout.keys[spot.words.start : spot.words.stop])
-    words = min(runs, key=lambda run: distance(sound_of(own.keys[run.start : run.stop]), sound), default=None)
-    return words if words and not _is_parted(own, words, scout, spot.words) else None
+    if not runs:
+        return None
+    sound = sound_of(boosted.keys[keyword.start : keyword.stop])
+    words = min(runs, key=lambda run: distance(sound_of(plain.keys[run.start : run.stop]), sound))
+    return None if _splits_a_word(plain, words, boosted, keyword) else words
 
 
-def _is_parted(own: _Text, words: range, scout: _Text, found: range) -> bool:
-    """Whether the scout has a further word for the same sound, as in "for lock" for "forelock"."""
-    tokens = own.tokens_of(words)
-    return any(
-        0 <= at < len(scout.words)
-        and tokens[0].start <= scout.times[at] <= tokens[-1].start
-        and scout.keys[at] not in own.keys[max(0, beside) : beside + 1]
-        for at, beside in [(found.start - 1, words.start - 1), (found.stop, words.stop)]
-    )
+def _splits_a_word(plain: _Text, words: range, boosted: _Text, keyword: range) -> bool:
+    """Return whether boosting made the keyword out of part of a word, as in "for lock" for "forelock"."""
+    tokens = plain.tokens_of(words)
+    for neighbour, plain_neighbour in (keyword.start - 1, words.start - 1), (keyword.stop, words.stop):
+        if 0 <= neighbour < len(boosted.words):
+            starts_inside = tokens[0].start <= boosted.start_frames[neighbour] <= tokens[-1].start
+            is_new = boosted.keys[neighbour] not in plain.keys[max(0, plain_neighbour) : plain_neighbour + 1]
+            if starts_inside and is_new:
+                return True
+    return False
 
 
-def _is_borne_out(own: _Text, words: range, scout: _Text, spot: _Spot, keywords: KeywordList) -> bool:
-    """The list makes a keyword likelier than the model took it for. Is that enough to outweigh the audio?"""
-    if _likeness(own.letters(words), scout.letters(spot.words)) < LEAST_LIKENESS:
+def _audio_supports(
+    plain: _Text, words: range, boosted: _Text, found: _Occurrence, keywords: KeywordList
+) -> bool:
+    """Return whether a keyword of the boosted hypothesis should replace these plain words.
+
+    The model expects a rare word less than a listed keyword deserves. That gain must exceed the
+    log-probability that the keyword's tokens lose against the plain ones, by a margin.
+    """
+    matcher = SequenceMatcher(None, plain.letters(words), boosted.letters(found.words), autojunk=False)
+    if matcher.ratio() < MIN_SIMILARITY:
         return False
-    doubt = -sum(token.logprob for token in own.tokens_of(words))
-    cost = -sum(token.logprob for token in scout.tokens_of(spot.words)) - doubt
-    gain = spot.form.surprise - CROWDING * math.log1p(keywords.count / SHORT_LIST)
-    rarity = surprise(own.text[slice(*own.characters(words))], keywords.languages)
-    margin = MARGIN - MARGIN_PER_SURPRISE * rarity - MARGIN_PER_DOUBT * min(doubt, MOST_DOUBT)
+    plain_loss = plain.loss(words)
+    cost = boosted.loss(found.words) - plain_loss
+    gain = found.form.surprise - PENALTY_NATS_PER_LOG_LIST * keywords.log_size
+    plain_surprise = surprise(plain.text[slice(*plain.characters(words))], keywords.languages)
+    margin = BASE_MARGIN_NATS - MARGIN_PER_SURPRISE_NAT * plain_surprise
+    margin -= MARGIN_PER_LOSS_NAT * min(plain_loss, MAX_LOSS_NATS)
     return gain - cost >= margin
 
 
-def _likeness(one: str, other: str) -> float:
-    return SequenceMatcher(None, one, other, autojunk=False).ratio()
+def _apply(replacement: _Replacement, plain: _Text, tokens: list[_Token]) -> None:
+    """Write a keyword into `tokens`, keeping the punctuation around it.
 
-
-def _apply(change: _Change, own: _Text, tokens: list[_Token]) -> None:
-    """The marks around the words stay. `tokens` must still begin as `own` does, up to the end of those."""
-    (start, end), form = own.characters(change.words), change.spot.form
-    heard = own.text[start:end]
-    tails = (heard[cut:] for cut in range(len(heard)))  # as the model wrote them, with ß or ς
-    ending = next((tail for tail in tails if folded(tail) == change.spot.ending), change.spot.ending)
-    written = form.written + ending
-    if form.keeps_case and folded(heard) == "".join(WORD.findall(folded(written))):
+    Up to the end of the replaced words, `tokens` must still equal those of `plain`.
+    """
+    start, end = plain.characters(replacement.words)
+    written = _text_to_write(replacement, plain.text[start:end], before=plain.text[:start])
+    if written is None:
         return
-    if (
-        written.islower()
-        and heard[0].isupper()
-        and (form.keeps_case or _SENTENCE_START.search(own.text[:start]))
-    ):
-        written = written[0].upper() + written[1:]
-    for mark in written[:1], written[-1:]:  # as in "Inc.", where the model has written it too
+    # If the keyword starts or ends with a mark ("Inc.") that the model wrote too, replace that as well.
+    for mark in written[:1], written[-1:]:
         if not WORD.match(mark):
-            start -= written.startswith(mark) and own.text.endswith(mark, 0, start)
-            end += written.endswith(mark) and own.text.startswith(mark, end)
-    ends = list(accumulate(len(token.text) for token in tokens))
-    old, text = _covering(ends, start, end), "".join(token.text for token in tokens)
-    text = (
-        text[ends[old.start] - len(tokens[old.start].text) : start] + written + text[end : ends[old.stop - 1]]
-    )
-    earliest, latest = tokens[old.start].start, tokens[old.stop].start if old.stop < len(tokens) else math.inf
-    new = change.tokens
-    if new != own.tokens_of(change.words):
+            if written.startswith(mark) and plain.text.endswith(mark, 0, start):
+                start -= 1
+            if written.endswith(mark) and plain.text.startswith(mark, end):
+                end += 1
+
+    # The first and last of the old tokens may hold characters beside the keyword, which must stay.
+    token_ends = list(accumulate(len(token.text) for token in tokens))
+    old = _covering(token_ends, start, end)
+    old_start = token_ends[old.start] - len(tokens[old.start].text)
+    text = "".join(token.text for token in tokens)
+    new_text = text[old_start:start] + written + text[end : token_ends[old.stop - 1]]
+
+    new = replacement.tokens
+    if new != plain.tokens_of(replacement.words):  # boosted tokens must not overlap their new neighbours
+        earliest = tokens[old.start].start
+        latest = tokens[old.stop].start if old.stop < len(tokens) else math.inf
         new = [
             token._replace(
                 start=int(min(max(token.start, earliest), latest)),
@@ -238,16 +283,30 @@ def _apply(change: _Change, own: _Text, tokens: list[_Token]) -> None:
             )
             for token in new
         ]
-    tokens[old] = _respelled(new, text)
+    tokens[old] = _respelled(new, new_text)
 
 
-def _covering(ends: Sequence[int], start: int, end: int) -> slice:
-    """The tokens that hold some characters, given where each token ends."""
-    return slice(bisect_right(ends, start), bisect_left(ends, end) + 1)
+def _text_to_write(replacement: _Replacement, recognized: str, before: str) -> str | None:
+    """Return the keyword with its ending and a sentence's capital, or None if `recognized` should stay."""
+    form = replacement.form
+    # Take the ending as the model wrote it, since case folding changes ß and ς.
+    tails = (recognized[cut:] for cut in range(len(recognized)))
+    ending = next((tail for tail in tails if folded(tail) == replacement.ending), replacement.ending)
+    written = form.written + ending
+    if form.keeps_case and folded(recognized) == "".join(WORD.findall(folded(written))):
+        return None
+    if written.islower() and recognized[0].isupper() and (form.keeps_case or _SENTENCE_START.search(before)):
+        return written[0].upper() + written[1:]
+    return written
+
+
+def _covering(token_ends: Sequence[int], start: int, end: int) -> slice:
+    """Return the tokens that hold the characters from `start` to `end`."""
+    return slice(bisect_right(token_ends, start), bisect_left(token_ends, end) + 1)
 
 
 def _respelled(tokens: list[_Token], text: str) -> list[_Token]:
-    """The same tokens with `text` shared out among them. One that holds several words is repeated."""
+    """Divide `text` among the tokens. A token that has to cover several words is repeated."""
     if "".join(token.text for token in tokens) == text:
         return tokens
     words = re.findall(r"\s*\S+", text)
@@ -256,9 +315,9 @@ def _respelled(tokens: list[_Token], text: str) -> list[_Token]:
         firsts = [index * len(tokens) // len(words) for index in range(len(words))]
     respelled = []
     for word, (first, stop) in zip(words, pairwise([*firsts, len(tokens)]), strict=True):
-        share = tokens[first : max(stop, first + 1)]
-        cuts = [0, *(max(index * len(word) // len(share), 1) for index in range(1, len(share) + 1))]
+        own = tokens[first : max(stop, first + 1)]
+        cuts = [0, *(max(index * len(word) // len(own), 1) for index in range(1, len(own) + 1))]
         respelled += [
-            token._replace(text=word[a:b]) for token, (a, b) in zip(share, pairwise(cuts), strict=True)
+            token._replace(text=word[a:b]) for token, (a, b) in zip(own, pairwise(cuts), strict=True)
         ]
     return respelled

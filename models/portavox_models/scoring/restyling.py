@@ -1,6 +1,7 @@
-"""A text rewritten in the style in which the model heard it, so that only its words are left to score.
+"""Rewrites a text in the style of the model's own transcript, so that only its words are left to score.
 
-Nothing here reads the text's own case or punctuation, so two styles of one text come out the same.
+Nothing here reads the text's own case or punctuation, so two styles of one text give the same labels.
+A mark is a token without letters: punctuation, or the space where that is a token.
 """
 
 import math
@@ -16,169 +17,197 @@ from portavox_models.errors import InputError
 from portavox_models.nn.model import Model
 from portavox_models.results import Unscripted, Word
 from portavox_models.steps import Steps
-from portavox_models.text import verbalising as spoken
+from portavox_models.text import verbalising
 from portavox_models.text.normalising import normalize, normalize_spoken
 from portavox_models.text.vocabulary import Vocabulary
 from portavox_models.text.word_alignment import Link, match_in_steps, merge_words, spread_over_time
 
-SLACK = 0.32  # seconds by which a token that was heard may move
-LATEST = 1 << 30  # a frame past every clip's end
+MAX_SHIFT_SECONDS = 0.32  # how far from its time in the transcript a token may be aligned
+UNBOUNDED_FRAME = 1 << 30  # later than the end of any clip
 
 Ids = tuple[int, ...]
 
 
 class Label(NamedTuple):
-    """One position of a lattice."""
+    """One position of a style-invariant lattice."""
 
-    id: int  # what the prediction network reads
-    twins: Ids  # the tokens that count as it. None for a mark, which costs nothing
-    earliest: int = 0  # frames
-    latest: int = LATEST
+    id: int  # the token that the prediction network reads
+    variants: Ids  # the tokens that count as this label, such as "the" and "The". A mark has none
+    earliest_frame: int = 0
+    latest_frame: int = UNBOUNDED_FRAME
 
 
 class _Phrase(NamedTuple):
+    """Some words of the text, and their labels."""
+
     typed: Sequence[str]
-    positions: range
-    heard: Word | None  # where the model gave these very words, and how surely
+    positions: range  # in `Restyled.labels`
+    recognized: Word | None  # the same words in the transcript, merged into one, if it has them
 
 
 class Restyled(NamedTuple):
+    """A text as labels in the model's style."""
+
     labels: tuple[Label, ...]
     phrases: list[_Phrase]
     unscripted: tuple[Unscripted, ...]
 
     def words(self, path: Hypothesis, frame_seconds: float, duration: float) -> Iterator[Word]:
-        """As typed, with the times and probabilities of a path through `labels`."""
-        for typed, positions, heard in self.phrases:
-            sounds = [position for position in positions if self.labels[position].twins] or positions
-            frames = path.starts[sounds[0]], path.ends[sounds[-1]]
+        """Yield the words as they were typed, with the times and confidences of a path through `labels`."""
+        for typed, positions, recognized in self.phrases:
+            spoken = [position for position in positions if self.labels[position].variants] or positions
+            frames = path.starts[spoken[0]], path.ends[spoken[-1]]
             start, end = (min(round(frame * frame_seconds, 4), duration) for frame in frames)
-            confidence = math.exp(min(path.logprobs[position] for position in sounds))
-            if heard:  # a wrong word before it can spoil the path's view of a right one
-                start, end, confidence = heard.start, heard.end, max(heard.confidence, confidence)
+            confidence = math.exp(min(path.logprobs[position] for position in spoken))
+            if recognized:  # trust the transcript, as a wrong word earlier in the text can distort the path
+                start, end = recognized.start, recognized.end
+                confidence = max(recognized.confidence, confidence)
             yield from spread_over_time(typed, start, end, confidence)
 
 
-_TWINS: WeakKeyDictionary[Vocabulary, list[Ids]] = WeakKeyDictionary()
+_CASE_VARIANTS: WeakKeyDictionary[Vocabulary, list[Ids]] = WeakKeyDictionary()
 
 
-def _twins(vocabulary: Vocabulary) -> list[Ids]:
-    """For each token, those that differ from it in case at most. A mark has none."""
-    if vocabulary not in _TWINS:
-        alike: defaultdict[str | int, list[int]] = defaultdict(list)
+def _case_variants(vocabulary: Vocabulary) -> list[Ids]:
+    """Return, for each token, the tokens that differ from it in case at most. A mark has none."""
+    if vocabulary not in _CASE_VARIANTS:
+        groups: defaultdict[str | int, list[int]] = defaultdict(list)
         for id, piece in enumerate(vocabulary.pieces):
-            if "\ufffd" in piece:  # a byte of some character
-                alike[id].append(id)
-            elif spoken.letters(piece):
-                alike[piece.lower()].append(id)
-        by_id = {id: tuple(ids) for ids in alike.values() for id in ids}
-        _TWINS[vocabulary] = [by_id.get(id, ()) for id in range(len(vocabulary))]
-    return _TWINS[vocabulary]
+            if "\ufffd" in piece:  # a byte-fallback token, which is its own only variant
+                groups[id].append(id)
+            elif verbalising.letters(piece):
+                groups[piece.lower()].append(id)
+        by_id = {id: tuple(ids) for ids in groups.values() for id in ids}
+        _CASE_VARIANTS[vocabulary] = [by_id.get(id, ()) for id in range(len(vocabulary))]
+    return _CASE_VARIANTS[vocabulary]
 
 
 def marks(vocabulary: Vocabulary) -> list[int]:
-    """Punctuation, and the space where it is a token."""
-    return [id for id, twins in enumerate(_twins(vocabulary)) if not twins]
+    """Return the ids of the tokens that have no letters."""
+    return [id for id, variants in enumerate(_case_variants(vocabulary)) if not variants]
 
 
 def restyle(model: Model, text: str, transcript: Sequence[Word]) -> Steps[list[Restyled]]:
-    """Twice if it holds words that were not heard, since any of them may be a name."""
-    typed = [word for word in text.split() if spoken.letters(word)]
-    heard = [word for word in transcript if spoken.letters(word.word)]
-    matched = yield from match_in_steps(typed, [word.word for word in heard], model.languages)
+    """Return one or two versions of a text in the style of `transcript`.
+
+    A word that the transcript lacks may be a name, so the second version gives such words the other case.
+    """
+    typed = [word for word in text.split() if verbalising.letters(word)]
+    recognized = [word for word in transcript if verbalising.letters(word.word)]
+    matched = yield from match_in_steps(typed, [word.word for word in recognized], model.languages)
     links = list(matched.in_order())
-    plain = _restyled(model, typed, heard, links, flip=False)
+    plain = _restyled(model, typed, recognized, links, flip_case=False)
     yield
-    flipped = _restyled(model, typed, heard, links, flip=True)
-    return [plain] if _classes(plain) == _classes(flipped) else [plain, flipped]
-
-
-def _classes(text: Restyled) -> list[Ids]:
-    """Where only twins differ, one lattice already sums over both cases."""
-    return [label.twins for label in text.labels]
+    flipped = _restyled(model, typed, recognized, links, flip_case=True)
+    if [label.variants for label in plain.labels] == [label.variants for label in flipped.labels]:
+        return [plain]  # its lattice already sums over both cases
+    return [plain, flipped]
 
 
 def _restyled(
-    model: Model, typed: Sequence[str], heard: Sequence[Word], links: Sequence[tuple[Link, bool]], flip: bool
+    model: Model,
+    text: Sequence[str],
+    transcript: Sequence[Word],
+    links: Sequence[tuple[Link, bool]],
+    flip_case: bool,
 ) -> Restyled:
     vocabulary = model.vocabulary
     labels: list[Label] = []
-    phrases, unscripted = [], []
+    phrases = []
+    unscripted = []
     for index, (link, is_paired) in enumerate(links):
-        ours, theirs = (
-            typed[link.text.start : link.text.stop],
-            heard[link.transcript.start : link.transcript.stop],
-        )
+        typed = text[link.text.start : link.text.stop]
+        recognized = transcript[link.transcript.start : link.transcript.stop]
         if link.same:
-            is_firm = all(near.same for near, _ in links[max(index - 1, 0) : index + 2])
-            spelled = [(ours, _as_heard(model, theirs, is_firm))]
+            # Beside a difference, the labels may have to move to make room for the text's other words.
+            neighbours_agree = all(near.same for near, _ in links[max(index - 1, 0) : index + 2])
+            spelled = [(typed, _recognized_labels(model, recognized, bound_times=neighbours_agree))]
         else:
             before = vocabulary.decode(label.id for label in labels[-2:])
-            spelled = list(_as_typed(model, ours, theirs, before, flip))
-            unscripted += [Unscripted.of(theirs)] if theirs and not is_paired else []
-        for words, own in spelled:
+            spelled = list(_typed_labels(model, typed, recognized, before, flip_case))
+            if recognized and not is_paired:
+                unscripted.append(Unscripted.of(recognized))
+        for words, new_labels in spelled:
             if labels and vocabulary.is_characters and " " in vocabulary.alphabet:
                 labels += _labels(vocabulary, vocabulary.encode(" "))
-            same = merge_words(theirs) if link.same else None
-            phrases += [_Phrase(words, range(len(labels), len(labels) + len(own)), same)] if own else []
-            labels += own
-    return Restyled(_in_order(labels), phrases, tuple(unscripted))
+            if new_labels:
+                positions = range(len(labels), len(labels) + len(new_labels))
+                phrases.append(_Phrase(words, positions, merge_words(recognized) if link.same else None))
+            labels += new_labels
+    return Restyled(_with_monotonic_bounds(labels), phrases, tuple(unscripted))
 
 
 def _labels(vocabulary: Vocabulary, ids: Sequence[int]) -> list[Label]:
-    twins = _twins(vocabulary)
-    return [Label(id, twins[id]) for id in ids]
+    variants = _case_variants(vocabulary)
+    return [Label(id, variants[id]) for id in ids]
 
 
-def _as_heard(model: Model, words: Sequence[Word], is_firm: bool) -> list[Label]:
-    vocabulary, step = model.vocabulary, model.encoder.frame_seconds
+def _recognized_labels(model: Model, words: Sequence[Word], bound_times: bool) -> list[Label]:
+    """Return the transcript's own tokens as labels. With `bound_times`, each must stay near its time."""
+    vocabulary = model.vocabulary
+    frame_seconds = model.encoder.frame_seconds
     labels: list[Label] = []
     for word in words:
-        own = _with_other_case(
-            vocabulary, _labels(vocabulary, [token.id for token in word.tokens]), word.word
-        )
-        for label, token in zip(own, word.tokens, strict=True):
-            if is_firm and label.twins:
-                earliest, latest = (max(round((token.start + move) / step), 0) for move in (-SLACK, SLACK))
-                label = label._replace(earliest=earliest, latest=latest)
-            if labels or not (vocabulary.is_characters and vocabulary.pieces[label.id] == " "):
+        word_labels = _labels(vocabulary, [token.id for token in word.tokens])
+        word_labels = _with_other_initial(vocabulary, word_labels, word.word)
+        for label, token in zip(word_labels, word.tokens, strict=True):
+            if bound_times and label.variants:
+                label = label._replace(
+                    earliest_frame=max(round((token.start - MAX_SHIFT_SECONDS) / frame_seconds), 0),
+                    latest_frame=max(round((token.start + MAX_SHIFT_SECONDS) / frame_seconds), 0),
+                )
+            is_leading_space = not labels and vocabulary.is_characters and vocabulary.pieces[label.id] == " "
+            if not is_leading_space:
                 labels.append(label)
     return labels
 
 
-def _with_other_case(vocabulary: Vocabulary, labels: list[Label], word: str) -> list[Label]:
-    """With another first letter a word may split in another place, as in "Har sh" and "h ars h"."""
+def _with_other_initial(vocabulary: Vocabulary, labels: list[Label], word: str) -> list[Label]:
+    """Let a word's first label also accept the token that starts it when its initial has the other case.
+
+    The two may be different letters, as in "Har sh" and "h ars h".
+    """
     with suppress(InputError, IndexError):
         other = vocabulary.encode(normalize(vocabulary, word[0].swapcase() + word[1:]))[0]
-        if labels[0].twins and other not in labels[0].twins and _twins(vocabulary)[other]:
-            return [labels[0]._replace(twins=(*labels[0].twins, other)), *labels[1:]]
+        first = labels[0]
+        if first.variants and other not in first.variants and _case_variants(vocabulary)[other]:
+            return [first._replace(variants=(*first.variants, other)), *labels[1:]]
     return labels
 
 
-def _as_typed(
-    model: Model, words: Sequence[str], heard: Sequence[Word], before: str, flip: bool
+def _typed_labels(
+    model: Model, words: Sequence[str], recognized: Sequence[Word], before: str, flip_case: bool
 ) -> Iterator[tuple[Sequence[str], list[Label]]]:
-    """Words that the model did not hear take the capital and the closing marks of those in their place."""
-    vocabulary, twins = model.vocabulary, _twins(model.vocabulary)
-    is_capital = heard[0].word[0].isupper() if heard else not before or before.endswith((".", "?", "!"))
-    in_digits = any(mark.isdigit() for word in heard for mark in word.word)
+    """Yield each word that the transcript lacks, with its labels.
+
+    The words take the capital, the digits and the closing marks of the `recognized` words in their place.
+    If there are none, they get a capital where the text `before` them ends a sentence.
+    """
+    vocabulary = model.vocabulary
+    variants = _case_variants(vocabulary)
+    starts_sentence = not before or before.endswith((".", "?", "!"))
+    starts_with_capital = recognized[0].word[0].isupper() if recognized else starts_sentence
+    in_digits = any(character.isdigit() for word in recognized for character in word.word)
     for index, word in enumerate(words):
-        plain = normalize_spoken(vocabulary, word, model.languages, in_digits)
-        if (is_capital and not index) != flip or plain.partition("'")[0] == "i":
-            plain = normalize(vocabulary, plain[:1].upper() + plain[1:])
-        ids = vocabulary.encode(plain)
-        labels = _labels(vocabulary, ids)
-        if heard and index == len(words) - 1:
-            closing = takewhile(lambda id: not twins[id], (token.id for token in heard[-1].tokens[::-1]))
-            labels += _labels(vocabulary, list(closing)[::-1])
+        spelling = normalize_spoken(vocabulary, word, model.languages, in_digits)
+        has_capital = starts_with_capital and index == 0
+        if flip_case:
+            has_capital = not has_capital
+        if has_capital or spelling.partition("'")[0] == "i":
+            spelling = normalize(vocabulary, spelling[:1].upper() + spelling[1:])
+        labels = _labels(vocabulary, vocabulary.encode(spelling))
+        if recognized and index == len(words) - 1:
+            last_ids = [token.id for token in recognized[-1].tokens]
+            closing_marks = list(takewhile(lambda id: not variants[id], reversed(last_ids)))
+            labels += _labels(vocabulary, closing_marks[::-1])
         yield [word], labels
 
 
-def _in_order(labels: list[Label]) -> tuple[Label, ...]:
-    """A label comes no sooner than those before it may, and no later than those after it."""
-    earliest = accumulate((label.earliest for label in labels), max)
-    latest = list(accumulate((label.latest for label in labels[::-1]), min))[::-1]
+def _with_monotonic_bounds(labels: list[Label]) -> tuple[Label, ...]:
+    """Tighten each label's frames: it cannot come before an earlier label, nor after a later one."""
+    earliest = accumulate((label.earliest_frame for label in labels), max)
+    latest = list(accumulate((label.latest_frame for label in labels[::-1]), min))[::-1]
     return tuple(
-        label._replace(earliest=min(first, last), latest=last)
+        label._replace(earliest_frame=min(first, last), latest_frame=last)
         for label, first, last in zip(labels, earliest, latest, strict=True)
     )

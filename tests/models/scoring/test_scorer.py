@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from portavox_models import InputError, Recognizer, checkpoints
-from portavox_models.scoring import scorer as scoring
+from portavox_models.scoring import forced_alignment, scorer
 from support import NEMO, clips
 from support.lattices import cost_of, transducer_paths
 
@@ -50,7 +50,7 @@ def test_times_and_confidence_are_those_of_the_likeliest_path(name):
     paths = transducer_paths(logits, ids, head.blank, head.durations, head.big_blanks)
     frames = max(paths)[1]
 
-    [candidate] = scoring.score_candidates(model, encoded[0], ["it bee"])
+    [candidate] = scorer.score_candidates(model, encoded[0], ["it bee"])
     tokens = [token for word in candidate.words for token in word.tokens]
     assert candidate.loss == pytest.approx(cost_of(paths).item(), rel=1e-4)
     assert [token.start for token in tokens] == pytest.approx(
@@ -61,10 +61,10 @@ def test_times_and_confidence_are_those_of_the_likeliest_path(name):
 
 
 @pytest.mark.parametrize("name", ["jasper", "quartznet"])
-def test_a_ctc_transcript_aligns_where_it_was_heard(name):
-    [heard] = load(name).transcribe([CLIPS[2]["audio"]])
-    [candidate] = load(name).score(CLIPS[2]["audio"], [heard.text])
-    assert candidate.words == heard.words
+def test_a_ctc_transcript_aligns_where_it_was_recognised(name):
+    [transcript] = load(name).transcribe([CLIPS[2]["audio"]])
+    [candidate] = load(name).score(CLIPS[2]["audio"], [transcript.text])
+    assert candidate.words == transcript.words
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
@@ -88,8 +88,8 @@ def test_candidates_keep_their_order_and_share_one_posterior(name, precision):
 def test_slices_and_groups_change_nothing(name, monkeypatch):
     texts = [clip["text"] for clip in CLIPS[:3]]
     together = load(name).score(CLIPS[2]["audio"], texts)
-    monkeypatch.setattr(scoring, "_CPU_SLICE", 1)
-    monkeypatch.setattr(scoring, "_GROUP_NODES", 1)
+    monkeypatch.setattr(forced_alignment, "MAX_CPU_SLICE_ACTIVATIONS", 1)
+    monkeypatch.setattr(forced_alignment, "MAX_GROUP_NODES", 1)
     for one, other in zip(load(name).score(CLIPS[2]["audio"], texts), together, strict=True):
         assert one.loss == pytest.approx(other.loss, rel=1e-4, abs=1e-4)
         assert [word.start for word in one.words] == [word.start for word in other.words]
@@ -105,11 +105,11 @@ def test_the_encoder_runs_once_and_the_joint_in_slices():
         audio = np.concatenate([clip["audio"] for clip in CLIPS] * 3)
         recognizer.score(audio, [" ".join(clip["text"] for clip in CLIPS * 3), "hello"])
     assert len(encodings) == 1
-    assert max(joints) <= scoring._CPU_SLICE < sum(joints) / 4
+    assert max(joints) <= forced_alignment.MAX_CPU_SLICE_ACTIVATIONS < sum(joints) / 4
 
 
 def test_one_frame_of_a_long_text_is_sliced_too(monkeypatch):
-    monkeypatch.setattr(scoring, "_CPU_SLICE", 5000)
+    monkeypatch.setattr(forced_alignment, "MAX_CPU_SLICE_ACTIVATIONS", 5000)
     recognizer, joints = load("fastconformer_tdt"), []
     with recognizer.runner.model.head.output.register_forward_hook(lambda *a: joints.append(a[-1].numel())):
         recognizer.score(CLIPS[0]["audio"][:3200], ["a b " * 150])

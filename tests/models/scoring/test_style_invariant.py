@@ -28,9 +28,11 @@ def test_style_costs_nothing(name):
     assert plain.loss == upper.loss == marked.loss < 0.5
     assert [word.word for word in marked.words] == [word for word in texts[2].split() if word not in "—😀"]
     assert min(word.confidence for word in marked.words) > 0.8
-    [heard] = load(name).transcribe([AUDIO])
-    assert [word.start for word in plain.words] == [word.start for word in heard.words]
-    assert plain.loss <= load(name).score(AUDIO, [heard.text])[0].loss + 1e-3  # it sums over more
+    [transcript] = load(name).transcribe([AUDIO])
+    assert [word.start for word in plain.words] == [word.start for word in transcript.words]
+    assert (
+        plain.loss <= load(name).score(AUDIO, [transcript.text])[0].loss + 1e-3
+    )  # it sums over more spellings
 
 
 def test_words_still_count(name):
@@ -43,18 +45,22 @@ def test_words_still_count(name):
 
 def test_missing_words_are_pointed_to(name):
     right, short, empty = load(name).score(AUDIO, [RIGHT, RIGHT.replace("sleeps between ", ""), ""], "ignore")
-    [heard] = load(name).transcribe([AUDIO])
+    [transcript] = load(name).transcribe([AUDIO])
     [gap] = short.unscripted
-    assert (gap.start, gap.end, gap.text) == (heard.words[2].start, heard.words[3].end, "sleeps between")
-    assert (right.unscripted, [gap.text for gap in empty.unscripted]) == ((), [heard.text])
+    assert (gap.start, gap.end, gap.text) == (
+        transcript.words[2].start,
+        transcript.words[3].end,
+        "sleeps between",
+    )
+    assert (right.unscripted, [gap.text for gap in empty.unscripted]) == ((), [transcript.text])
     assert 5 < short.loss < empty.loss
 
 
-def test_the_band_holds_the_likelihood(name, monkeypatch):
+def test_bounding_the_times_of_labels_hardly_changes_the_loss(name, monkeypatch):
     texts = [RIGHT, RIGHT.replace("rabbit", "apple")]
-    banded = [candidate.loss for candidate in load(name).score(AUDIO, texts, "ignore")]
-    monkeypatch.setattr(restyling, "SLACK", 100)
-    assert banded == pytest.approx([one.loss for one in load(name).score(AUDIO, texts, "ignore")], abs=0.1)
+    bounded = [candidate.loss for candidate in load(name).score(AUDIO, texts, "ignore")]
+    monkeypatch.setattr(restyling, "MAX_SHIFT_SECONDS", 100)
+    assert bounded == pytest.approx([one.loss for one in load(name).score(AUDIO, texts, "ignore")], abs=0.1)
 
 
 def test_silence_and_refusals(name):
