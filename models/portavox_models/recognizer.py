@@ -19,6 +19,7 @@ from portavox_models.runtime.offline import run_tasks
 from portavox_models.runtime.runner import Runner
 from portavox_models.runtime.selftest import startup
 from portavox_models.scoring import scorer
+from portavox_models.scoring.limits import ScoreLimits
 from portavox_models.starter import sample
 from portavox_models.tasks import Score, Transcribe
 
@@ -99,7 +100,7 @@ class Recognizer:
         clips = as_waveforms(waveforms)
         compiled = self.compile_keywords(keywords)
         if compiled and compiled.skipped:
-            warnings.warn(compiled.complaint, stacklevel=2)
+            warnings.warn(compiled.skipped_warning, stacklevel=2)
         results = run_tasks(self.runner, [Transcribe(clip, compiled) for clip in clips])
         return [result.transcript for result in results]
 
@@ -110,13 +111,13 @@ class Recognizer:
         if style not in get_args(Style):
             raise InputError(f"`style` is 'exact' or 'ignore', not {style!r}.")
         task = Score(as_waveform(waveform), as_strings("texts", texts), style)
-        scorer.check_limits(task.texts, len(task.waveform) / SAMPLE_RATE)
+        ScoreLimits().check(task.texts, len(task.waveform) / SAMPLE_RATE)
         [result] = self.runner.run([task])
         return result.candidates
 
     def normalize(self, text: str, style: Style = "exact") -> str:
         """Return `text` as the model would spell it. This is safe on any thread."""
-        return scorer.normalized_in(self.runner.model, text, style)
+        return scorer.normalize_candidate(self.runner.model, text, style)
 
     def compile_keywords(
         self, keywords: Sequence[str], prompt: str = "", languages: Sequence[str] = ()

@@ -52,7 +52,7 @@ class KeywordCompiler:
         self._min_ordinary_frequency = (
             MIN_ORDINARY_FREQUENCY_CASED if is_cased else MIN_ORDINARY_FREQUENCY_UNCASED
         )
-        self.gives_way = False  # the runner sets it while the model computes
+        self.model_is_busy = False  # set by the runner
         self._cached = lru_cache(MAX_CACHED_LISTS)(self._compile)
 
     def __call__(
@@ -147,7 +147,7 @@ class KeywordCompiler:
         """Yield the texts, sleeping now and then while the model computes."""
         sleep_at = time.monotonic() + FIRST_WORK_SECONDS
         for text in texts:
-            if self.gives_way and time.monotonic() > sleep_at:
+            if self.model_is_busy and time.monotonic() > sleep_at:
                 time.sleep(SLEEP_SECONDS)
                 sleep_at = time.monotonic() + WORK_SECONDS
             yield text

@@ -37,15 +37,14 @@ class PhoneticForm(NamedTuple):
 class Trie(NamedTuple):
     """A state for each prefix of the keywords' words, in any case, and an arc for each token that extends it.
 
-    State 0 is within some other word, and state 1 before a word.
+    State 0 is inside a word that is no keyword, and state 1 is before a word. Each state's first arc is the
+    blank's, which leads back to that state.
     """
 
     openings: NDArray[np.int32]  # [labels]: where a label leads from any state that has no arc for it
     bonuses: NDArray[np.float32]  # [states]: in nats, for a token that leads there
-    arc_counts: NDArray[
-        np.int32
-    ]  # [states]: how many arcs each has. The first is the blank's, back to itself
-    arcs: NDArray[np.int32]  # [arcs, 2], by state: a label, and the state that it leads to
+    arc_counts: NDArray[np.int32]  # [states]
+    arcs: NDArray[np.int32]  # [arcs, 2], sorted by source state: a label, and the state that it leads to
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +68,7 @@ class KeywordList:
         return math.log1p(self.count / SHORT_LIST_KEYWORDS)
 
     @property
-    def complaint(self) -> str:
+    def skipped_warning(self) -> str:
         """Return the warning that names the skipped keywords."""
         names = ", ".join(map(repr, self.skipped[:MAX_NAMED_KEYWORDS]))
         if len(self.skipped) > MAX_NAMED_KEYWORDS:

@@ -146,7 +146,7 @@ class _Text:
         return True
 
 
-def spotted(
+def apply_keywords(
     model: Model, keywords: KeywordList, plain_hypothesis: Hypothesis, boosted_hypothesis: Hypothesis
 ) -> tuple[Hypothesis, list[str]]:
     """Return the plain hypothesis with its keywords written in, and the text that each token then adds."""

@@ -19,7 +19,7 @@ from portavox_models.decoding.entropy import entropies
 from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.decoding.words import transcript_of
 from portavox_models.errors import InputError
-from portavox_models.keywords.spotting import spotted
+from portavox_models.keywords.spotting import apply_keywords
 from portavox_models.nn.model import Model
 from portavox_models.results import SAMPLE_RATE, Candidate, Frames, Transcript, Waveform
 from portavox_models.runtime.batch import Clip
@@ -135,13 +135,17 @@ class TranscribeHandler(Handler):
         hypothesis = hypotheses.plain(clip)
         spellings = None
         if clip.keywords:
-            hypothesis, spellings = spotted(self._model, clip.keywords, hypothesis, hypotheses.boosted(clip))
+            hypothesis, spellings = apply_keywords(
+                self._model, clip.keywords, hypothesis, hypotheses.boosted(clip)
+            )
         return transcript_of(self._model, hypothesis, _seconds(clip), spellings)
 
 
 @dataclass(eq=False, slots=True)
 class _ScoreClip(Clip):
-    texts: list[scorer.Text] = field(default_factory=list)  # the task's texts, as the model spells them
+    texts: list[scorer.TokenizedText] = field(
+        default_factory=list
+    )  # the task's texts, as the model spells them
 
 
 class ScoreHandler(Handler):
@@ -159,7 +163,7 @@ class ScoreHandler(Handler):
         frame_count = _frame_count(self._model, task) if task.texts else 0
         needs_transcript = task.style == "ignore" and task.transcript is None
         is_decoded = needs_transcript and frame_count > 0 and _has_sound(task.waveform)
-        texts = scorer.spell(self._model, task.texts, task.style)
+        texts = scorer.tokenize(self._model, task.texts, task.style)
         return _ScoreClip(task, frame_count, task.frames, is_decoded, texts=texts)
 
     def compute(
@@ -179,11 +183,13 @@ class ScoreHandler(Handler):
         if not task.texts:
             return ()
         if task.style == "exact":
-            return (yield from scorer.score(self._model, frames, clip.texts, _seconds(clip)))
+            return (yield from scorer.score_exact(self._model, frames, clip.texts, _seconds(clip)))
         words = task.transcript or ()
         if clip.is_decoded:
             words = transcript_of(self._model, hypotheses.plain(clip), _seconds(clip)).words
-        return (yield from scorer.score_words(self._model, frames, task.texts, words, _seconds(clip)))
+        return (
+            yield from scorer.score_style_invariant(self._model, frames, task.texts, words, _seconds(clip))
+        )
 
 
 class EmbedHandler(Handler):

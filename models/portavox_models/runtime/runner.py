@@ -182,7 +182,7 @@ class Runner:
     @contextmanager
     def _on_device(self) -> Iterator[None]:
         """Set the thread's modes for one step, and have keyword compilation leave the GIL to it meanwhile."""
-        self.compile_keywords.gives_way = True
+        self.compile_keywords.model_is_busy = True
         try:
             with (
                 torch.inference_mode(),
@@ -191,7 +191,7 @@ class Runner:
             ):
                 yield
         finally:
-            self.compile_keywords.gives_way = False
+            self.compile_keywords.model_is_busy = False
 
     def _compute_parts(self, parts: Iterable[Part], preemptible: bool) -> Steps[Outputs]:
         outputs: Outputs = []

@@ -12,16 +12,13 @@ from portavox_models.decoding.words import transcript_of
 from portavox_models.nn.model import Model
 from portavox_models.results import Candidate, Style, Word
 from portavox_models.scoring.forced_alignment import Ids, align, align_style_invariant, ids_of
-from portavox_models.scoring.limits import ScoreLimits
 from portavox_models.scoring.restyling import restyle
 from portavox_models.steps import Steps, at_once
 from portavox_models.text import verbalising
 from portavox_models.text.normalising import normalize, normalize_spoken
 
-check_limits = ScoreLimits().check
 
-
-class Text(NamedTuple):
+class TokenizedText(NamedTuple):
     """A candidate as it was given, as the model spells it, and as tokens."""
 
     written: str
@@ -33,10 +30,10 @@ def score_candidates(
     model: Model, encoded: Tensor, texts: Sequence[str], duration: float = math.inf
 ) -> tuple[Candidate, ...]:
     """Tokenise texts and score them exactly, without pausing."""
-    return at_once(score(model, encoded, spell(model, texts), duration))
+    return at_once(score_exact(model, encoded, tokenize(model, texts), duration))
 
 
-def normalized_in(model: Model, text: str, style: Style) -> str:
+def normalize_candidate(model: Model, text: str, style: Style) -> str:
     """Return a text as the model spells it, or raise InputError if it cannot.
 
     Where style is ignored, numbers and symbols are spelled out first.
@@ -47,17 +44,17 @@ def normalized_in(model: Model, text: str, style: Style) -> str:
     return normalize(model.vocabulary, text)
 
 
-def spell(model: Model, texts: Sequence[str], style: Style = "exact") -> list[Text]:
+def tokenize(model: Model, texts: Sequence[str], style: Style = "exact") -> list[TokenizedText]:
     """Normalise and tokenise candidates. Raises InputError for one that the model cannot spell."""
     tokenized = []
     for text in texts:
-        normalized = normalized_in(model, text, style)
-        tokenized.append(Text(text, normalized, tuple(model.vocabulary.encode(normalized))))
+        normalized = normalize_candidate(model, text, style)
+        tokenized.append(TokenizedText(text, normalized, tuple(model.vocabulary.encode(normalized))))
     return tokenized
 
 
-def score(
-    model: Model, encoded: Tensor, texts: Sequence[Text], duration: float
+def score_exact(
+    model: Model, encoded: Tensor, texts: Sequence[TokenizedText], duration: float
 ) -> Steps[tuple[Candidate, ...]]:
     """Score texts, token for token, against one clip's encoder frames [frames, dim].
 
@@ -70,7 +67,7 @@ def score(
     return _candidates(texts, losses, words)
 
 
-def score_words(
+def score_style_invariant(
     model: Model, encoded: Tensor, texts: Sequence[str], transcript: Sequence[Word], duration: float
 ) -> Steps[tuple[Candidate, ...]]:
     """Score only the words of texts, by rewriting each in the style of the clip's `transcript`."""
@@ -91,7 +88,7 @@ def score_words(
         ids = ids_of(best.labels)
         loss = _loss_of_any([alignments[version.labels].loss for version in versions])
         timed = best.words(alignments[best.labels].hypothesis, model.encoder.frame_seconds, duration)
-        tokenized.append(Text(text, model.vocabulary.decode(ids), ids))
+        tokenized.append(TokenizedText(text, model.vocabulary.decode(ids), ids))
         losses.append(loss)
         words.append(tuple(timed) if loss < math.inf else ())
         unscripted.append(best.unscripted)
@@ -102,7 +99,7 @@ def score_words(
 
 
 def _candidates(
-    texts: Sequence[Text], losses: list[float], words_by_text: Sequence[tuple[Word, ...]]
+    texts: Sequence[TokenizedText], losses: list[float], words_by_text: Sequence[tuple[Word, ...]]
 ) -> tuple[Candidate, ...]:
     candidates = []
     for text, loss, posterior, words in zip(texts, losses, _posteriors(losses), words_by_text, strict=True):

@@ -7,6 +7,8 @@ from decimal import Decimal
 from functools import lru_cache
 from itertools import islice, product
 
+from num2words import num2words
+
 MAX_READINGS = 96  # of one phrase in one language
 MAX_NUMBER_DIGITS = 15  # a longer number is read digit by digit
 MAX_CACHED_PHRASES = 4096
@@ -69,8 +71,6 @@ def readings(phrase: str, language: str = "en", limit: int = MAX_READINGS) -> tu
 
 def number_in_words(number: int | Decimal, language: str, kind: str = "cardinal") -> str | None:
     """Spell out a cardinal, an ordinal or a year. Return None if num2words lacks the language or the form."""
-    from num2words import num2words
-
     try:
         return str(num2words(number, lang=language, to=kind))
     except Exception:  # each of its languages raises a different error

@@ -51,7 +51,7 @@ class ResolvedRequest:
     def warnings(self) -> tuple[TranscriptWarning, ...]:
         """Return the warnings about the request itself, which are known before any audio is read."""
         if self.keywords and self.keywords.skipped:
-            return (TranscriptWarning("unspellable_keyword", self.keywords.complaint),)
+            return (TranscriptWarning("unspellable_keyword", self.keywords.skipped_warning),)
         return tuple(dict.fromkeys(warning for member in self.members for warning in member.warnings))
 
     def writer_of(self, words: Sequence[Word]) -> "ResolvedRequest":

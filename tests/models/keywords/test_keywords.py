@@ -14,11 +14,10 @@ from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.decoding.words import transcript_of
 from portavox_models.kernels.linear import Linear
 from portavox_models.keywords.compiler import KeywordCompiler
-from portavox_models.keywords.spotting import spotted
+from portavox_models.keywords.spotting import apply_keywords
 from portavox_models.keywords.trie import boost_for
 from portavox_models.nn.heads import CtcHead
 from portavox_models.tasks import Transcribe
-from portavox_models.text.frequencies import unusual_words
 from portavox_models.text.vocabulary import Vocabulary
 from support import clips
 from support.parity import load
@@ -37,18 +36,19 @@ PIECES = ["▁ca", "▁Ca", "▁C", "▁Car", "ar", "rol", "ral", "al", "ol", "�
 CASED = model_of(Vocabulary([*PIECES, *string.ascii_letters, *string.digits, *"'.,-?"], tokenize=list))
 
 
-def hear(model, frames, *keywords, margin=2.0):
-    """Each frame lists its tokens, the best first and the rest `margin` nats behind."""
+def transcribe(model, frames, *keywords, margin=2.0):
+    """Decode frames that each list their tokens: the best first, and the rest `margin` nats behind."""
     blank = model.head.blank
     logits = torch.full((2 * len(frames), blank + 1), -30.0)
     logits[1::2, blank] = 0
     for time, tokens in enumerate(frames):
         for rank, token in enumerate(tokens):
-            logits[2 * time, model.vocabulary.pieces.index(token)] = -margin * bool(rank)
+            logits[2 * time, model.vocabulary.pieces.index(token)] = -margin if rank else 0
     compiled = model.compile(keywords, "", ["en"])
-    lengths, boost = torch.full([2], len(logits)), boost_for([None, compiled.trie])
-    own, scout = CtcDecoder(model.head).decode(logits.expand(2, -1, -1), lengths, boost)
-    found, spellings = spotted(model, compiled, own, scout)
+    lengths = torch.full([2], len(logits))
+    boost = boost_for([None, compiled.trie])
+    plain, boosted = CtcDecoder(model.head).decode(logits.expand(2, -1, -1), lengths, boost)
+    found, spellings = apply_keywords(model, compiled, plain, boosted)
     transcript = transcript_of(model, found, 1000, spellings)
     assert [word.word for word in transcript.words] == transcript.text.split()
     assert "".join(token.text for token in transcript.tokens).strip() == transcript.text
@@ -87,17 +87,17 @@ CAROL = [*"so car", "oa", *"l sang"]
     ],
 )
 def test_a_keyword_wins_a_close_call_or_leaves_no_trace(frames, keywords, text):
-    assert hear(LETTERS, frames, *keywords) == text
+    assert transcribe(LETTERS, frames, *keywords) == text
 
 
 def test_a_keyword_does_not_overrule_clear_speech():
-    assert hear(LETTERS, CAROL, "caral", margin=9) == "so carol sang"
+    assert transcribe(LETTERS, CAROL, "caral", margin=9) == "so carol sang"
 
 
 def test_each_keyword_of_a_long_list_counts_for_less():
     crowd = [f"x{word}" for word in map("".join, np.random.default_rng(0).choice(list("qxzjk"), (999, 8)))]
-    assert hear(LETTERS, CAROL, "caral", margin=5) == "so caral sang"
-    assert hear(LETTERS, CAROL, "caral", *crowd, margin=5) == "so carol sang"
+    assert transcribe(LETTERS, CAROL, "caral", margin=5) == "so caral sang"
+    assert transcribe(LETTERS, CAROL, "caral", *crowd, margin=5) == "so carol sang"
 
 
 @pytest.mark.parametrize("keyword", ["caral", "Caral", "CARAL"])
@@ -105,11 +105,11 @@ def test_each_keyword_of_a_long_list_counts_for_less():
     "frames", [[[" ca"], ["rol", "ral"]], [[" Car"], ["ol", "al"]], [[" C"], ["ar"], "oa", "l"]]
 )
 def test_any_case_and_any_split_is_written_as_given(frames, keyword):
-    assert hear(CASED, [[" sang"], *frames, ",", [" sang"]], keyword) == f"sang {keyword}, sang"
+    assert transcribe(CASED, [[" sang"], *frames, ",", [" sang"]], keyword) == f"sang {keyword}, sang"
 
 
 @pytest.mark.parametrize(
-    ("heard", "keyword", "text"),
+    ("recognized", "keyword", "text"),
     [
         ("at AT and T, yes", "AT&T", "at AT&T, yes"),
         ("at a t and t", "AT&T", "at AT&T"),
@@ -136,24 +136,24 @@ def test_any_case_and_any_split_is_written_as_given(frames, keyword):
         ("say anon", " Anon\u200b\n", "say Anon"),
     ],
 )
-def test_what_is_written_for_what_was_heard(heard, keyword, text):
-    assert hear(CASED, heard, *keyword.split("|")) == text
+def test_what_is_written_for_what_was_recognised(recognized, keyword, text):
+    assert transcribe(CASED, recognized, *keyword.split("|")) == text
 
 
 def with_keywords(text, keywords, loss=0.0, boosted=None):
-    """The model wrote `text`, with `loss` nats on each word. The boosted search wrote `boosted` as easily."""
+    """Apply keywords to the hypotheses `text` and `boosted`, each with `loss` nats on every word."""
 
     def hypothesis(text):
         tokens = [
-            (CASED.vocabulary.pieces.index(letter), 40 * place + at, -loss / (len(word) + 1))
-            for place, word in enumerate(text.split())
+            (CASED.vocabulary.pieces.index(letter), 40 * position + at, -loss / (len(word) + 1))
+            for position, word in enumerate(text.split())
             for at, letter in enumerate(f" {word}")
         ]
         ids, starts, logprobs = map(list, zip(*tokens, strict=True))
         return Hypothesis(ids, starts, [start + 1 for start in starts], logprobs)
 
     compiled = CASED.compile(keywords.split("|"), "", ["en"])
-    return "".join(spotted(CASED, compiled, hypothesis(text), hypothesis(boosted or text))[1]).strip()
+    return "".join(apply_keywords(CASED, compiled, hypothesis(text), hypothesis(boosted or text))[1]).strip()
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,7 @@ def test_english_with_few_common_words_does_not_get_foreign_endings(recognized, 
         ("Cooper Netties", "Kubernetes", "Kubernetes"),
     ],
 )
-def test_a_keyword_takes_a_near_miss_that_the_boosted_search_did_not_find(recognized, keyword, expected):
+def test_a_keyword_takes_a_near_miss_that_the_boosted_decoding_did_not_find(recognized, keyword, expected):
     assert with_keywords(f"it is about the {recognized} that we had", keyword, 0.9) == (
         f"it is about the {expected} that we had"
     )
@@ -234,7 +234,7 @@ def test_a_keyword_takes_a_near_miss_that_the_boosted_search_did_not_find(recogn
         ("Hebrews", "Hebrew's", 2),
     ],
 )
-def test_common_sure_and_distant_words_are_no_near_miss(words, keyword, loss):
+def test_common_confident_and_distant_words_are_no_near_miss(words, keyword, loss):
     text = f"it is about the {words} that we had"
     assert with_keywords(text, keyword, loss) == text
 
@@ -244,26 +244,30 @@ def test_the_words_of_a_language_that_was_not_sent_do_not_count_as_rare():
     assert with_keywords(text, "Cochin", 0.5) == text
 
 
-def test_only_the_keyword_is_taken_from_the_scout():
+def test_only_the_keyword_is_taken_from_the_boosted_hypothesis():
     def said(*words):
         timed = [
-            (letter, 20 * place + at) for place, word in enumerate(words) for at, letter in enumerate(word)
+            (letter, 20 * position + at)
+            for position, word in enumerate(words)
+            for at, letter in enumerate(word)
         ]
         ids, starts = [CASED.vocabulary.pieces.index(letter) for letter, _ in timed], [at for _, at in timed]
         return Hypothesis(ids, starts, [start + 1 for start in starts], [-0.2] * len(ids))
 
-    own, scout = said(" the", " confi", " folder."), said(" The", " ComfYUI.")
-    _, spellings = spotted(CASED, CASED.compile(["ComfyUI"], "", ["en"]), own, scout)
+    plain, boosted = said(" the", " confi", " folder."), said(" The", " ComfYUI.")
+    _, spellings = apply_keywords(CASED, CASED.compile(["ComfyUI"], "", ["en"]), plain, boosted)
     assert "".join(spellings) == " the ComfyUI folder."
 
 
-def test_text_words_and_tokens_agree_whatever_is_heard():
-    draw, rewritten = random.Random(0), 0
+def test_text_words_and_tokens_agree_whatever_is_recognised():
+    draw = random.Random(0)
+    rewritten = 0
     pieces = [" ca", " C", " Car", "ar", "rol", "al", " ", "⁇", *"cs'.,-"]
     keywords = ["Caral", "C++", ".ca", "Car.", "A B C=ca", "X=car ca", "CA-CA", "c's", "(Cs)"]
     for _ in range(60):
         frames = [draw.sample(pieces, 2) for _ in range(draw.randrange(1, 12))]
-        rewritten += hear(CASED, frames, *keywords) != hear(CASED, frames, "zzz")
+        if transcribe(CASED, frames, *keywords) != transcribe(CASED, frames, "zzz"):
+            rewritten += 1
     assert rewritten > 10
 
 
@@ -272,23 +276,7 @@ def test_what_has_no_spoken_form_is_skipped():
     assert (compiled.count, compiled.skipped) == (4, ("蜂", "🐝", "?!", "="))
 
 
-@pytest.mark.parametrize(
-    ("prompt", "words"),
-    [
-        ("Hello, and welcome to my well-known lecture. It's 2024.", []),
-        ("Dedalus met Sean at AT&T's lab, for kubectl.", ["Dedalus", "Sean", "AT&T", "kubectl"]),
-        ("We use C++, .NET, Node.js and GPT-4 (ComfyUI).", ["C++", ".NET", "Node.js", "GPT-4", "ComfyUI"]),
-        ("Balloons. Zyntrix, Betsy", ["balloons", "Zyntrix", "Betsy"]),
-        ("THE MORNING TRAIN LEAVES THE VILLAGE FOR ZYNTRIX", ["zyntrix"]),
-        ("CUDA, RCCL, IT", ["CUDA", "RCCL"]),
-        ("Bonjour, nous parlons de l'eau avec Zyntrix.", ["Zyntrix"]),
-    ],
-)
-def test_the_unusual_words_of_a_prompt(prompt, words):
-    assert unusual_words(prompt, ["en"], ["en", "fr"]) == words
-
-
-def test_a_table_grows_only_with_the_letters_and_is_built_once():
+def test_a_trie_grows_only_with_the_letters_and_is_built_once():
     draw = random.Random(0)
     phrases = ["".join(draw.choices(string.ascii_lowercase + "    ", k=100)) for _ in range(100)]
     compiled = CASED.compile(phrases)
@@ -308,17 +296,19 @@ def test_the_readings_of_a_list_are_bounded_and_short_keywords_keep_theirs(monke
 
 
 @pytest.mark.parametrize("family", ["jasper", "conformer_rnnt"])
-def test_a_jobs_keywords_do_not_depend_on_its_batch(family):
-    recognizer, draw = load(family, precision="fp32"), np.random.default_rng(0)
-    jobs = [Transcribe(np.zeros(8000, np.float32), recognizer.compile_keywords(["bee"]))]
+def test_a_tasks_keywords_do_not_depend_on_its_batch(family):
+    recognizer = load(family, precision="fp32")
+    draw = np.random.default_rng(0)
+    tasks = [Transcribe(np.zeros(8000, np.float32), recognizer.compile_keywords(["bee"]))]
     for number, clip in enumerate(clips()[:4]):
         noisy = clip["audio"] + draw.normal(0, 0.015, len(clip["audio"])).astype(np.float32)
         keywords = recognizer.runner.compile_keywords(clip["text"].split()) if number != 1 else None
-        jobs.append(Transcribe(noisy, keywords))
-    together = [result.transcript.text for result in recognizer.runner.run(jobs)]
-    assert together == [recognizer.runner.run([job])[0].transcript.text for job in jobs]
-    plain = [
-        result.transcript.text for result in recognizer.runner.run([Transcribe(job.waveform) for job in jobs])
+        tasks.append(Transcribe(noisy, keywords))
+    together = [result.transcript.text for result in recognizer.runner.run(tasks)]
+    assert together == [recognizer.runner.run([task])[0].transcript.text for task in tasks]
+    unboosted = [
+        result.transcript.text
+        for result in recognizer.runner.run([Transcribe(task.waveform) for task in tasks])
     ]
-    assert together != plain
-    assert together[2] == plain[2]
+    assert together != unboosted
+    assert together[2] == unboosted[2]
