@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from portavox_models.checkpoints import nemo, transformers
 from portavox_models.checkpoints.files import archive_files, content_digest, fingerprint, folder_files
@@ -59,8 +60,7 @@ class Checkpoint:
             )
             raise CheckpointError(" ".join(f"Cannot load {self.name}: {cause}".split())) from error
         if self.is_starter and uses_transducer(decoder, has_transducer=True, has_ctc=True):
-            assert isinstance(model.head, CtcHead)
-            model.head = transducer_head(model.head)
+            model.head = transducer_head(cast(CtcHead, model.head))
         model.languages = languages_of(model.vocabulary, self.published_as)
         return model
 

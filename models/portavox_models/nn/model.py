@@ -3,7 +3,7 @@
 from torch import nn
 
 from portavox_models.nn.encoder import Encoder
-from portavox_models.nn.heads import CtcHead, TransducerHead
+from portavox_models.nn.heads import Head
 from portavox_models.text.vocabulary import Vocabulary
 
 
@@ -17,7 +17,7 @@ class Model(nn.Module):
     def __init__(
         self,
         encoder: Encoder,
-        head: CtcHead | TransducerHead,
+        head: Head,
         vocabulary: Vocabulary,
         languages: tuple[str, ...] = (),
     ):

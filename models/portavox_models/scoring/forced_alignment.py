@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import singledispatch
 from itertools import accumulate, groupby, product
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.losses.ctc import ctc_lattice
 from portavox_models.losses.lattice import Lattice
 from portavox_models.losses.transducer import Topology, frame_slices
-from portavox_models.nn.heads import CtcHead, TransducerHead
+from portavox_models.nn.heads import CtcHead, Head, TransducerHead
 from portavox_models.nn.model import Model
 from portavox_models.scoring import style_invariant
 from portavox_models.scoring.restyling import Label, marks
@@ -43,66 +44,105 @@ _IMPOSSIBLE = Alignment(math.inf, Hypothesis([], [], [], []))
 
 
 def align(model: Model, encoded: Tensor, texts: list[Ids]) -> Steps[list[Alignment]]:
-    """Align token sequences, sorted by length, with one clip's encoder frames [frames, dim].
-
-    On a device that wants fixed shapes, the head's inputs are padded to bucket sizes. Lattices need not be.
-    """
-    head = model.head
-    frame_count = len(encoded)
-    if not frame_count:
+    """Align token sequences, sorted by length, with one clip's encoder frames [frames, dim]."""
+    if not len(encoded):
         return [_IMPOSSIBLE if ids else _IMPOSSIBLE._replace(loss=0.0) for ids in texts]
-    found: list[Alignment] = []
-    rounded = bucket if model.encoder.placement.fixed_shapes else int
-    encoded = F.pad(encoded, (0, 0, 0, rounded(frame_count) - frame_count))[None]
-    if isinstance(head, CtcHead):
-        log_probs = head.log_probs(encoded)[0, :frame_count]
-        for group in _groups(texts, frame_count):
-            found += yield from _align_ctc(log_probs, head.blank, group)
-    else:
-        frames = head.project(encoded)[0]
-        for group in _groups(texts, frame_count):
-            found += yield from _align_transducer(head, frames, frame_count, group, rounded)
-    return found
+    return (yield from _aligner(model, encoded).align(texts))
 
 
 def align_style_invariant(model: Model, encoded: Tensor, texts: list[Labels]) -> Steps[list[Alignment]]:
     """Do what `align` does, on lattices in which case and punctuation cost nothing."""
-    head = model.head
-    frame_count = len(encoded)
-    mark_ids = marks(model.vocabulary)
-    if not frame_count:
+    if not len(encoded):
         return (yield from align(model, encoded, list(map(ids_of, texts))))
-    found: list[Alignment] = []
-    rounded = bucket if model.encoder.placement.fixed_shapes else int
-    encoded = F.pad(encoded, (0, 0, 0, rounded(frame_count) - frame_count))[None]
-    if isinstance(head, CtcHead):
-        log_probs = head.log_probs(encoded)[0, :frame_count]
+    return (yield from _aligner(model, encoded).align_style_invariant(texts, marks(model.vocabulary)))
+
+
+class Aligner(Protocol):
+    """Aligns texts with one clip. Each type of head whose decoder declares `scoring` registers one."""
+
+    def align(self, texts: list[Ids]) -> Steps[list[Alignment]]: ...
+
+    def align_style_invariant(self, texts: list[Labels], mark_ids: list[int]) -> Steps[list[Alignment]]: ...
+
+
+@singledispatch
+def aligner_for(head: Head, encoded: Tensor, frame_count: int, rounded: Rounding) -> Aligner:
+    """Return the aligner for this type of head. `encoded` is [1, rounded(frame_count), dim]."""
+    raise NotImplementedError(f"No aligner is registered for {type(head).__name__}.")
+
+
+@aligner_for.register(CtcHead)
+class CtcAligner:
+    """Aligns on CTC lattices, which all read the same log-probabilities."""
+
+    def __init__(self, head: CtcHead, encoded: Tensor, frame_count: int, rounded: Rounding):
+        self._blank = head.blank
+        self._log_probs = head.log_probs(encoded)[0, :frame_count]
+
+    def align(self, texts: list[Ids]) -> Steps[list[Alignment]]:
+        found: list[Alignment] = []
+        for group in _groups(texts, len(self._log_probs)):
+            found += yield from _align_ctc(self._log_probs, self._blank, group)
+        return found
+
+    def align_style_invariant(self, texts: list[Labels], mark_ids: list[int]) -> Steps[list[Alignment]]:
+        found = []
         for labels in texts:
-            by_class, classes = style_invariant.ctc_classes(log_probs, head.blank, mark_ids, labels)
+            by_class, classes = style_invariant.ctc_classes(self._log_probs, self._blank, mark_ids, labels)
             [(loss, path)] = yield from _align_ctc(by_class, 0, [classes])
             found.append(Alignment(loss, _with_marks(path, labels)))
         return found
-    frames = head.project(encoded)[0]
-    topology = Topology(head.blank, frames.device, head.durations, head.big_blanks)
-    nodes = max(1, _max_activations(frames) // _activations_per_node(head, frames, rounded))
-    for group in _groups(texts, frame_count):
-        ids = list(map(ids_of, group))
-        predictions = yield from _predictions(head, ids, frames.device, rounded)
-        shape = (
-            len(group),
-            frame_count + style_invariant.spare_frames(topology),
-            len(ids[-1]) + 1,
-            len(topology.steps),
-        )
-        weights = frames.new_full(shape, -math.inf, dtype=torch.float32)
-        for labels, own, grid in zip(group, predictions, weights, strict=False):
-            yield from style_invariant.joint_weights(
-                head, topology, frames, own, mark_ids, labels, grid[:frame_count], nodes, rounded
+
+
+@aligner_for.register(TransducerHead)
+class TransducerAligner:
+    """Aligns on transducer lattices, for each of which the joint network runs again."""
+
+    def __init__(self, head: TransducerHead, encoded: Tensor, frame_count: int, rounded: Rounding):
+        self._head = head
+        self._frames = head.project(encoded)[0]
+        self._frame_count = frame_count
+        self._rounded = rounded
+
+    def align(self, texts: list[Ids]) -> Steps[list[Alignment]]:
+        found: list[Alignment] = []
+        for group in _groups(texts, self._frame_count):
+            found += yield from _align_transducer(
+                self._head, self._frames, self._frame_count, group, self._rounded
             )
-        lattice = style_invariant.open_ended(topology, weights, frame_count, group)
-        label_logprobs = yield from _label_logprobs(topology, weights)
-        found += yield from _best_emissions(head, lattice, label_logprobs, ids)
-    return found
+        return found
+
+    def align_style_invariant(self, texts: list[Labels], mark_ids: list[int]) -> Steps[list[Alignment]]:
+        head, frames, frame_count, rounded = self._head, self._frames, self._frame_count, self._rounded
+        found: list[Alignment] = []
+        topology = Topology(head.blank, frames.device, head.durations, head.big_blanks)
+        nodes = max(1, _max_activations(frames) // _activations_per_node(head, frames, rounded))
+        for group in _groups(texts, frame_count):
+            ids = list(map(ids_of, group))
+            predictions = yield from _predictions(head, ids, frames.device, rounded)
+            shape = (
+                len(group),
+                frame_count + style_invariant.spare_frames(topology),
+                len(ids[-1]) + 1,
+                len(topology.steps),
+            )
+            weights = frames.new_full(shape, -math.inf, dtype=torch.float32)
+            for labels, own, grid in zip(group, predictions, weights, strict=False):
+                yield from style_invariant.joint_weights(
+                    head, topology, frames, own, mark_ids, labels, grid[:frame_count], nodes, rounded
+                )
+            lattice = style_invariant.open_ended(topology, weights, frame_count, group)
+            label_logprobs = yield from _label_logprobs(topology, weights)
+            found += yield from _best_emissions(head, lattice, label_logprobs, ids)
+        return found
+
+
+def _aligner(model: Model, encoded: Tensor) -> Aligner:
+    """Return the aligner for one clip. With fixed shapes the head's inputs are padded."""
+    frame_count = len(encoded)
+    rounded = bucket if model.encoder.placement.fixed_shapes else int
+    padded = F.pad(encoded, (0, 0, 0, rounded(frame_count) - frame_count))
+    return aligner_for(model.head, padded[None], frame_count, rounded)
 
 
 def ids_of(labels: Labels) -> Ids:

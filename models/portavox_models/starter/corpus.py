@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import soundfile
 import soxr
@@ -34,14 +35,14 @@ def load_clips(manifest: Path, model: Model, cache: Path, every: int = 1) -> lis
 
     The files must be named as in LibriSpeech, with the speaker first.
     """
-    assert isinstance(model.head, CtcHead)
+    head = cast(CtcHead, model.head)
     clips = []
     for row in map(json.loads, manifest.read_text().splitlines()[::every]):
         audio = manifest.parent / row["audio_filepath"]
         text = row["text"]
         encoded = _encoded(model, audio, cache / f"{audio.stem}.safetensors")
         clips.append(
-            Clip(audio.stem.split("-")[0], text, model.head.log_probs(encoded), *_align(model, encoded, text))
+            Clip(audio.stem.split("-")[0], text, head.log_probs(encoded), *_align(model, encoded, text))
         )
     return clips
 
