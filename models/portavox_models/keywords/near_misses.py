@@ -136,11 +136,9 @@ def _matches(
         if sound_of(keys).phones == target.phones:
             score += homophone_score
         is_close = phonetic_distance <= MAX_DISTANCE_PER_LETTER * (len(key) - UNCOUNTED_LETTERS)
-        if (
-            score > 0
-            and is_close
-            and all(phonetic_distance < _distance(part, target) for part in _without_an_end(span_words))
-        ):
+        if score <= 0 or not is_close:
+            continue
+        if all(phonetic_distance < _distance(part, target) for part in _without_an_end(span_words)):
             yield _Match(phonetic_distance, NearMiss(span, stem, ending))
 
 

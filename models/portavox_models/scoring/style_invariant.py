@@ -31,9 +31,8 @@ def ctc_classes(
     silent = log_probs[:, send(torch.tensor([blank, *marks]), log_probs.device)].logsumexp(1, keepdim=True)
     ids, is_padding = _padded_ids(list(classes), log_probs.device)
     spoken = log_probs[:, ids].masked_fill(is_padding, -math.inf).logsumexp(2)
-    return torch.cat([silent, spoken], 1).clamp_(max=0), tuple(
-        classes[variants] for variants in spoken_labels
-    )
+    label_classes = tuple(classes[variants] for variants in spoken_labels)
+    return torch.cat([silent, spoken], 1).clamp_(max=0), label_classes
 
 
 def joint_weights(
@@ -63,6 +62,7 @@ def joint_weights(
     for start in range(0, node_ends[-1], slice_nodes):
         nodes = np.arange(start, min(start + slice_nodes, node_ends[-1]))
         positions = np.searchsorted(node_ends, nodes, "right")
+        # Each node's frame and position. The last node is repeated to fill a rounded size.
         part = np.stack([lasts[positions] + 1 - (node_ends[positions] - nodes), positions])
         part = np.pad(part, ((0, 0), (0, rounded(part.shape[1]) - part.shape[1])), "edge")
         time, position = send(torch.from_numpy(part), device)
@@ -79,9 +79,8 @@ def joint_weights(
         arcs = topology.weights(logits[None], outputs[position])[0] + torch.where(is_label, gain, 0)
         # A mark may be left out: its arc also gets the probability that the model emits something else.
         without_mark = (1 - arcs.exp().sum(1)).clamp(min=0).log()
-        arcs[:, skip] = torch.where(
-            at_mark[:, 0], torch.logaddexp(arcs[:, skip], without_mark), arcs[:, skip]
-        )
+        with_or_without = torch.logaddexp(arcs[:, skip], without_mark)
+        arcs[:, skip] = torch.where(at_mark[:, 0], with_or_without, arcs[:, skip])
         weights[time, position] = arcs
         yield
 
