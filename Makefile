@@ -30,7 +30,8 @@ lint: .venv/installed
 	$(BIN)/mypy
 
 # Triton stays off the ordinary path, where PyTorch would find it. It reads TRITON_INTERPRET at import.
-TRITON ?= 3.6.0
+# The version is the one that the GPU builds of scripts/install.py's PyTorch require.
+TRITON ?= 3.7.1
 .venv/triton-$(TRITON): | .venv/installed
 	$(BIN)/python -m pip install --quiet --no-deps --no-compile --target $@ triton==$(TRITON)
 
