@@ -24,7 +24,8 @@ TORCH_INDEX = "https://download.pytorch.org/whl"
 INDEX_TIMEOUT_SECONDS = 4
 BUILDS = ("cpu", "cu126", "cu130", "cu132", "rocm7.1", "rocm7.2", "xpu")
 DEFAULT_CUDA = "cu130"  # also what pip's default index serves on Linux
-ALIASES = {"rocm": "rocm7.2", "hip": "rocm7.2", "mps": "cpu"}
+# Not rocm7.2, whose HIP is reported to replay graphs wrongly: see docs/guides/hardware.md.
+ALIASES = {"rocm": "rocm7.1", "hip": "rocm7.1", "mps": "cpu"}
 # The driver writes gfx942 as 90402. Most Ryzen graphics have /dev/kfd too, but ROCm has no code for them.
 ROCM_TARGETS = re.compile(r"gfx_target_version (900(00|06|08|10)|90[45]..|100300|110[05]0[0-2]|12....)\b")
 

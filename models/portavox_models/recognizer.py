@@ -50,6 +50,7 @@ class Recognizer:
         convolution: Convolution = "auto",
         tf32: bool = False,
         graphs: bool = True,
+        force_graphs: bool = False,
         force_precision: bool = False,
         speaker_model: str | Path | None = None,
     ) -> "Recognizer":
@@ -69,6 +70,7 @@ class Recognizer:
                     convolution=convolution,
                     tf32=tf32,
                     graphs=graphs,
+                    force_graphs=force_graphs,
                     force_precision=force_precision,
                 )
             return Runner(converted, placement, report)

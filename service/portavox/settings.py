@@ -77,6 +77,7 @@ class ModelSettings(BaseSettings):
     )
     tf32: bool = Field(False, description="Let FP32 products use TF32.")
     graphs: bool = Field(True, description="Capture the decode step as a graph where the device can.")
+    force_graphs: bool = Field(False, description="Use graphs even where their replay is known to go wrong.")
     force_precision: bool = Field(False, description="Keep a named precision that fails its start-up check.")
     speaker_model: str | None = Field(
         None, description="A file of CAM++ weights for speaker labels; downloaded at first use if unset."
@@ -239,6 +240,9 @@ class Settings(ScoreSettings):
     queue_timeout: float = Field(60, gt=0, description="Seconds a request may wait for its first batch.")
     stall_timeout: float = Field(30, gt=0, description="Seconds a client may stall in sending or reading.")
     device_timeout: float = Field(300, gt=0, description="Seconds after which a batch counts as hung.")
+    exit_after_hung: float = Field(
+        60, gt=0, description="Seconds for which the device may stay hung before the server exits."
+    )
     shutdown_delay: float = Field(
         0, ge=0, description="Seconds to go on accepting work after SIGTERM has turned /readyz off."
     )

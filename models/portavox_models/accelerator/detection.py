@@ -29,6 +29,7 @@ class Device:
     runtime: str
     native_bf16: bool
     integrated: bool = False
+    graph_fault: str | None = None  # why its runtime's graphs cannot be trusted
 
     @property
     def label(self) -> str:
@@ -158,6 +159,7 @@ def _amd(index: int) -> Device:
         runtime=_runtime(f"ROCm {torch.version.rocm or torch.version.hip}", driver),
         native_bf16=bool(_AMD_WITH_BF16.fullmatch(architecture)),
         integrated=bool(card.is_integrated),
+        graph_fault=diagnosis.hip_graph_fault(),
     )
 
 

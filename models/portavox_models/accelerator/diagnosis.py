@@ -1,4 +1,4 @@
-"""Explains why PyTorch does not see a kind of GPU, and what the user can do about it."""
+"""Explains why a GPU is not seen or not fully used, and what the user can do about it."""
 
 import os
 import platform
@@ -54,6 +54,18 @@ def why_absent(backend: str) -> str:
     return " ".join(filter(None, causes)) or (
         f"The {VENDORS[backend]} driver is loaded, but PyTorch {torch.__version__} finds no GPU through it. "
         f"The driver may be too old for this build, or {LABELS[backend]} may not support the card."
+    )
+
+
+def hip_graph_fault() -> str | None:
+    """Return why graphs cannot be trusted with this PyTorch's HIP, or None if no such fault is known."""
+    # ROCm 7.2.0 to 7.2.3 are affected (github.com/ROCm/clr/issues/279). 7.2.4 is included, because it has the
+    # same HIP version as 7.2.1, and other faults in graphs.
+    if not (torch.version.hip or "").startswith("7.2."):
+        return None
+    return (
+        f"HIP {torch.version.hip} is reported to replay graphs wrongly in some processes, with no error. "
+        "PyTorch's rocm7.1 build has no such report: run `make install BACKEND=rocm`, or use the rocm image."
     )
 
 

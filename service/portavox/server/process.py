@@ -8,6 +8,7 @@ import platform
 import signal
 import socket
 import sys
+import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_HANG_POLL_SECONDS = 0.25
 # The device's thread must retake the GIL after each operator, and by default would wait 5 ms for it.
 _GIL_SWITCH_SECONDS = 0.001
 # Allocations between garbage collections. A large batch's requests make and free fewer than this.
@@ -85,8 +87,10 @@ class Server:
 
             await listen(self.service, self._source.wyoming)
         work = asyncio.create_task(self._load_and_run_engine(on_ready))
-        await asyncio.wait([stop, http, work], return_when=asyncio.FIRST_COMPLETED)
+        hung = asyncio.create_task(self._wait_for_lasting_hang())
+        await asyncio.wait([stop, http, work, hung], return_when=asyncio.FIRST_COMPLETED)
         stop.cancel()
+        hung.cancel()
 
         if engine.state is State.LOADING:
             work.cancel()
@@ -100,6 +104,21 @@ class Server:
         if engine.state is State.HUNG:
             raise DeviceLostError("The device was hung when the server stopped.")
         log.info("Stopped")
+
+    async def _wait_for_lasting_hang(self) -> None:
+        """Return once the device has been hung for --exit-after-hung seconds.
+
+        Docker restarts a container that exits, but not one that only fails its health check.
+        """
+        limit = self.service.settings.exit_after_hung
+        last_alive_at = time.monotonic()
+        while True:
+            await asyncio.sleep(_HANG_POLL_SECONDS)
+            if self.service.engine.state is not State.HUNG:
+                last_alive_at = time.monotonic()
+            elif time.monotonic() - last_alive_at > limit:
+                log.error("The device has been hung for %g s, so the server exits to be restarted", limit)
+                return
 
     async def _load_and_run_engine(self, on_ready: Callable[[], None]) -> None:
         engine = self.service.engine

@@ -165,6 +165,20 @@ def test_apple_cpu_has_no_fast_bf16(machine):
     assert auto_precision(detection.choose("cpu").device) == "fp32"
 
 
+@pytest.mark.parametrize(
+    ("hip", "is_faulty"),
+    [("7.1.52802", False), ("7.2.26015", True), ("7.2.53211-e1a6bc5663", True), ("7.14.60850", False)],
+)
+def test_only_hip_7_2_has_untrusted_graphs(machine, monkeypatch, hip, is_faulty):
+    machine("rocm", MI300X)
+    monkeypatch.setattr(torch.version, "hip", hip)
+    fault = detection.choose("rocm").device.graph_fault
+    if is_faulty:
+        assert f"HIP {hip} " in fault and "rocm7.1" in fault
+    else:
+        assert fault is None
+
+
 @pytest.mark.parametrize("name", ["rocm", "hip", "dcu", "gpu", "DCU", "hip:0", "auto:0"])
 def test_names_for_an_amd_card(machine, name):
     machine("rocm", MI300X)

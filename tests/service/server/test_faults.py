@@ -206,6 +206,14 @@ def test_waiting_has_a_deadline_and_a_hung_device_fails_health(faults, clients):
             assert server.process.wait(300) == 1
 
 
+def test_a_server_whose_device_stays_hung_exits_by_itself(faults, clients):
+    with serve("--device-timeout", 1, "--exit-after-hung", 0.5, **faults.options) as server:
+        with held(server, faults, clients) as running:
+            assert outcome(running.result()) == (503, "device_hung")
+            assert server.process.wait(300) == 1
+        assert "exits to be restarted" in server.logs()
+
+
 def test_sigterm_turns_readiness_off_and_finishes_all_accepted_work(faults, clients):
     with serve(**faults.options) as server:
         body = multipart(CLIP["path"].read_bytes())

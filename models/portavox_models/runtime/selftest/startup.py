@@ -36,6 +36,7 @@ def start(
     convolution: Convolution = "auto",
     tf32: bool = False,
     graphs: bool = True,
+    force_graphs: bool = False,
     force_precision: bool = False,
 ) -> tuple[Model, Placement, DeviceReport]:
     """Build a model and make it ready for inference. Call this on the thread that will run the model.
@@ -50,7 +51,7 @@ def start(
     if _emulated(chosen, precision):
         logger.warning("%s only emulates BF16, which is slow. Prefer --precision auto.", chosen.name)
     requested = validation.requested_placement(chosen, precision, convolution)
-    graphs = graphs and chosen.has_graphs
+    graphs, graph_warnings = _choose_graphs(chosen, graphs, force_graphs)
     trials = _trials(chosen, graphs, fingerprint, precision)
     library, native_choice = native.choose() if chosen.backend == "cpu" else (None, None)
     key = (fingerprint, chosen, precision, convolution, tf32, trials, library, registry.implementations())
@@ -71,7 +72,7 @@ def start(
         graphs=graphs,
         checks=tuple(found.checks),
         checks_cached=cached,
-        warnings=(*choice.warnings, *found.warnings),
+        warnings=(*choice.warnings, *graph_warnings, *found.warnings),
         other_devices=tuple(other.label for other in choice.others),
         fallbacks=found.fallbacks,  # not a copy, so that a kernel that fails later shows in the report
         kernels=(*found.kernels, native_choice) if native_choice else tuple(found.kernels),
@@ -79,6 +80,20 @@ def start(
     for fallback in found.fallbacks:
         logger.warning("%s", fallback)
     return model, found.placement, report
+
+
+def _choose_graphs(device: Device, wanted: bool, force: bool) -> tuple[bool, list[str]]:
+    """Return whether to capture graphs, and a warning if the device's runtime may replay them wrongly."""
+    if not (wanted and device.has_graphs):
+        return False, []
+    if not device.graph_fault:
+        return True, []
+    if force:
+        warning = f"Graphs are on because of --force-graphs. {device.graph_fault}"
+    else:
+        warning = f"Graphs are off, which costs speed. {device.graph_fault} --force-graphs turns them on."
+    logger.warning(warning)
+    return force, [warning]
 
 
 def _trials(device: Device, graphs: bool, *key: object) -> Trials | None:

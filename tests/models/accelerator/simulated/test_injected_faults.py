@@ -227,6 +227,27 @@ def test_an_encoder_that_cannot_be_captured_leaves_the_search_its_graphs():
     assert seen.replays
 
 
+@pytest.mark.parametrize(
+    ("options", "has_graphs", "warning"),
+    [
+        ({}, False, "Graphs are off"),
+        ({"force_graphs": True}, True, "Graphs are on"),
+        ({"graphs": False}, False, None),
+    ],
+)
+def test_a_runtime_with_faulty_graphs_uses_them_only_by_force(monkeypatch, options, has_graphs, warning):
+    monkeypatch.setattr(detection, "gpus", lambda: [replace(GPU, graph_fault="Replay is wrong.")])
+    with watch() as seen:
+        recognizer = load(TDT, **options)
+        assert recognizer.transcribe(AUDIO[:1])[0].text == reference(TDT)[0][0].text
+    assert bool(seen.replays) == recognizer.report.graphs == has_graphs
+    if warning:
+        (said,) = recognizer.report.warnings
+        assert said.startswith(warning) and "Replay is wrong." in said and "--force-graphs" in said
+    else:
+        assert not recognizer.report.warnings
+
+
 def test_nondeterministic_kernels_keep_their_graphs():
     random = torch.Generator().manual_seed(0)
 
