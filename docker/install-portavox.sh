@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs Portavox into /opt/portavox, and downloads the model that the build argument MODEL names, if any.
+# Such an image runs offline, so it gets the speaker model too, unless BAKE_SPEAKER_MODEL is false.
 set -eu
 cd /src
 . docker/pip.sh
@@ -9,11 +10,16 @@ pip_install "$WHEELS" --no-deps .
 install -m 0644 docker/healthcheck.py /opt/portavox/
 
 if [ -n "$MODEL" ]; then
+    case $BAKE_SPEAKER_MODEL in
+        true) speakers=--speakers=auto ;;
+        false) speakers= ;;
+        *) echo "error: BAKE_SPEAKER_MODEL must be true or false" >&2; exit 1 ;;
+    esac
     # Loading the model, not just fetching it, fails the build on one that could not be served.
     scratch=$(mktemp -d)
     load() {
         HOME=$scratch HF_HOME=$scratch PORTAVOX_CACHE_DIR=/opt/model HF_HUB_CACHE=/opt/model/hub \
-            /opt/portavox/bin/portavox transcribe --model "$MODEL" --device cpu --precision fp32 \
+            /opt/portavox/bin/portavox transcribe --model "$MODEL" --device cpu --precision fp32 $speakers \
             models/portavox_models/starter/sample.wav
     }
     load

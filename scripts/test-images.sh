@@ -4,6 +4,7 @@
 #
 #   CPU_WHEELS, CUDA_WHEELS   where torch comes from: an index, an absolute folder, or "" for pip's default
 #   WHEELS                    the same for every other package
+#   MODELSCOPE_ENDPOINT       where the speaker model comes from; by default a local stand-in for ModelScope
 #   KEEP=1                    leave buildah's storage behind, to look into a failure
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -14,7 +15,11 @@ if ! { command -v buildah && command -v debootstrap; } >/dev/null; then
 fi
 
 work=$(mktemp -d)
-trap '[[ ${KEEP:-} ]] && echo "kept $work" || rm -rf --one-file-system "$work"' EXIT
+clean_up() {
+    if [[ -v stand_in ]]; then kill "$stand_in" || true; fi
+    if [[ ${KEEP:-} ]]; then echo "kept $work"; else rm -rf --one-file-system "$work"; fi
+}
+trap clean_up EXIT
 trap 'exit 130' INT TERM
 
 buildah() {
@@ -38,6 +43,7 @@ make_base() {
 # Usage: build BACKEND MODEL. A folder of wheels is mounted where its build argument points.
 build() {
     local torch=${1^^}_WHEELS options=(--build-arg "MODEL=$2" --build-arg "WHEELS=${WHEELS:-}")
+    options+=(--build-arg "MODELSCOPE_ENDPOINT=$MODELSCOPE_ENDPOINT")
     [[ -v $torch ]] && options+=(--build-arg "TORCH_WHEELS=${!torch}")
     for source in $(printf '%s\n' "${!torch:-}" "${WHEELS:-}" | sort -u); do
         [[ -d $source ]] && options+=(--volume "$source:$source:ro")
@@ -48,16 +54,23 @@ build() {
 
 # Usage: check BACKEND. Runs as the image's own user, with the image's own environment.
 check() {
+    label='{{index .Docker.Config.Labels "org.opencontainers.image.version"}}'
+    version=$(buildah inspect --type image --format "$label" "portavox:$1")
     container=$(buildah from --pull-never "portavox:$1")
     root=$(buildah mount "$container")
     # buildah has no read-only root file system. For a non-root user, closing the world-writable folders equals one.
     chmod go-w "$root"/{tmp,var/tmp,run/lock}
     buildah run --volume "$PWD/tests/deploy/inside_image.py:/inside_image.py:ro" "$container" \
-        python /inside_image.py "$1"
+        python /inside_image.py "$1" "$version"
     buildah rm "$container" >/dev/null
     buildah rmi "portavox:$1" >/dev/null
 }
 
+if [[ ! ${MODELSCOPE_ENDPOINT:-} ]]; then
+    exec 3< <(PYTHONPATH=tests exec .venv/bin/python -m deploy.modelscope)
+    stand_in=$!
+    read -r MODELSCOPE_ENDPOINT <&3
+fi
 make_base
 for backend in ${*:-cpu cuda}; do
     # One image has the model baked in, and the other downloads it into its volume.

@@ -1,13 +1,15 @@
 # The service's settings that all back ends share. The other files extend it.
 services:
   portavox:
+    # This also covers a device that is lost or stays hung, because the server then exits.
     restart: unless-stopped
     pull_policy: build
     build:
       context: ../..
-      args: [BASE, TORCH_WHEELS, WHEELS]
+      args: [BASE, TORCH_VERSION, TORCH_WHEELS, WHEELS, MODEL, BAKE_SPEAKER_MODEL, MODELSCOPE_ENDPOINT]
     environment:
-      PORTAVOX_MODEL: ${PORTAVOX_MODEL:-parakeet}
+      # An image with a baked MODEL is offline, and could not download another.
+      PORTAVOX_MODEL: ${PORTAVOX_MODEL:-${MODEL:-parakeet}}
       PORTAVOX_PRECISION:
       PORTAVOX_API_KEY:
       HF_TOKEN:

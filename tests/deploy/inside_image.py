@@ -13,6 +13,7 @@ import jiwer
 from portavox.text import comparable
 
 backend = sys.argv[1]  # the back end that the image's own settings must select
+labelled_version = sys.argv[2]
 starter = resources.files("portavox_models") / "starter"
 with socket.create_server(("127.0.0.1", 0)) as free:
     port = free.getsockname()[1]
@@ -56,9 +57,17 @@ try:
         time.sleep(2)
     # The padding makes the upload large enough to be spooled to disk.
     files = {"file": (starter / "sample.wav").read_bytes() + bytes(4 << 20)}
-    reply = httpx.post(f"http://127.0.0.1:{port}/v1/audio/transcriptions", files=files, timeout=600)
+    transcriptions = f"http://127.0.0.1:{port}/v1/audio/transcriptions"
+    reply = httpx.post(transcriptions, files=files, timeout=600)
     text = reply.raise_for_status().json()["text"]
     assert jiwer.wer(comparable((starter / "sample.txt").read_text()), comparable(text)) <= 0.1, text
+    (described,) = httpx.get(f"http://127.0.0.1:{port}/v1/backends").json()["data"]
+    assert described["version"] == labelled_version
+    if os.environ["PORTAVOX_MODEL"]:  # the image is offline, so only a baked speaker model can answer
+        assert os.environ["HF_HUB_OFFLINE"]
+        fields = {"response_format": "diarized_json"}
+        reply = httpx.post(transcriptions, files=files, data=fields, timeout=600)
+        assert {segment["speaker"] for segment in reply.raise_for_status().json()["segments"]} == {"A"}
     server.terminate()
     assert server.wait(60) == 0
 finally:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from contextlib import ExitStack
@@ -50,6 +51,7 @@ def test_variant(folder, variant):
     assert Path(portavox["build"]["context"], portavox["build"]["dockerfile"]).is_file()
     assert portavox["environment"]["PORTAVOX_MODEL"] == "parakeet"
     assert portavox["read_only"]
+    assert portavox["restart"] == "unless-stopped"
     for name in portavox["environment"].keys() - {"HF_TOKEN"}:
         assert name.removeprefix("PORTAVOX_").lower() in Settings.model_fields
 
@@ -108,6 +110,21 @@ def test_settings_come_from_the_shell_and_the_env_file(folder):
         expected.items()
         <= services(folder, ["cpu"], PORTAVOX_MODEL="starter")["portavox"]["environment"].items()
     )
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda", "rocm", "xpu"])
+def test_every_build_argument_comes_from_the_env_file(folder, backend):
+    dockerfile = (DEPLOY.parent / f"docker/Dockerfile.{backend}").read_text()
+    names = set(re.findall(r"(?m)^ARG (\w+)", dockerfile)) - {"BAKED"}  # which follows from MODEL
+    assert not any(services(folder, [backend])["portavox"]["build"].get("args", {}).values())
+    arguments = {name: name.lower() for name in names}
+    (folder / ".env").write_text("".join(f"{name}={value}\n" for name, value in arguments.items()))
+    assert services(folder, [backend])["portavox"]["build"]["args"] == arguments
+
+
+def test_a_baked_model_is_the_one_that_is_served(folder):
+    (folder / ".env").write_text("MODEL=jasper\n")
+    assert services(folder, ["cpu"])["portavox"]["environment"]["PORTAVOX_MODEL"] == "jasper"
 
 
 def test_grafana_is_told_where_the_dashboard_is_mounted(folder):

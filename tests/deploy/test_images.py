@@ -1,9 +1,11 @@
 """What can be checked of the images without building them. `make test-images` builds them."""
 
+import runpy
 import sys
 import tomllib
 
 import pytest
+import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -43,6 +45,24 @@ def test_every_dependency_is_pinned_to_a_version_that_the_project_allows():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     for requirement in map(Requirement, project["dependencies"]):
         assert pins[canonicalize_name(requirement.name)] in requirement.specifier
+
+
+def test_the_images_and_the_chart_show_the_projects_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    for backend in BACKENDS:
+        dockerfile = (ROOT / f"docker/Dockerfile.{backend}").read_text()
+        assert f'org.opencontainers.image.version="{version}"' in dockerfile
+    chart = yaml.safe_load((ROOT / "deploy/helm/portavox/Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == version
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_image_has_the_torch_that_make_install_chooses(backend):
+    install = runpy.run_path(ROOT / "scripts/install.py")
+    build = install["DEFAULT_CUDA"] if backend == "cuda" else install["choose_build"](backend)
+    lines = (ROOT / f"docker/Dockerfile.{backend}").read_text().splitlines()
+    assert f"ARG TORCH_VERSION={install['TORCH']}" in lines
+    assert f"ARG TORCH_WHEELS={install['TORCH_INDEX']}/{build}" in lines
 
 
 def test_the_health_check_follows_readiness():

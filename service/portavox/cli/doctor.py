@@ -54,7 +54,8 @@ def _examine(settings: ModelSettings) -> Report:
     backend = recognizer.report
     problems = [*backend.warnings, *map(str, backend.fallbacks)]
     findings = {"sample_text": text, "problems": problems, "ok": not problems}
-    return report | Backend.of(recognizer.name, backend).model_dump() | findings
+    described = Backend.of(recognizer.name, backend).model_dump(exclude={"version"})  # it is in "portavox"
+    return report | described | findings
 
 
 def sections(report: Report) -> Iterator[str]:

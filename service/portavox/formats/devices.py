@@ -1,6 +1,10 @@
 """Defines the JSON of `/v1/backends` and `doctor --json`. The field names are public, and must not change."""
 
-from pydantic import BaseModel
+from importlib import metadata
+
+from pydantic import BaseModel, Field
+
+_VERSION = metadata.version("portavox")
 
 
 class Check(BaseModel, from_attributes=True):
@@ -61,10 +65,11 @@ class Backend(Hardware):
     fallbacks: list[Fallback]
     kernels: list[KernelChoice]
     model: str
+    version: str = Field(description="The version of Portavox that runs it.")
 
     @classmethod
     def of(cls, model: str, report: object) -> "Backend":
         """Build the description from the self-test's report for `model`."""
         facts = vars(report)
         checks = [*facts["checks"], *facts["later_checks"]]
-        return cls.model_validate(facts | {"model": model, "checks": checks})
+        return cls.model_validate(facts | {"model": model, "checks": checks, "version": _VERSION})

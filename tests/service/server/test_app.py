@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from contextlib import closing
+from importlib import metadata
 
 import openai
 import pytest
@@ -48,6 +49,7 @@ def test_the_backend_is_described(server):
     (backend,) = server.client.get("/v1/backends").json()["data"]
     assert (backend["backend"], backend["precision"], backend["fallbacks"]) == ("cpu", "fp32", [])
     assert backend["architecture"] and backend["model"] == "fastconformer_tdt"
+    assert backend["version"] == metadata.version("portavox")
 
 
 def test_clients_at_once_each_get_their_own_text(server, clients):
