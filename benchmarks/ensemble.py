@@ -1,5 +1,6 @@
 """Compares the ensemble's WER with each of its models', on rows that its selector was not fitted on."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -28,9 +29,8 @@ def halves(
 
     async def work(row, ticket):
         async with opened(row.audio) as file:
-            return await try_row(
-                row, Excerpt(file, row, transcriber.limits, None, float("inf")), ticket, resolved
-            )
+            excerpt = Excerpt(file, row, transcriber.limits, track=None, max_seconds=math.inf)
+            return await try_row(row, excerpt, ticket, resolved)
 
     sets = {}
     with Transcriber("ensemble", extra_model=model, precision=precision) as transcriber:

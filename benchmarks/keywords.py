@@ -164,20 +164,15 @@ def speed(
 
     recognizer.compile_keywords(["kettle"])  # warm up: the first call loads the word frequencies
     building = seconds(recognizer.compile_keywords, words := unspoken_words(manifest, rows, 0))
+    run = recognizer.runner.run
     tasks = [Transcribe(decode(row), keep_frames=True) for row in rows]
     with_frames = [
-        Transcribe(task.waveform, frames=each.frames)
-        for task, each in zip(tasks, recognizer.runner.run(tasks), strict=True)
+        Transcribe(task.waveform, frames=each.frames) for task, each in zip(tasks, run(tasks), strict=True)
     ]
     with_keywords = [replace(task, keywords=recognizer.compile_keywords(words)) for task in with_frames]
-    whole = seconds(recognizer.runner.run, tasks)
-    without, given = np.min(
-        [
-            [seconds(recognizer.runner.run, each) for each in (with_frames, with_keywords)]
-            for _ in range(rounds)
-        ],
-        0,
-    )
+    whole = seconds(run, tasks)
+    times = [(seconds(run, with_frames), seconds(run, with_keywords)) for _ in range(rounds)]
+    without, given = np.min(times, axis=0)
     added = given - without
     print(
         f"{recognizer.report.precision}: {whole:.2f} s, and keywords add {added:.3f} s, {added / whole:.1%}"

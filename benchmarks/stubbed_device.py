@@ -28,8 +28,23 @@ from portavox_models.steps import at_once
 
 PLACEMENT = Placement(torch.device("meta"), fixed_shapes=True)
 REPORT = DeviceReport(
-    *("cuda", "stub", "a stub", "none", 80 * 2**30, "none", False, "fp32", "", "direct", False),
-    *(1, True, (), False, (), ()),
+    backend="cuda",
+    device="stub",
+    name="a stub",
+    architecture="none",
+    memory_bytes=80 * 2**30,
+    runtime="none",
+    native_bf16=False,
+    precision="fp32",
+    precision_reason="",
+    convolution="direct",
+    tf32=False,
+    threads=1,
+    graphs=True,
+    checks=(),
+    checks_cached=False,
+    warnings=(),
+    other_devices=(),
 )
 PINNED = torch.zeros(2048 * 16_000)  # stands in for pinned memory, which PyTorch also reuses between batches
 WINDOW_FRAMES = MAX_WINDOW_FRAMES // 2  # the narrower of the decoder's two windows, which takes more steps
@@ -49,6 +64,8 @@ def steps_of(head, hypothesis):
 
 
 class StubbedRunner(Runner):
+    """A runner that does all of the host's work, and takes the decoder's results from a recording."""
+
     def __init__(self, model, recording):
         to_backend(model.head, PLACEMENT)  # the encoder is only ever replayed
         super().__init__(model, PLACEMENT, REPORT)
@@ -99,11 +116,12 @@ class StubbedRunner(Runner):
 
 def install(recording):
     def load(model, **_):
-        Path("/proc/thread-self/comm").write_text("device")
+        Path("/proc/thread-self/comm").write_text("device")  # ceilings.py finds the thread by this name
         return Recognizer("stub", StubbedRunner(checkpoints.find(model).build(), recording))
 
-    Recognizer.load, Runner.memory_bytes = load, lambda _: 0
-    torch.autocast = lambda *_, **__: torch.amp.autocast("cpu", enabled=False)  # `meta` has none
+    Recognizer.load = load
+    Runner.memory_bytes = lambda _: 0
+    torch.autocast = lambda *_, **__: torch.amp.autocast("cpu", enabled=False)  # `meta` has no autocast
     Graphs.capture = lambda *_: lambda: None
     transfer.staging = lambda shape, dtype, _: PINNED[: math.prod(shape)].view(shape)
     transfer._has_streams = lambda _: False
