@@ -91,10 +91,15 @@ def loads():
         "align one word of accents": aligning("the morning a" + "\u0301\u0323" * 250_000, "srt"),
         "subtitles abandoned": partial(abandon_four, timed_words(["a " * 500_000])),
         "subtitles one word": subtitling(timed_words(["a " * 500_000]), max_line_length=2),
-        "subtitles markup": subtitling(timed_words(["😀" + "&" * 2_000_000]), response_format="vtt"),
-        "subtitles markup and words": subtitling(
-            timed_words(["😀" + "&" * 1_880_000] + ["&"] * 205_000, step=0), response_format="vtt"
+        "subtitles markup": subtitling(timed_words(["😀" + "&" * 400_000]), response_format="vtt"),
+        "subtitles wide text and words": subtitling(
+            timed_words(["😀" + "{" * 1_880_000] + ["a"] * 205_000, step=0)
         ),
+        "subtitles wide text too long": subtitling(timed_words([" 😀" + "&" * 8_380_000])),
+        "subtitles wide cues": subtitling(
+            timed_words(["😀" + "a" * 1_750_000] + ["😀."] * 145_000, step=1), response_format="vtt"
+        ),
+        "subtitles most cues": subtitling(timed_words(["😀"] + ["A."] * 200_000, step=1)),
         "subtitles one sentence": subtitling(timed_words(["word"] * 170_000)),
         "subtitles a cue a word": subtitling(timed_words(["Word."] * 170_000, step=2)),
         "subtitles empty lists": subtitling(b'{"words":[],"other":[' + b"[]," * 340_000 + b"[]]}"),

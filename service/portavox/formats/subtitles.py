@@ -59,24 +59,37 @@ class Cue:
 
 def srt(cues: Sequence[Cue]) -> str:
     """Write the cues as SubRip."""
-    blocks = []
+    return _join(_srt_blocks(cues))
+
+
+def vtt(cues: Sequence[Cue]) -> str:
+    """Write the cues as WebVTT, with each label as a voice tag."""
+    return _join(_vtt_blocks(cues))
+
+
+def _join(blocks: Iterator[str]) -> str:
+    """Join the blocks as UTF-8, which takes a fraction of the memory of a list of many short strings."""
+    joined = bytearray()
+    for block in blocks:
+        joined += block.encode(errors="surrogatepass")
+    return joined.decode(errors="surrogatepass")
+
+
+def _srt_blocks(cues: Sequence[Cue]) -> Iterator[str]:
     for number, cue in enumerate(paced(cues), 1):
         # SubRip has no escapes. An invisible character keeps players from seeing a tag or a timing line.
         text = (_prefix(cue.label) + "\n".join(cue.lines)).replace("-->", f"--{WORD_JOINER}>")
         for mark in "<{\\":
             text = text.replace(mark, mark + WORD_JOINER)
-        blocks.append(f"{number}\n{_timing_line(cue, ',')}\n{text}\n\n")
-    return "".join(blocks)
+        yield f"{number}\n{_timing_line(cue, ',')}\n{text}\n\n"
 
 
-def vtt(cues: Sequence[Cue]) -> str:
-    """Write the cues as WebVTT, with each label as a voice tag."""
-    blocks = ["WEBVTT\n\n"]
+def _vtt_blocks(cues: Sequence[Cue]) -> Iterator[str]:
+    yield "WEBVTT\n\n"
     for cue in paced(cues):
         voice = f"<v {html.escape(cue.label, quote=False)}>" if cue.label else ""
         text = html.escape("\n".join(cue.lines), quote=False)
-        blocks.append(f"{_timing_line(cue, '.')}\n{voice}{text}\n\n")
-    return "".join(blocks)
+        yield f"{_timing_line(cue, '.')}\n{voice}{text}\n\n"
 
 
 def cues(
@@ -124,9 +137,17 @@ def _split_into_cues(words: Sequence[Word], layout: Layout, indent: int) -> Iter
     if len(words) == 1 or (seconds <= MAX_CUE_SECONDS and _fits(_text(words), width, height, indent)):
         yield words
         return
+    cut = _best_split(words, max(width * height - indent, 1))
+    yield from _split_into_cues(words[:cut], layout, indent)
+    yield from _split_into_cues(words[cut:], layout, indent)
+
+
+def _best_split(words: Sequence[Word], cue_characters: int) -> int:
+    """Return the index at which to split words that are too many for one cue."""
+    seconds = words[-1].end - words[0].start
     length = sum(len(word.word) + 1 for word in words)
     # The number of cues that the words need, going by their characters and by their duration.
-    by_length = length / max(width * height - indent, 1)
+    by_length = length / cue_characters
     by_time = seconds / MAX_CUE_SECONDS
     parts = max(2, math.ceil(max(by_length, by_time) / CUE_FILL))
     costs = []
@@ -142,8 +163,7 @@ def _split_into_cues(words: Sequence[Word], layout: Layout, indent: int) -> Iter
         costs.append((imbalance - bonus / 2, index))
     margin = len(words) // 10  # never split near either end, so that the recursion stays shallow
     _, cut = min(costs[margin : len(costs) - margin])
-    yield from _split_into_cues(words[:cut], layout, indent)
-    yield from _split_into_cues(words[cut:], layout, indent)
+    return cut
 
 
 def _text(words: Sequence[Word]) -> str:

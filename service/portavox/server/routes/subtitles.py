@@ -1,7 +1,7 @@
 """`POST /v1/subtitles` writes subtitles from words that already have times, without running a model."""
 
 import codecs
-from typing import Literal
+from typing import BinaryIO, Literal
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
@@ -9,16 +9,18 @@ from pydantic import BaseModel
 from portavox.engine.text_work import run_text_work
 from portavox.formats.subtitles import DEFAULT_LINE_CHARACTERS, DEFAULT_LINE_COUNT
 from portavox.formats.timed_words import read_timed_words
+from portavox.pacing import paced
 from portavox.server.errors import ERROR_RESPONSES, ApiError
 from portavox.server.routes.transcriptions import MEDIA_TYPES
 from portavox.server.service import service_of
 from portavox.server.uploads.forms import LineCount, LineLength, accept_upload, form_schema, warnings_header
+from portavox.transcript import Transcription
 
 router = APIRouter()
 
 # Both limits are multiples of --max-form-kb.
 _MAX_FILE_FACTOR = 8  # JSON with word times is about 8 times the size of its text
-_MAX_TEXT_FACTOR = 2  # lower, since escaping and line breaking take many times the text's size in memory
+_MAX_TEXT_FACTOR = 2  # lower, since laying out cues takes many times the text's size in memory
 
 
 class SubtitleForm(BaseModel):
@@ -37,22 +39,34 @@ async def write_subtitles(request: Request) -> Response:
     """Make subtitles of timed words, without the recording."""
     upload = await accept_upload(request, SubtitleForm)
     form = upload.form
-    form_kb = service_of(request).settings.max_form_kb
-    limit_kb = _MAX_FILE_FACTOR * form_kb
-    max_characters = _MAX_TEXT_FACTOR * form_kb * 2**10
+    settings = service_of(request).settings
 
     def write() -> str:
-        content = upload.file.read(limit_kb * 2**10 + 1)
-        if len(content) > limit_kb * 2**10:
-            message = f"The timed words are larger than the limit of {limit_kb} KiB."
-            raise ApiError(413, message, code="upload_too_large", param="file")
-        transcription = read_timed_words(content.removeprefix(codecs.BOM_UTF8))
-        if sum(len(word.word) + len(word.speaker or "") for word in transcription.words) > max_characters:
-            message = f"The words and their speakers have more than the limit of {max_characters} characters."
-            raise ApiError(413, message, code="upload_too_large", param="file")
+        transcription = _read_within_limits(upload.file, settings.max_form_kb)
         writer = transcription.srt if form.response_format == "srt" else transcription.vtt
         return writer(form.max_line_length, form.max_line_count)
 
     body = await run_text_work(upload.ticket, write)
     headers = warnings_header(upload.warnings)
     return Response(body, media_type=MEDIA_TYPES[form.response_format], headers=headers)
+
+
+def _read_within_limits(file: BinaryIO, max_form_kb: int) -> Transcription:
+    """Parse the uploaded JSON, or raise a 413 if the file or its text is too long."""
+    max_kb = _MAX_FILE_FACTOR * max_form_kb
+    content = file.read(max_kb * 2**10 + 1)
+    if len(content) > max_kb * 2**10:
+        message = f"The timed words are larger than the limit of {max_kb} KiB."
+        raise ApiError(413, message, code="upload_too_large", param="file")
+    transcription = read_timed_words(content.removeprefix(codecs.BOM_UTF8))
+    max_characters = _MAX_TEXT_FACTOR * max_form_kb * 2**10
+    texts = (word.word + (word.speaker or "") for word in paced(transcription.words))
+    if sum(map(_escaped_length, texts)) > max_characters:
+        message = f"The words and their speakers have more than the limit of {max_characters} characters."
+        raise ApiError(413, message, code="upload_too_large", param="file")
+    return transcription
+
+
+def _escaped_length(text: str) -> int:
+    """Return the text's length in WebVTT, which writes `&amp;`, `&lt;` and `&gt;`, without building that."""
+    return len(text) + 4 * text.count("&") + 3 * (text.count("<") + text.count(">"))

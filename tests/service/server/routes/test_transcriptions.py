@@ -86,9 +86,11 @@ def test_a_reply_that_is_sent_back_gives_the_same_subtitles(server, form, channe
     assert written.headers["content-type"] == direct.headers["content-type"]
 
 
-@pytest.mark.parametrize("large", ["file", "word", "speaker"])
+@pytest.mark.parametrize("large", ["file", "word", "speaker", "escapes"])
 def test_timed_words_have_a_limit(server, large):
     word = {"word": "a", "start": 0, "end": 1, large: "a" * (2 * 2**20 + 1)}
+    if large == "escapes":
+        word = {"word": "&<>" * (2 * 2**20 // len("&amp;&lt;&gt;") + 1), "start": 0, "end": 1}
     file = (
         b'{"words": []}'.ljust(8 * 2**20 + 1) if large == "file" else json.dumps({"words": [word]}).encode()
     )
