@@ -144,7 +144,7 @@ def latency(
     random.Random(0).shuffle(clips)
     detection = {"type": "semantic_vad" if semantic else "server_vad", "silence_duration_ms": window_ms}
     names = "first word", "window closed", "final text", "text after the window"
-    with serve(model, precision) as server:
+    with serve(model, precision, "--max-sessions", max(sessions)) as server:
         describe(server)
         for count in sessions:
             shares = [clips[first::count][:sentences] for first in range(count)]
