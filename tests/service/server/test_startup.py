@@ -118,7 +118,9 @@ def test_tls_and_sigterm_while_loading(tmp_path):
 def test_every_setting_and_metric_is_documented():
     tables = " ".join(re.findall(r"^\|.*", (ROOT / "docs/reference/settings.md").read_text(), re.MULTILINE))
     documented = set(re.findall(r"`(--[\w-]+)", tables))
-    assert documented == {flag_of(name) for name in Settings.model_fields}
+    switches = [name for name, field in Settings.model_fields.items() if field.annotation is bool]
+    off_flags = {flag_of(f"no_{name}") for name in switches}
+    assert documented - off_flags == {flag_of(name) for name in Settings.model_fields}
     reference = (ROOT / "docs/reference/metrics.md").read_text()
     names = [metric.name for metric in Metrics().collect() if metric.name.startswith("portavox")]
     assert [name for name in names if name not in reference] == []
