@@ -53,8 +53,12 @@ class Cue:
 
     start: float
     end: float
-    lines: list[str]
+    text: str  # with its line breaks; a list for each of 200,000 cues would add 18 MB
     label: str
+
+    @property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
 
 
 def srt(cues: Sequence[Cue]) -> str:
@@ -78,7 +82,7 @@ def _join(blocks: Iterator[str]) -> str:
 def _srt_blocks(cues: Sequence[Cue]) -> Iterator[str]:
     for number, cue in enumerate(paced(cues), 1):
         # SubRip has no escapes. An invisible character keeps players from seeing a tag or a timing line.
-        text = (_prefix(cue.label) + "\n".join(cue.lines)).replace("-->", f"--{WORD_JOINER}>")
+        text = (_prefix(cue.label) + cue.text).replace("-->", f"--{WORD_JOINER}>")
         for mark in "<{\\":
             text = text.replace(mark, mark + WORD_JOINER)
         yield f"{number}\n{_timing_line(cue, ',')}\n{text}\n\n"
@@ -88,7 +92,7 @@ def _vtt_blocks(cues: Sequence[Cue]) -> Iterator[str]:
     yield "WEBVTT\n\n"
     for cue in paced(cues):
         voice = f"<v {html.escape(cue.label, quote=False)}>" if cue.label else ""
-        text = html.escape("\n".join(cue.lines), quote=False)
+        text = html.escape(cue.text, quote=False)
         yield f"{_timing_line(cue, '.')}\n{voice}{text}\n\n"
 
 
@@ -117,7 +121,7 @@ def cues(
             end = max(words[-1].end, start + MIN_CUE_SECONDS)
             end = min(end, start + MAX_CUE_SECONDS, next_start.get(segment.channel, duration))
             lines = _wrap_evenly(_text(words), layout.max_line_length, indent)
-            result.append(Cue(start, max(end, start + 0.001), lines, label))
+            result.append(Cue(start, max(end, start + 0.001), "\n".join(lines), label))
             next_start[segment.channel] = start
     result.reverse()  # so that the stable sort keeps the order of cues that start together
     return sorted(result, key=lambda cue: cue.start)
