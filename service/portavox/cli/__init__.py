@@ -18,6 +18,7 @@ import typer
 from portavox.cli.console import INTERRUPTED, note
 from portavox.cli.options import Command, with_setting_flags
 from portavox_models.errors import PortavoxError
+from portavox_models.runtime.selftest.crash_marker import announce_exit
 
 COMMANDS = ("serve", "transcribe", "align", "evaluate", "score", "ensemble", "doctor", "bench", "loadtest")
 # The load test parses its own flags, since it also runs as a script without typer.
@@ -47,6 +48,7 @@ def main() -> None:
 
 def exit_now(status: int) -> NoReturn:
     """Exit without waiting for the device's thread, which may be in a download or a hung driver."""
+    announce_exit()
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):
             stream.flush()
