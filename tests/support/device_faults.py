@@ -33,7 +33,7 @@ def not_finite(operation):
 
 def out_of_memory(above_rows):
     def fault(name, args, result):
-        if name == "convolution" and len(result) > above_rows:
+        if name.endswith("convolution") and len(result) > above_rows:
             raise torch.OutOfMemoryError("HIP out of memory. Tried to allocate 2.00 GiB.")
         return result
 

@@ -2,12 +2,14 @@
 
 It refuses CPU tensors mixed into its operations, counts launches, copies, host syncs and shapes, has its
 own autocast, and takes injected faults. An asynchronous copy holds garbage until it is waited for. A graph
-computes nothing while captured, and replays the recorded operators on the recorded memory.
+computes nothing while captured, and replays the recorded operators on the recorded memory. Streams come
+from a pool of 32, and destroying a graph frees the workspace that all graphs of its stream use.
 Importing this registers the device for the whole
 process and makes it the GPU that Portavox finds, so import it only in a process of its own.
 """
 
 import contextlib
+import itertools
 import threading
 import weakref
 from dataclasses import dataclass, field
@@ -42,6 +44,7 @@ class Watch:
         default_factory=set
     )  # (name, operand shapes) of each operation that launches a kernel
     recording: "Graph | None" = None
+    replaying: "Graph | None" = None
 
 
 current = Watch()
@@ -253,8 +256,13 @@ class Event:
 class Stream:
     chosen = threading.local()
 
-    def __init__(self, device=None, priority=0):
+    def __init__(self):
         self.pending = []
+        self.workspace = object()  # stands for cuBLAS's
+
+    @staticmethod
+    def from_pool(device=None, priority=0):
+        return next(STREAM_POOLS[priority])
 
     @classmethod
     def current(cls, device=None):
@@ -280,6 +288,7 @@ class Stream:
 
 
 MAIN = Stream()
+STREAM_POOLS = {priority: itertools.cycle([Stream() for _ in range(32)]) for priority in (0, -1)}
 
 
 class Pool:
@@ -294,13 +303,21 @@ class Graph:
 
     def __init__(self):
         self.operations, self.own, self.borrowed, self.overwritten = [], {}, {}, []
+        self.stream = None
+        self.replay_count = 0
+
+    def __del__(self):
+        if self.stream:
+            self.stream.workspace = object()
 
     @property
     def names(self):
         return [op.overloadpacket.__name__ for op, *_ in self.operations]
 
     @contextlib.contextmanager
-    def record(self, pool=None, **_):
+    def record(self, pool=None, stream=None, **_):
+        self.stream = stream or Stream.from_pool()
+        self.workspace = self.stream.workspace
         self.pool, current.recording = pool or Pool(), self
         self.pool.graphs.add(self)
         try:
@@ -332,10 +349,19 @@ class Graph:
 
     def replay(self):
         current.replays.append(self)
-        if not all(memory() for memory in self.borrowed.values()):
+        self.replay_count += 1
+        has_workspace = self.workspace is self.stream.workspace
+        if not has_workspace or not all(memory() for memory in self.borrowed.values()):
             raise torch.AcceleratorError("HIP error: an illegal memory access was encountered")
         for graph in self.pool.graphs:
             graph.spoil()
+        current.replaying = self
+        try:
+            self.execute_all()
+        finally:
+            current.replaying = None
+
+    def execute_all(self):
         with torch._C._DisableAutocast():
             for op, args, kwargs, results in self.operations:
                 for old, new in zip(results, tensors(execute(op, args, kwargs)), strict=True):
@@ -344,7 +370,7 @@ class Graph:
 
 
 class DeviceModule(backend_registration._DummyBackendModule):
-    Stream, current_stream, stream = Stream, Stream.current, staticmethod(Stream.use)
+    Stream, current_stream, stream = staticmethod(Stream.from_pool), Stream.current, staticmethod(Stream.use)
     device = contextlib.nullcontext
 
     def get_amp_supported_dtype(self):
@@ -378,7 +404,8 @@ def register():
         library.impl(name, partial(autocast, getattr(aten, name).default), "AutocastPrivateUse1")
 
     torch.cuda.CUDAGraph, torch.cuda.graph, torch.cuda.graph_pool_handle = Graph, Graph.record, Pool
-    torch.cuda.Stream, torch.cuda.current_stream, torch.cuda.stream = Stream, Stream.current, Stream.use
+    torch.cuda.Stream = Stream.from_pool
+    torch.cuda.current_stream, torch.cuda.stream = Stream.current, Stream.use
     torch.empty = empty
     torch.cuda.current_device, torch._C._cuda_endAllocateToPool = lambda: 0, lambda device, pool: None
     return everything, library

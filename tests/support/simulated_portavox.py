@@ -20,7 +20,7 @@ wanted = ""
 
 def fault(name, args, result):
     global wanted
-    if wanted != "dead" and name not in ("convolution", "native_layer_norm", "where"):
+    if wanted != "dead" and name not in ("convolution", "_convolution", "native_layer_norm", "where"):
         return result
     while (wanted := Path(os.environ["FAULT_FILE"]).read_text()) == "busy":
         time.sleep(0.01)

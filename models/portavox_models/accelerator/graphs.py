@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from portavox_models.accelerator import streams
 from portavox_models.accelerator.faults import describe, is_out_of_memory
 from portavox_models.accelerator.report import DeviceReport, Fallback
 from portavox_models.accelerator.shapes import bucket
@@ -82,9 +83,42 @@ class Graphs:
         `state` lists every tensor that `step` writes in place. It should hold real data, since validation
         runs on it, and it is restored afterwards. The caller keeps `step`, and so all that it reads, alive.
         """
+        captured = self._capture_unless_loading(work, step, state)
+        if captured is not None:
+            return captured
+
+        def run_eagerly_until_captured() -> None:
+            nonlocal captured
+            captured = captured or self._capture_unless_loading(work, step, state)
+            (captured or step)()
+
+        return run_eagerly_until_captured
+
+    def turn_off(self, reason: str) -> None:
+        """Free every graph, and run eagerly from now on."""
+        self.clear()
+        for work in (ENCODING, DECODING):
+            if self.allows(work):
+                self._fall_back(work, reason)
+
+    def _capture_unless_loading(self, work: GraphKind, step: Step, state: Sequence[Tensor]) -> Step | None:
+        """Return None while another thread loads a model, since waiting for it would stall the device."""
         if not self.allows(work):
             return step
-        pool, stream = self._pool_and_stream or (torch.cuda.graph_pool_handle(), torch.cuda.Stream())
+        if not LOAD_LOCK.acquire(blocking=False):
+            return None
+        try:
+            return self._capture_and_validate(work, step, state)
+        finally:
+            LOAD_LOCK.release()
+
+    def _capture_and_validate(self, work: GraphKind, step: Step, state: Sequence[Tensor]) -> Step:
+        graph = torch.cuda.CUDAGraph()
+        pool, stream = self._pool_and_stream or (torch.cuda.graph_pool_handle(), None)
+        stream = streams.reserve(graph, stream)
+        if stream is None:
+            self._fall_back(work, "Other models' graphs hold every stream.")
+            return step
         before = [tensor.clone() for tensor in state]
 
         def outcome(run: Step) -> list[Tensor]:
@@ -96,7 +130,7 @@ class Graphs:
 
         with _warming_up(stream):
             expected = outcome(step)
-        self._graphs.append(graph := torch.cuda.CUDAGraph())
+        self._graphs.append(graph)
         self._pool_and_stream = None  # a capture that fails may leave both unusable
         try:
             _capture(step, graph, pool, stream)
@@ -114,13 +148,19 @@ class Graphs:
                 raise
             reason = f"Capturing the {work.name} step raised {describe(error)}."
         _restore(state, before)  # this raises too if the device is lost
-        self.report.fall_back(Fallback(work.operation, f"eager {work.name}", reason))
+        self._fall_back(work, reason)
         return step
+
+    def _fall_back(self, work: GraphKind, reason: str) -> None:
+        self.report.fall_back(Fallback(work.operation, f"eager {work.name}", reason))
 
 
 def record(step: Step) -> Step:
     """Capture `step` for timing, with a memory pool of its own and no validation. Return its replay."""
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    graph = torch.cuda.CUDAGraph()
+    stream = streams.reserve(graph)
+    if stream is None:
+        return step
     with _warming_up(stream):
         step()
     _capture(step, graph, torch.cuda.graph_pool_handle(), stream)

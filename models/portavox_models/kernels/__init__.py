@@ -5,7 +5,7 @@ Importing this package registers the built-in optimised kernels.
 
 import portavox_models.kernels.cpu.native_kernels
 import portavox_models.kernels.cpu.onednn_kernels
-import portavox_models.kernels.depthwise
+import portavox_models.kernels.gpu_convolution
 import portavox_models.kernels.quantization
 import portavox_models.kernels.spectral
 import portavox_models.kernels.triton.kernels  # noqa: F401

@@ -8,14 +8,16 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from portavox_models.accelerator import transfer
 from portavox_models.accelerator.placement import Placement, full_precision
 from portavox_models.checkpoints import speaker_model
 from portavox_models.errors import CheckpointError, SpeakerModelError
-from portavox_models.nn.campplus import CamPlusPlus
+from portavox_models.nn.campplus import FRAME_SAMPLES, CamPlusPlus
 from portavox_models.nn.weights import Stored, Weights
+from portavox_models.progress import load_progress
 from portavox_models.results import Embeddings
 from portavox_models.speaker_embedding import packing
 from portavox_models.tasks import Embed
@@ -74,6 +76,20 @@ class SpeakerEmbedder:
                 raise
             self._tensors = {}
         return self._network
+
+    @torch.inference_mode()
+    def warm_up(self) -> None:
+        """Start the network. On an accelerator, also run each length of row, which its library plans for."""
+        self.start()
+        if not self._placement.fixed_shapes:
+            return
+        row_frames = packing.MAX_ACCELERATOR_ROW_FRAMES
+        while row_frames >= packing.MIN_ACCELERATOR_ROW_FRAMES:
+            load_progress.note_step()
+            frames = row_frames * 3 // 4  # which is padded to `row_frames`
+            silence = np.zeros(frames * FRAME_SAMPLES, np.float32)
+            self.embed([Embed(silence, ((0, frames / packing.FRAMES_PER_SECOND),))])()
+            row_frames //= 2
 
     def close(self) -> None:
         self._tensors = {}

@@ -27,6 +27,7 @@ from portavox.settings import Settings
 from portavox.sizing import sizing_for
 from portavox.telemetry import tracing
 from portavox_models.errors import DeviceLostError, SpeakerModelError
+from portavox_models.runtime.selftest.crash_marker import announce_exit
 
 if TYPE_CHECKING:
     from portavox_models import Recognizer
@@ -93,6 +94,7 @@ class Server:
         hung.cancel()
 
         if engine.state is State.LOADING:
+            announce_exit()
             work.cancel()
         else:
             log.info("Finishing accepted work")
@@ -162,7 +164,7 @@ def _load_and_warm_up(settings: Settings) -> "Recognizer":
     asyncio.run(load_languages(recognizer))
     if settings.speaker_model:
         try:
-            recognizer.speaker_embedder.start()
+            recognizer.speaker_embedder.warm_up()
         except SpeakerModelError as error:
             log.error("%s", error)
     return recognizer

@@ -9,7 +9,11 @@ from support import ROOT
 
 
 @pytest.mark.parametrize(
-    "tests", ["test_families.py test_timing.py test_speakers.py", "test_rules.py test_injected_faults.py"]
+    "tests",
+    [
+        "test_families.py test_timing.py test_speakers.py",
+        "test_rules.py test_injected_faults.py test_reloads.py",
+    ],
 )
 def test_on_the_simulated_gpu(tests):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests.split()]

@@ -266,3 +266,9 @@ def test_a_model_that_was_loaded_again_on_another_thread_has_the_cpus_entropies(
     for found, expected in zip(on_gpu.runner.run(tasks), on_cpu.runner.run(tasks), strict=True):
         assert expected.entropies and found.entropies == pytest.approx(expected.entropies, abs=1e-3)
     assert (on_gpu.report.name, on_gpu.report.fallbacks) == ("Simulated GPU", [])
+
+
+def test_parakeets_family_never_calls_the_vendors_convolution_library():
+    with watch() as seen:
+        load("fastconformer_tdt", graphs=False).runner.run(batch(1))
+    assert {name for name, *_ in seen.shapes if name.endswith("convolution")} == {"_convolution"}

@@ -372,7 +372,7 @@ def test_device_that_dies_while_serving():
 
 
 @pytest.mark.parametrize("error", [RuntimeError, torch.AcceleratorError])
-@pytest.mark.parametrize("operations", ["convolution", ".*"])
+@pytest.mark.parametrize("operations", ["_convolution", ".*"])
 def test_an_unknown_error_is_a_lost_device_only_if_nothing_else_runs(operations, error):
     raised = DeviceLostError if operations == ".*" else error
 
@@ -406,7 +406,7 @@ def test_miopen_is_set_up_unless_the_user_has(monkeypatch):
 
 
 def test_device_that_dies_in_a_check():
-    with watch(dead(at="convolution")), pytest.raises(DeviceLostError, match="illegal memory access"):
+    with watch(dead(at="_convolution")), pytest.raises(DeviceLostError, match="illegal memory access"):
         load(TDT)
 
 

@@ -29,3 +29,16 @@ def test_it_falls_back_to_fp32_and_never_blocks(monkeypatch):
     assert seen.blocking_copies == 0
     for found, expected in zip(result.embeddings, on_cpu.runner.run(tasks)[0].embeddings, strict=True):
         assert found == pytest.approx(expected, abs=1e-4)
+
+
+def test_requests_meet_only_convolutions_that_were_warmed_up(monkeypatch):
+    monkeypatch.setattr(packing, "MIN_ACCELERATOR_ROW_FRAMES", 32)
+    monkeypatch.setattr(packing, "MAX_ACCELERATOR_ROW_FRAMES", 64)
+    recognizer = Recognizer.load(TINY, precision="fp32", graphs=False, speaker_model=speaker_model())
+    recognizer.speaker_embedder.start()
+    with watch() as warm:
+        recognizer.speaker_embedder.warm_up()
+    with watch() as served:
+        recognizer.runner.run([Embed(clips()[5]["audio"], segments=((0, 0.3), (0.3, 0.7), (0.7, 1.1)))])
+    convolutions = {shape for shape in served.shapes if shape[0].endswith("convolution")}
+    assert set() < convolutions <= warm.shapes
