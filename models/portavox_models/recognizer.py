@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from numpy.typing import ArrayLike
 
@@ -15,6 +15,7 @@ from portavox_models.arguments import as_strings, as_waveform, as_waveforms
 from portavox_models.errors import CheckpointError, InputError
 from portavox_models.keywords.keyword_list import KeywordList
 from portavox_models.results import SAMPLE_RATE, Candidate, Style, Transcript
+from portavox_models.runtime.canary.canary import Canary
 from portavox_models.runtime.offline import run_tasks
 from portavox_models.runtime.runner import Runner
 from portavox_models.runtime.selftest import startup
@@ -29,7 +30,7 @@ MAX_KEYWORD_LANGUAGES = 4  # each language spells out every number in the keywor
 class Recognizer:
     """One model on one device. Load it and run it on one thread. A server gives its batches to `runner`."""
 
-    _start_again: Callable[[], Runner]  # builds a new runner from the files that `load` found
+    _start_again: Callable[..., Runner]  # builds a new runner from the files that `load` found
 
     def __init__(self, name: str, runner: Runner, speaker_model: str | Path | None = None):
         self.name = name
@@ -37,6 +38,7 @@ class Recognizer:
         self.languages = runner.capabilities.languages
         self.loss_type = runner.model.head.loss_type
         self.vocabulary = runner.model.vocabulary
+        self.canary = Canary(self)
         self._use(runner, speaker_model)
 
     @classmethod
@@ -59,32 +61,39 @@ class Recognizer:
         checkpoint = checkpoints.find(model)
         fingerprint = checkpoint.fingerprint
 
-        def start() -> Runner:
+        options: dict[str, Any] = {
+            "device": device,
+            "precision": precision,
+            "convolution": convolution,
+            "tf32": tf32,
+            "graphs": graphs,
+            "force_graphs": force_graphs,
+            "force_precision": force_precision,
+        }
+
+        def start(**overrides: Any) -> Runner:
+            build = partial(checkpoint.build, decoder)
             with transfer.LOAD_LOCK:
-                converted, placement, report = startup.start(
-                    partial(checkpoint.build, decoder),
-                    fingerprint,
-                    sample.waveform(),
-                    device=device,
-                    precision=precision,
-                    convolution=convolution,
-                    tf32=tf32,
-                    graphs=graphs,
-                    force_graphs=force_graphs,
-                    force_precision=force_precision,
-                )
-            return Runner(converted, placement, report)
+                started = startup.start(build, fingerprint, sample.waveform(), **options | overrides)
+            return Runner(*started)
 
         recognizer = cls(checkpoint.name, start(), speaker_model)
         digest = checkpoint.content_digest  # taken after loading, which may have repaired a cached file
 
-        def start_again() -> Runner:
+        def start_again(**overrides: Any) -> Runner:
             if checkpoint.content_digest != digest:
                 raise CheckpointError(f"The files of {checkpoint.name} have changed. Restart to use them.")
-            return start()
+            return start(**overrides)
 
         recognizer._start_again = start_again
         return recognizer
+
+    def warm_up(self, max_batch_size: int, max_batch_seconds: float) -> None:
+        """Get ready to serve batches within these limits, and run the canary's first round."""
+        # A CPU is warmed up by any one clip, so there the canary's is enough.
+        if self.runner.placement.fixed_shapes or self.runner.known_answer is None:
+            self.runner.warm_up(max_batch_size, max_batch_seconds)
+        self.canary.start(max_batch_size, max_batch_seconds)
 
     def unload(self) -> None:
         """Free the weights' memory. Until `reload`, the model can be described but not used."""
@@ -93,7 +102,9 @@ class Recognizer:
 
     def reload(self) -> None:
         """Load the weights again, with no download. It may run on its own thread beside other models."""
-        runner = self._start_again()
+        step_down = self.canary.step_down
+        runner = self._start_again(**step_down.options)
+        runner.report.fallbacks.extend(step_down.fallbacks)
         runner.max_batch_seconds = self.runner.max_batch_seconds
         self._use(runner, self.speaker_embedder.file)
 

@@ -68,6 +68,7 @@ class FakeModel:
         self.name = name
         self.report = device or fake_device()
         self.runner = self
+        self.canary = SimpleNamespace(is_on=False)
         self.max_batch_seconds = math.inf
         self.is_loaded = True
 

@@ -94,12 +94,10 @@ class Graphs:
 
         return run_eagerly_until_captured
 
-    def turn_off(self, reason: str) -> None:
-        """Free every graph, and run eagerly from now on."""
+    def turn_off(self, reason: str) -> list[Fallback]:
+        """Free every graph, and run eagerly from now on. Return the fallbacks that this adds."""
         self.clear()
-        for work in (ENCODING, DECODING):
-            if self.allows(work):
-                self._fall_back(work, reason)
+        return [self._fall_back(work, reason) for work in (ENCODING, DECODING) if self.allows(work)]
 
     def _capture_unless_loading(self, work: GraphKind, step: Step, state: Sequence[Tensor]) -> Step | None:
         """Return None while another thread loads a model, since waiting for it would stall the device."""
@@ -151,8 +149,10 @@ class Graphs:
         self._fall_back(work, reason)
         return step
 
-    def _fall_back(self, work: GraphKind, reason: str) -> None:
-        self.report.fall_back(Fallback(work.operation, f"eager {work.name}", reason))
+    def _fall_back(self, work: GraphKind, reason: str) -> Fallback:
+        fallback = Fallback(work.operation, f"eager {work.name}", reason)
+        self.report.fall_back(fallback)
+        return fallback
 
 
 def record(step: Step) -> Step:

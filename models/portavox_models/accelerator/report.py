@@ -30,7 +30,7 @@ class Fallback:
     """Something that failed, and what runs instead.
 
     `operation` names a kind of kernel, a `KernelChoice` or a kind of graph, or is "native_kernels",
-    "spectral_convolution", "speaker_model", "int8" or "precision".
+    "optimised_kernels", "spectral_convolution", "speaker_model", "int8" or "precision".
     """
 
     operation: str

@@ -30,6 +30,7 @@ class Clip:
     is_decoded: bool = False
     keywords: KeywordList | None = None  # to boost in a second decoding
     bias: Bias | None = None
+    samples: int | None = None  # how many of the waveform's samples count, if the rest is padding
 
 
 class Part(NamedTuple):
@@ -92,7 +93,9 @@ def _upload(placement: Placement, rows: list[Clip], shape: tuple[int, int]) -> t
     """Pad the audio to `shape`, with silence in the spare rows, and send it with its lengths and keywords."""
     device = placement.device
     row_count, samples = shape
-    lengths = [(len(clip.task.waveform), clip.frame_count if clip.is_decoded else 0) for clip in rows]
+    lengths = [
+        (clip.samples or len(clip.task.waveform), clip.frame_count if clip.is_decoded else 0) for clip in rows
+    ]
     lengths += [(samples, 0)] * (row_count - len(rows))
     tables = [torch.tensor(lengths).T.contiguous()]
     if any(clip.keywords for clip in rows):

@@ -35,7 +35,9 @@ from portavox_models.runtime.handlers import (
     ScoreHandler,
     TranscribeHandler,
 )
+from portavox_models.runtime.probe import ProbeHandler
 from portavox_models.runtime.selftest import speaker_model
+from portavox_models.runtime.selftest.known_answer import KnownAnswer
 from portavox_models.speaker_embedding.embedder import SpeakerEmbedder
 from portavox_models.starter import sample
 from portavox_models.steps import Steps, at_once, within
@@ -53,10 +55,18 @@ class Runner:
     `compute`. Everything else belongs on the model's own thread.
     """
 
-    def __init__(self, model: Model, placement: Placement, report: DeviceReport):
+    def __init__(
+        self,
+        model: Model,
+        placement: Placement,
+        report: DeviceReport,
+        known_answer: KnownAnswer | None = None,
+    ):
         self.model = model
         self.placement = placement
         self.report = report
+        self.known_answer = known_answer  # None if the model runs despite a failed self-test
+        self.used_shapes: set[tuple[int, int]] = set()  # on an accelerator; the canary removes what it checks
         self.max_batch_seconds = math.inf  # of padded audio; running out of memory lowers it
         self.graphs = Graphs(placement.device, report)
         self.decoder = decoder_for(model.head, self.graphs if placement.fixed_shapes else None)
@@ -69,6 +79,7 @@ class Runner:
         # Scoring yields, after which the frames may be overwritten, so no handler after it may read them.
         self._handlers: tuple[Handler, ...] = (
             TranscribeHandler(model, self.decoder, self.batch_encoder),
+            ProbeHandler(model),
             ScoreHandler(model, self.capabilities),
             EmbedHandler(self.speaker_embedder),
         )
@@ -99,6 +110,8 @@ class Runner:
         pending: PendingHypotheses = list
         if part.upload:
             audio, (samples, lengths), *keyword_tables = part.upload.on_device()
+            if self.placement.fixed_shapes:
+                self.used_shapes.add((audio.shape[0], audio.shape[1]))
             encoded = yield from self.batch_encoder.encode(part.rows, audio, samples, preemptible)
             if any(clip.is_decoded for clip in part.rows):
                 decoder_input = _decoder_input(part, encoded, lengths, keyword_tables)
@@ -154,6 +167,20 @@ class Runner:
         """Return how much of the device's memory this process uses, for all of its models."""
         return memory.in_use(self.placement.device)
 
+    @contextmanager
+    def on_device(self) -> Iterator[None]:
+        """Set the thread's modes for one step, and have keyword compilation leave the GIL to it meanwhile."""
+        self.compile_keywords.model_is_busy = True
+        try:
+            with (
+                torch.inference_mode(),
+                self.placement.autocast(),
+                transfer.current_device(self.placement.device),
+            ):
+                yield
+        finally:
+            self.compile_keywords.model_is_busy = False
+
     def close(self) -> None:
         """Drop every reference to the weights. A server's garbage collector skips objects from start-up."""
         self.graphs.clear()
@@ -179,20 +206,6 @@ class Runner:
         _plain, *variants = product(keyword_choices, bias_choices)
         return variants
 
-    @contextmanager
-    def _on_device(self) -> Iterator[None]:
-        """Set the thread's modes for one step, and have keyword compilation leave the GIL to it meanwhile."""
-        self.compile_keywords.model_is_busy = True
-        try:
-            with (
-                torch.inference_mode(),
-                self.placement.autocast(),
-                transfer.current_device(self.placement.device),
-            ):
-                yield
-        finally:
-            self.compile_keywords.model_is_busy = False
-
     def _compute_parts(self, parts: Iterable[Part], preemptible: bool) -> Steps[Outputs]:
         outputs: Outputs = []
         for part in parts:
@@ -202,7 +215,7 @@ class Runner:
     def _compute_or_halve(self, part: Part, preemptible: bool) -> Steps[Outputs]:
         """Compute a part. If memory runs out, lower `max_batch_seconds` and compute its halves."""
         try:
-            return (yield from within(self._on_device, self.compute_part(part, preemptible)))
+            return (yield from within(self.on_device, self.compute_part(part, preemptible)))
         except (RuntimeError, MemoryError) as error:
             cause = faults.describe(error)
             if not faults.is_out_of_memory(error):

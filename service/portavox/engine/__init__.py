@@ -1,7 +1,8 @@
 """The engine runs the tasks of all requests in batches on one device.
 
 `admission` accepts requests, `scheduler` decides what runs next and forms the batches, `worker` owns the
-device's thread, `registry` finds models by name, and `engine` is the loop that connects them.
+device's thread, `registry` finds models by name, `canary` schedules the checks of their results, and
+`engine` is the loop that connects them.
 """
 
 from portavox.engine.admission import Client, QueueLimits, Ticket

@@ -4,14 +4,15 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 from enum import StrEnum
 from functools import partial
 from typing import TYPE_CHECKING, Self, TypeAlias
 
 from portavox.engine.admission import Admission, QueueLimits, Submission, Ticket
+from portavox.engine.canary import CanarySchedule
 from portavox.engine.errors import DroppedError, OverloadedError, UnavailableError
 from portavox.engine.registry import ModelRegistry
 from portavox.engine.scheduler import Batch, DropReason, Scheduler, SchedulerConfig
@@ -78,6 +79,7 @@ class Engine:
         )
         self.admission = Admission(self.scheduler, limits)
         self.models = ModelRegistry(settings, self._worker, self._metrics, unload_after)
+        self._canary = CanarySchedule(self.models, self.scheduler, self._worker)
         self._finishing: asyncio.Task[None] | None = None  # builds the results of the previous batch
         self._slice_deadline = math.inf  # the device counts as hung if the running slice outlasts this
         self._metrics.queue_depth.set_function(lambda: self.scheduler.queued_tasks)
@@ -140,6 +142,7 @@ class Engine:
             budget = partial(self.scheduler.max_batch_seconds, model.name)
             self.models.metrics_of(model).batch_budget.set_function(budget)
         self._metrics.memory_used.set_function(lambda: self._worker.memory_bytes)
+        self._canary.start()
         self._set_state(State.READY)
 
     async def run(self) -> None:
@@ -150,8 +153,9 @@ class Engine:
             while True:
                 await self.admission.has_new_work.wait()
                 self.admission.has_new_work.clear()
-                while await self._run_next_slice():
-                    pass
+                await self._run_canary_slice()
+                while await self._run_next_slice() or self._canary.is_due:
+                    await self._run_canary_slice()
         except DeviceLostError as error:
             log.error("The device is lost: %s", error)
             final_state = State.LOST
@@ -186,6 +190,14 @@ class Engine:
         for submission in [*self.scheduler.clear(), *self.scheduler.in_flight]:
             submission.fail(refusal)
 
+    async def _run_canary_slice(self) -> None:
+        """Give the canary one time slice, if it is due."""
+        if self._canary.is_due:
+            await self._wait_for_previous_results()  # they need the runner, which the canary may replace
+        if self._canary.is_due:  # asked again, since a final text or an unloading may have come meanwhile
+            with self._watching_for_hang():
+                await self._canary.run_slice()
+
     async def _run_next_slice(self) -> bool:
         """Give the next batch one time slice. Return False if there was nothing to run."""
         batch = self.scheduler.next_batch()
@@ -219,23 +231,31 @@ class Engine:
     async def _compute(self, batch: _Batch, computation: Computation) -> "Outputs | None":
         """Run one time slice, and return the batch's outputs, or None if it has been paused."""
         time_slice = self.scheduler.start_slice(batch)
-        self._slice_deadline = self._clock() + self.admission.limits.device_timeout
         # A CPU has no upload to hide, and a batch that is formed later is chosen from more clips.
         looking_ahead = None if self.scheduler.config.is_cpu else asyncio.create_task(self._look_ahead())
         try:
-            outputs, seconds = await self._worker.compute(
-                computation, time_slice.max_seconds, time_slice.should_end
-            )
+            with self._watching_for_hang():
+                outputs, seconds = await self._worker.compute(
+                    computation, time_slice.max_seconds, time_slice.should_end
+                )
         finally:
             if looking_ahead:
                 looking_ahead.cancel()
             self.scheduler.end_slice(time_slice)
-            self._slice_deadline = math.inf
-            if self.state is State.HUNG:
-                self._set_state(State.READY)
         self.scheduler.charge(time_slice, seconds, is_complete=outputs is not None)
         self._metrics.of(batch.model).compute.inc(seconds)
         return outputs
+
+    @contextmanager
+    def _watching_for_hang(self) -> Iterator[None]:
+        """Have the watchdog declare the device hung for as long as this block outlasts the timeout."""
+        self._slice_deadline = self._clock() + self.admission.limits.device_timeout
+        try:
+            yield
+        finally:
+            self._slice_deadline = math.inf
+            if self.state is State.HUNG:
+                self._set_state(State.READY)
 
     async def _look_ahead(self) -> None:
         """Prepare the next batch once enough is waiting to fill it. Any sooner, it would miss later tasks."""
@@ -283,11 +303,13 @@ class Engine:
             submission.fail(OverloadedError(message, "queue_timeout", self.admission.retry_after))
 
     async def _watchdog(self) -> None:
-        """Enforce the timeouts and unload idle models, also while the loop is waiting for the device."""
+        """Enforce the timeouts, unload idle models and wake the loop for the canary."""
         while True:
             await asyncio.sleep(WATCHDOG_INTERVAL_SECONDS)
             self.scheduler.drop_unwanted()
             self.models.unload_idle(self.scheduler.in_flight)
+            if self._canary.is_due:
+                self.admission.has_new_work.set()
             if self.state is State.READY and self._clock() > self._slice_deadline:
                 log.error("The device has not finished a batch in %g s", self.admission.limits.device_timeout)
                 self._set_state(State.HUNG)

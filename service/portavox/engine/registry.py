@@ -91,6 +91,10 @@ class ModelRegistry:
     def metrics_of(self, choice: Choice) -> ModelMetrics:
         return self._metrics.of(choice.name)
 
+    def describe(self, model: "Recognizer") -> None:
+        """Update a model's metric labels and fallbacks, after it has been loaded again."""
+        self._metrics.describe(model.name, model.report)
+
     def is_loaded(self, choice: Choice) -> bool:
         return not any(residency.unloading for residency in self._residencies_of(choice).values())
 
@@ -163,7 +167,7 @@ class ModelRegistry:
         finally:
             residency.reloading = None
         residency.unloading = None
-        self._metrics.describe(model.name, model.report)
+        self.describe(model)
         return True
 
 

@@ -214,6 +214,7 @@ class Scheduler(Generic[EntryT, ComputationT]):
         self.clock = clock
         self.in_flight: set[EntryT] = set()  # in a batch, and not yet released
         self.is_computing = False  # whether a time slice is running; safe to read on any thread
+        self.should_preempt = False  # whether urgent work has just arrived; safe to read on any thread
         self._on_drop = on_drop
         self._queue_timeout = queue_timeout
 
@@ -222,7 +223,6 @@ class Scheduler(Generic[EntryT, ComputationT]):
         self._retries: deque[EntryT] = deque()
         self._paused: list[Batch[EntryT, ComputationT]] = []
         self._planned: Batch[EntryT, ComputationT] | None = None  # its tasks are still waiting
-        self._should_preempt = False
 
         self._fair_queue = _FairQueue()
         self._last_chose_new_batch: dict[Lane, bool] = {}
@@ -253,6 +253,18 @@ class Scheduler(Generic[EntryT, ComputationT]):
             return True
         return self.queued_seconds >= self.max_batch_seconds(next(iter(self.models)))
 
+    @property
+    def has_urgent_work(self) -> bool:
+        """Return whether a task that preempts others is waiting."""
+        return self.should_preempt or any(entry.lane.policy.preempts for entry in self._waiting)
+
+    def background_batch_seconds(self, model: str) -> float:
+        """Return the most padded audio for a batch that no request waits for, such as the canary's."""
+        if not self.real_time_factor:
+            return self.max_batch_seconds(model)
+        compute_seconds = min(MAX_BATCH_COMPUTE_SECONDS, self._max_contended_seconds())
+        return min(self.max_batch_seconds(model), compute_seconds / self.real_time_factor)
+
     def max_batch_seconds(self, model: str) -> float:
         """Return the most padded audio that a batch of this model may hold."""
         return min(self.config.max_batch_seconds, self.models[model].max_batch_seconds())
@@ -274,12 +286,12 @@ class Scheduler(Generic[EntryT, ComputationT]):
             request.uploaded_samples += entry.samples
             request.is_long = request.uploaded_samples > MAX_SHORT_UPLOAD_SECONDS * self.config.sample_rate
         if policy.preempts:
-            self._should_preempt = True
+            self.should_preempt = True
 
     def promote(self, entry: EntryT) -> None:
         """Move a task to the lane of final texts, whether it is waiting, paused or running."""
         entry.submitted_lane = Lane.FINAL
-        self._should_preempt = True
+        self.should_preempt = True
 
     def drop(self, entry: EntryT, reason: DropReason) -> None:
         """Take a task off the queue without running it. This does nothing if it is no longer waiting."""
@@ -314,6 +326,12 @@ class Scheduler(Generic[EntryT, ComputationT]):
         """Run each task of a failed batch again alone, before any other work."""
         self._retries.extend(batch.entries)
 
+    def restart_batches(self, model: str) -> None:
+        """Discard what has been prepared or computed for a model's planned and paused batches."""
+        for batch in [*self._paused, self._planned]:
+            if batch and batch.model == model:
+                batch.computation = None
+
     def _remove(self, entry: EntryT) -> None:
         del self._waiting[entry]
         self._waiting_samples -= entry.samples
@@ -325,7 +343,7 @@ class Scheduler(Generic[EntryT, ComputationT]):
         """Return the batch that gets the next time slice, new or paused, or None if there is no work."""
         if retry := self._next_retry():
             return retry
-        self._should_preempt = False
+        self.should_preempt = False
         self._drop_abandoned_batches()
         self.drop_unwanted()
         waiting = list(self._waiting)
@@ -509,7 +527,7 @@ class Scheduler(Generic[EntryT, ComputationT]):
         if lane.policy.preempts:
             # A final text that was begun at a pause in the speech is abandoned if the speech goes on.
             return TimeSlice(batch, lane, math.inf, should_end=batch.is_abandoned)
-        return TimeSlice(batch, lane, TIME_SLICE_SECONDS, should_end=lambda: self._should_preempt)
+        return TimeSlice(batch, lane, TIME_SLICE_SECONDS, should_end=lambda: self.should_preempt)
 
     def end_slice(self, time_slice: TimeSlice[EntryT, ComputationT]) -> None:
         """Record that the device is free again, whether or not the slice succeeded."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from portavox.engine.scheduler import ModelLimits
 from portavox.settings import ModelSettings
-from portavox_models.steps import Steps, advance
+from portavox_models.steps import Steps, Value, advance
 from portavox_models.tasks import Task
 
 if TYPE_CHECKING:
@@ -91,9 +91,13 @@ class Worker:
             # It does so in a call of its own, so that the wait is not timed as compute.
             self._device.submit(computation.inputs.exception)
             computation.steps = _steps(computation.model, computation.inputs)
-        running = self._device.submit(
-            self._run_slice, computation.model, computation.steps, max_seconds, should_end
-        )
+        return await self.run_steps(computation.model, computation.steps, max_seconds, should_end)
+
+    async def run_steps(
+        self, model: "Recognizer", steps: Steps[Value], max_seconds: float, should_end: Callable[[], bool]
+    ) -> tuple[Value | None, float]:
+        """Run one time slice of any work on the device's thread, and return as `compute` does."""
+        running = self._device.submit(self._run_slice, model, steps, max_seconds, should_end)
         return await asyncio.wrap_future(running)
 
     async def finish(self, model: "Recognizer", outputs: "Outputs") -> list[Any]:
@@ -105,8 +109,8 @@ class Worker:
         self._host.shutdown(wait=False)
 
     def _run_slice(
-        self, model: "Recognizer", steps: Steps["Outputs"], max_seconds: float, should_end: Callable[[], bool]
-    ) -> tuple["Outputs | None", float]:
+        self, model: "Recognizer", steps: Steps[Value], max_seconds: float, should_end: Callable[[], bool]
+    ) -> tuple[Value | None, float]:
         start = time.monotonic()
         outputs = advance(steps, max_seconds, should_end)
         end = time.monotonic()

@@ -160,7 +160,7 @@ def stop_signal() -> asyncio.Event:
 def _load_and_warm_up(settings: Settings) -> "Recognizer":
     recognizer = load_recognizer(settings)
     settings = settings.sized(sizing_for(recognizer.report))
-    recognizer.runner.warm_up(settings.max_batch_size, settings.max_batch_seconds)
+    recognizer.warm_up(settings.max_batch_size, settings.max_batch_seconds)
     asyncio.run(load_languages(recognizer))
     if settings.speaker_model:
         try:

@@ -11,7 +11,7 @@ from support import ROOT
 @pytest.mark.parametrize(
     "tests",
     [
-        "test_families.py test_timing.py test_speakers.py",
+        "test_families.py test_timing.py test_speakers.py test_canary.py",
         "test_rules.py test_injected_faults.py test_reloads.py",
     ],
 )

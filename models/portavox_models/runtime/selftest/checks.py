@@ -73,7 +73,7 @@ def trace(model: Model, sample: Tensor, fixed_shapes: bool) -> Trace:
                 )
             if hasattr(module, "placement"):
                 vars(module)["placement"] = on_cpu
-        encoded = _encode(model, sample, on_cpu)
+        encoded = encode(model, sample, on_cpu)
         scores = decoder_for(model.head).exercise_kernels(encoded)
     if not encoded.isfinite().all() or scores.isnan().any():
         raise CheckpointError(
@@ -109,9 +109,19 @@ def check_encoder(
     """Compare the converted encoder's output for the sample with the reference's."""
 
     def ratios() -> Iterable[float]:
-        yield snr_db(_encode(model, sample, placement), expected)
+        yield snr_db(encode(model, sample, placement), expected)
 
     return run_check("encoder", precision, ENCODER_FLOOR_DB[precision], placement, ratios())
+
+
+@torch.inference_mode()
+def encode(model: Model, sample: Tensor, placement: Placement) -> Tensor:
+    """Encode the sample, padded as a request would be, so that the masks are exercised too."""
+    length = len(sample)
+    audio = F.pad(sample, (0, bucket_samples(length) - length if placement.fixed_shapes else 0))
+    with placement.autocast():
+        encoded: Tensor = model.encoder(audio[None].to(placement.device), [length])
+    return encoded[:, : model.encoder.frames(length)]
 
 
 def snr_db(found: Tensor, expected: Tensor) -> float:
@@ -211,15 +221,6 @@ def _signature(kernel: Kernel) -> object:
     """Identify a kernel by its type, options and sizes, which is how vendor libraries choose their code."""
     options = tuple(value for value in _attributes(kernel) if isinstance(value, int | str | tuple))
     return type(kernel), options, tuple(tensor.shape for tensor in _weights(kernel))
-
-
-def _encode(model: Model, sample: Tensor, placement: Placement) -> Tensor:
-    """Encode the sample, padded as a request would be, so that the masks are exercised too."""
-    length = len(sample)
-    audio = F.pad(sample, (0, bucket_samples(length) - length if placement.fixed_shapes else 0))
-    with placement.autocast():
-        encoded: Tensor = model.encoder(audio[None].to(placement.device), [length])
-    return encoded[:, : model.encoder.frames(length)]
 
 
 def _attributes(kernel: nn.Module) -> list[Any]:

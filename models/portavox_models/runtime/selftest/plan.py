@@ -12,10 +12,11 @@ from portavox_models.accelerator.placement import Convolution, Kind, Placement
 from portavox_models.accelerator.report import Check, Fallback, KernelChoice
 from portavox_models.cache import cache_folder, write_atomically
 from portavox_models.progress import load_progress
+from portavox_models.runtime.selftest.known_answer import KnownAnswer
 
 logger = logging.getLogger(__name__)
 
-_FORMAT = 4
+_FORMAT = 5
 _PACKAGE = Path(__file__).parents[2]
 
 
@@ -30,6 +31,7 @@ class KernelPlan:
     convolutions: dict[str, Convolution] = field(default_factory=dict)  # by layer, overriding `placement`
     warnings: list[str] = field(default_factory=list)  # failures that --force-precision overrode
     cacheable: bool = True  # False if the next start should run the self-test again
+    known_answer: KnownAnswer | None = None  # set once every check has passed
 
     def record(self, check: Check) -> Check:
         self.checks.append(check)
@@ -65,6 +67,7 @@ def load(path: Path, requested: Placement, library: Library | None = None) -> Ke
             [Fallback(**fallback) for fallback in saved["fallbacks"]],
             [KernelChoice(**choice) for choice in saved["kernels"]],
             dict(saved["convolutions"]),
+            known_answer=KnownAnswer.from_json(saved["known_answer"]),
         )
     except (OSError, ValueError, KeyError, TypeError):
         return None
@@ -84,6 +87,7 @@ def save(path: Path, plan: KernelPlan) -> None:
         "fallbacks": [asdict(fallback) for fallback in plan.fallbacks],
         "kernels": [asdict(choice) for choice in plan.kernels],
         "convolutions": plan.convolutions,
+        "known_answer": plan.known_answer.to_json() if plan.known_answer else None,
     }
     try:
         with write_atomically(path) as file:

@@ -20,6 +20,7 @@ from portavox_models.kernels.cpu import native
 from portavox_models.nn.model import Model
 from portavox_models.results import Waveform
 from portavox_models.runtime.selftest import plan, validation
+from portavox_models.runtime.selftest.known_answer import KnownAnswer
 from portavox_models.runtime.selftest.plan import KernelPlan
 from portavox_models.runtime.selftest.trials import Trials
 
@@ -38,10 +39,12 @@ def start(
     graphs: bool = True,
     force_graphs: bool = False,
     force_precision: bool = False,
-) -> tuple[Model, Placement, DeviceReport]:
+    optimised_kernels: bool = True,
+) -> tuple[Model, Placement, DeviceReport, KnownAnswer | None]:
     """Build a model and make it ready for inference. Call this on the thread that will run the model.
 
     `build` returns the reference model. It is called a second time if the precision falls back to FP32.
+    Without `optimised_kernels`, no Triton, spectral or native kernel runs.
     """
     _require_one_of("precision", precision, ("auto", *get_args(Precision)))
     _require_one_of("convolution", convolution, get_args(Convolution))
@@ -50,10 +53,14 @@ def start(
     chosen, threads = choice.device, host.limit_threads()
     if _emulated(chosen, precision):
         logger.warning("%s only emulates BF16, which is slow. Prefer --precision auto.", chosen.name)
+    if not optimised_kernels:
+        convolution = "direct"
     requested = validation.requested_placement(chosen, precision, convolution)
     graphs, graph_warnings = _choose_graphs(chosen, graphs, force_graphs)
-    trials = _trials(chosen, graphs, fingerprint, precision)
-    library, native_choice = native.choose() if chosen.backend == "cpu" else (None, None)
+    trials = _trials(chosen, graphs, fingerprint, precision) if optimised_kernels else None
+    library, native_choice = (
+        native.choose() if optimised_kernels and chosen.backend == "cpu" else (None, None)
+    )
     key = (fingerprint, chosen, precision, convolution, tf32, trials, library, registry.implementations())
     with _explained_faults():
         model, found, cached = _convert(
@@ -79,7 +86,7 @@ def start(
     )
     for fallback in found.fallbacks:
         logger.warning("%s", fallback)
-    return model, found.placement, report
+    return model, found.placement, report, found.known_answer
 
 
 def _choose_graphs(device: Device, wanted: bool, force: bool) -> tuple[bool, list[str]]:

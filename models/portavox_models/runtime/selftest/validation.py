@@ -11,6 +11,7 @@ from portavox_models.accelerator.faults import describe
 from portavox_models.accelerator.native import Library
 from portavox_models.accelerator.placement import Convolution, Kind, Placement
 from portavox_models.accelerator.report import Check, Fallback, KernelChoice
+from portavox_models.accelerator.shapes import MIN_BUCKET_SAMPLES
 from portavox_models.accelerator.triton import TritonSwitch
 from portavox_models.kernels.cpu import native
 from portavox_models.kernels.registry import Kernel, find_implementation, optimise, to_backend
@@ -18,6 +19,7 @@ from portavox_models.kernels.spectral import SpectralConv
 from portavox_models.nn.model import Model
 from portavox_models.runtime.selftest import checks
 from portavox_models.runtime.selftest.checks import Call
+from portavox_models.runtime.selftest.known_answer import KnownAnswer
 from portavox_models.runtime.selftest.plan import KernelPlan
 from portavox_models.runtime.selftest.trials import Trials
 
@@ -63,10 +65,15 @@ def validate(
 ) -> Check | None:
     """Validate each kind of kernel, record any fallback in `plan`, and convert `model` by that plan.
 
+    The plan also gets the canary's known answer.
     `with_native` replaces the plan's placement if its native kernels pass. Returns the first failed check
     that no fallback cured, or None.
     """
     trace = checks.trace(model, sample, plan.placement.fixed_shapes)
+    canary_clip, canary_frames = sample, trace.encoded
+    if plan.placement.fixed_shapes:  # the canary's clip must fit into a batch of any shape
+        canary_clip = sample[:MIN_BUCKET_SAMPLES]
+        canary_frames = checks.encode(model, canary_clip, Placement(fixed_shapes=True))
     if with_native:
         _validate_native(trace, with_native, plan)
     results = [_validate_kind(kind, calls, plan) for kind, calls in trace.by_kind.items()]
@@ -82,7 +89,16 @@ def validate(
         _validate_spectral(model, trace.wide_convolutions, plan)
     apply_plan(model, plan)
     results.append(plan.record(_validate_encoder(model, sample, trace.encoded, plan)))
-    return next((check for check in results if not check.passed), None)
+    if failed := [check for check in results if not check.passed]:
+        return failed[0]
+    canary_check = results[-1]
+    if canary_clip is not sample:
+        precision = precision_of(plan.placement)
+        canary_check = checks.check_encoder(model, canary_clip, canary_frames, plan.placement, precision)
+    if canary_check.snr_db is None:
+        return plan.record(canary_check)
+    plan.known_answer = KnownAnswer(len(canary_clip), canary_frames[0].numpy(), canary_check.snr_db)
+    return None
 
 
 def apply_plan(model: Model, plan: KernelPlan) -> None:
