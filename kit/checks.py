@@ -21,10 +21,11 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 
 from kit.context import Context, Finding, attempt, finding_from
 from portavox_models import Recognizer, Transcript
-from portavox_models.accelerator import detection, memory
+from portavox_models.accelerator import detection, memory, shapes
 from portavox_models.losses import multiblank_loss, rnnt_loss, tdt_loss
 from portavox_models.nn.encoder import Encoder
 from portavox_models.results import SAMPLE_RATE, Waveform
+from portavox_models.steps import Steps
 from portavox_models.tasks import Transcribe
 
 # How far a score may be from the CPU's: a relative tolerance, and an absolute one in nats.
@@ -152,6 +153,38 @@ def _graphs(name: str, context: Context) -> Finding:
     if not replayed.report.graphs and not problems:
         return Finding(name, "skipped", f"{context.device} has no graphs.")
     return finding_from(name, problems)
+
+
+def canary(context: Context) -> Iterator[Finding]:
+    """Check that the canary passes a healthy model, and catches one whose frames are then corrupted."""
+    for name in ("fastconformer_tdt", "jasper"):
+        yield attempt(_canary, name, context)
+
+
+def _canary(name: str, context: Context) -> Finding:
+    path = context.data / f"nemo/{name}.nemo"
+    recognizer = Recognizer.load(path, device=context.device, precision=context.half)
+    canary = recognizer.canary
+    limits = shapes.batch_limits(recognizer.report)
+    canary.start(*limits)
+    problems = fallbacks(recognizer)
+    if not canary.checks:
+        problems.append("The canary did not run.")
+    if problems:
+        return finding_from(name, problems)
+    healthy_checks = canary.checks
+
+    batch_encoder = recognizer.runner.batch_encoder
+    encode = batch_encoder.encode
+
+    def negated(*args: Any) -> Steps[torch.Tensor]:
+        return -(yield from encode(*args))
+
+    vars(batch_encoder)["encode"] = negated  # loading the model again cures this
+    canary.start(*limits)
+    if not canary.mismatches:
+        problems.append("The canary missed an injected fault.")
+    return finding_from(name, problems, checks=healthy_checks)
 
 
 def out_of_memory(context: Context) -> Iterator[Finding]:

@@ -31,6 +31,7 @@ STAGES = (
             Step("attention", "kit.attention:check"),
             Step("losses", "kit.checks:losses"),
             Step("graphs", "kit.checks:graphs"),
+            Step("canary", "kit.checks:canary"),
             Step("memory", "kit.checks:out_of_memory"),
         ),
     ),

@@ -198,3 +198,20 @@ tests:
             exp_annotations:
               summary: a has fallen back to a slower path for graph.
               action: Results are still right. Read the reasons in its /v1/backends, and try a newer driver or image.
+
+  - name: PortavoxCanaryMismatch
+    interval: 1m
+    input_series:
+      # A step down to FP32 starts a new series, whose first value is already above 0.
+      - {series: 'portavox_canary_mismatches_total{instance="a", device="rocm:0", precision="bf16"}', values: 0x4 stale}
+      - {series: 'portavox_canary_mismatches_total{instance="a", device="rocm:0", precision="fp32"}', values: _x5 2x5}
+      - {series: 'portavox_canary_mismatches_total{instance="b", device="rocm:0", precision="bf16"}', values: 0x10}
+    alert_rule_test:
+      - {alertname: PortavoxCanaryMismatch, eval_time: 4m, exp_alerts: []}
+      - alertname: PortavoxCanaryMismatch
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, device: "rocm:0", precision: fp32}
+            exp_annotations:
+              summary: rocm:0 on a gave a wrong result for a known clip.
+              action: Texts since the last good check may be wrong. Read the reason in its log, and qualify the card again.

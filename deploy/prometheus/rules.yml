@@ -98,3 +98,10 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has fallen back to a slower path for {{ $labels.operation }}."
           action: Results are still right. Read the reasons in its /v1/backends, and try a newer driver or image.
+      # This stays on until the process restarts, since the card remains suspect after a fallback.
+      - alert: PortavoxCanaryMismatch
+        expr: portavox_canary_mismatches_total > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.device }} on {{ $labels.instance }} gave a wrong result for a known clip."
+          action: Texts since the last good check may be wrong. Read the reason in its log, and qualify the card again.
