@@ -18,7 +18,6 @@ VARIANTS = [
     ("repair", "retry_passages"),
     ("repair", "retry_utterances"),
     ("repair", "retry_padded_utterances"),
-    ("repair", "retry_halves"),
     ("language_bias", "enabled"),
     ("language_bias", "correct_sentences"),
     ("language_bias", "correct_words"),

@@ -14,7 +14,7 @@ MAX_SPEAKERS = 26  # they are labelled A to Z
 
 @dataclass(frozen=True, slots=True)
 class TranscribeRequest:
-    """The options for transcribing one recording or live session. They are checked as it is made."""
+    """The options for one recording or live session. `resolve` checks them for a model."""
 
     model: str | None = None  # None means the default
     languages: Sequence[str] = ()  # tags as they were sent, such as "en" or "pt-BR"
@@ -27,8 +27,10 @@ class TranscribeRequest:
     stream: bool = False  # whether segments are sent as they become ready
 
     def __post_init__(self) -> None:
-        if isinstance(self.keywords, str):
-            raise RequestError("`keywords` is a list of strings, not one string.", param="keywords")
+        for name, texts in {"languages": self.languages, "keywords": self.keywords}.items():
+            if isinstance(texts, str):
+                raise RequestError(f"`{name}` is a list of strings, not one string.", param=name)
+        parse_speakers(self.speakers)
         if not isinstance(self.prompt, str):
             raise RequestError("`prompt` is a string.", param="prompt")
         if self.channels not in get_args(Channels):

@@ -15,7 +15,15 @@ def test_a_request_survives_json():
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("keywords", "one"), ("prompt", 1), ("channels", 2), ("track", -1)]
+    ("name", "value"),
+    [
+        ("keywords", "one"),
+        ("prompt", 1),
+        ("channels", 2),
+        ("track", -1),
+        ("speakers", 0),
+        ("languages", "en"),
+    ],
 )
 def test_a_bad_field_is_refused_by_name(name, value):
     with pytest.raises(RequestError, match=f"`{name}` is"):

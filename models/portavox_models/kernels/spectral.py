@@ -68,10 +68,11 @@ def _rounded(basis: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
 def _tiling(
     clip_rows: tuple[int, ...], width: int, dilation: int, device: torch.device
 ) -> tuple[Tensor, ...]:
-    """Return the input row of each [step, tile], which of those are padding, and where each output row is.
+    """Cut packed clips into the overlapping tiles of frames that are each transformed as one.
 
-    No tile holds two clips, so no clip's rounding reaches another. A dilated convolution is a plain one
-    over every `dilation`-th frame.
+    Return the input row for each [frame within a tile, tile], which of those are padding, and where each
+    output row lies among the tiles. A tile never spans two clips, because the DFT spreads rounding errors
+    over a whole tile. A dilated convolution is a plain one over every `dilation`-th frame.
     """
     tile = tile_size(width)
     valid = tile - width + 1

@@ -138,7 +138,9 @@ class Pipeline:
                 yield channel, await task
         finally:
             for _, task in in_flight:
-                if not task.cancel() and not task.cancelled():
+                if not task.done():
+                    task.cancel()
+                elif not task.cancelled():
                     task.exception()  # mark it as read: a request stops at its first error
             with suppress(ValueError):  # the reader is still running on its thread, and ends after this step
                 reader.close()

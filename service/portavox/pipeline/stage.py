@@ -51,7 +51,7 @@ class Stage(Generic[Config]):
         """Load what the stage needs. An error here refuses the request before any audio is decoded."""
 
     def process_audio(self, blocks: Iterator[Samples]) -> Iterator[Samples]:
-        """Change the decoded [channels, samples] before they are cut into chunks. It runs on a thread."""
+        """Change the decoded [channels, samples] before they are cut into chunks, usually on a thread."""
         return blocks
 
     def prepare_task(self, task: Transcribe, resolved: ResolvedRequest) -> Transcribe:
@@ -59,13 +59,16 @@ class Stage(Generic[Config]):
         return task
 
     def on_queued(self, work: "ChunkWork") -> None:
-        """Note a chunk or a pause. Unlike `process_chunk`, this is called in order of time."""
+        """Note a chunk or a pause. For each channel and model, this is called in order of time."""
 
     def on_audio_end(self) -> None:
         """Note that no more chunks will be queued."""
 
     async def process_chunk(self, work: "ChunkWork", text: ChunkText) -> ChunkText:
-        """Change the words of one chunk. Several chunks may be in this hook at once."""
+        """Change the words of one chunk. Several chunks may be in this hook at once.
+
+        It also gets the excerpts that later stages retry. Those have `retry_of`, and no `on_queued` call.
+        """
         return text
 
     async def process_segments(self, segments: list[Segment], result: ChunkResult | None) -> list[Segment]:

@@ -99,7 +99,7 @@ class LanguageBias(Stage[LanguageBiasConfig]):
                 retry = await _retry(
                     work, span_of(*sentence).widened(RETRY_MARGIN_SECONDS).within(room), bias
                 )
-                if corrected is sentence:
+                if corrected is sentence:  # `apply` rejected the biased decoding
                     corrected = correction.apply(sentence, retry)
                 else:
                     corrected = correction.improve(corrected, retry)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from portavox.pipeline.language.corrections import (
     Correction,
@@ -28,7 +28,8 @@ from portavox_models.text.frequencies import word_frequencies
 if TYPE_CHECKING:
     from portavox_models import Recognizer
 
-EARLIER, LATER = -1, 1  # the two sides of a sentence, as steps through the list of sentences
+Side = Literal["earlier", "later"]
+SIDES: tuple[Side, Side] = ("earlier", "later")
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Diagnosis:
         sentence = self.sentences[index]
         if is_confident(sentence):
             return await clear_language(self.model, sentence, self.sent) not in (None, *self.sent)
-        for neighbour in [await self._confident_neighbour(index, side) for side in (EARLIER, LATER)]:
+        for neighbour in [await self._confident_neighbour(index, side) for side in SIDES]:
             language = await clear_language(self.model, neighbour, self.sent) if neighbour else None
             if language and language not in self.sent and self.lexicon.fits(sentence, (language,)):
                 return True
@@ -84,7 +85,7 @@ class Diagnosis:
         if mean_confidence(sentence) >= MIN_SENTENCE_CONFIDENCE:
             return ()
         found = set()
-        for side in (EARLIER, LATER):
+        for side in SIDES:
             neighbour = await self._confident_neighbour(index, side)
             if neighbour is None:
                 continue
@@ -100,12 +101,13 @@ class Diagnosis:
             return ()
         return languages
 
-    async def _confident_neighbour(self, index: int, side: int) -> Sentence | None:
+    async def _confident_neighbour(self, index: int, side: Side) -> Sentence | None:
         """Return the nearest confident sentence on one side, from this chunk or else from those around it."""
-        for sentence in self.sentences[index::side][1:]:
+        nearest_first = self.sentences[:index][::-1] if side == "earlier" else self.sentences[index + 1 :]
+        for sentence in nearest_first:
             if is_confident(sentence):
                 return sentence
-        if side == EARLIER:
+        if side == "earlier":
             return await self.neighbours.sentence_before()
         return await self.neighbours.sentence_after()
 

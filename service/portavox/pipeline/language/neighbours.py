@@ -30,7 +30,9 @@ class Neighbours(NamedTuple):
 
     def for_excerpt(self) -> "Neighbours":
         """Return the neighbours of a part of this chunk, which has the chunk itself on both sides."""
-        return Neighbours([*self.earlier, self.own], None, self.own) if self.own else self
+        if self.own is None:
+            return self
+        return Neighbours(earlier=[*self.earlier, self.own], later=self.own)
 
     async def sentence_before(self) -> Sequence[Word] | None:
         """Return the last confident sentence before the chunk."""

@@ -1,6 +1,7 @@
 """Warn about speech that is plainly in a language that the caller did not send."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
@@ -14,12 +15,23 @@ from portavox_models.results import Word
 async def other_language_warnings(
     segments: Sequence[Segment], resolved: ResolvedRequest
 ) -> tuple[TranscriptWarning, ...]:
-    """Return a warning for each run of segments in a language that was not sent."""
+    """Return a warning for each run of one channel's segments that is in a language that was not sent.
+
+    Past `MAX_WARNINGS`, the last one covers all that remain.
+    """
+    groups = defaultdict[tuple[int | None, str | None], list[Sequence[Word]]](list)
+    for segment in segments:
+        groups[segment.channel, segment.model].append(segment.words)
     warnings: list[TranscriptWarning] = []
-    for writer in resolved.members or [resolved]:
-        written = (segment.words for segment in segments if resolved.writer_of(segment.words) is writer)
-        warnings += await _warnings_for_model(written, writer)
-    return tuple(warnings[:MAX_WARNINGS])
+    for sentences in groups.values():
+        warnings += await _warnings_for_model(sentences, resolved.writer_of(sentences[0]))
+    warnings.sort(key=lambda warning: warning.start or 0)
+    if len(warnings) > MAX_WARNINGS:
+        rest = warnings[MAX_WARNINGS - 1 :]
+        start, end = rest[0].start, max(warning.end or 0 for warning in rest)
+        message = f"Much of the speech from {start:.1f} to {end:.1f} s is in a language that was not sent."
+        warnings[MAX_WARNINGS - 1 :] = [TranscriptWarning("other_language", message, start, end)]
+    return tuple(warnings)
 
 
 async def _warnings_for_model(

@@ -1,7 +1,7 @@
 """Give each segment its language. One that is too short to tell goes by the segments around it."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -32,19 +32,25 @@ async def with_languages(
 ) -> list[Segment]:
     """Return the segments, each with its language. The `skipped` ones get none, and affect no neighbour.
 
-    In an ensemble each model judges what it wrote, since only it can read those tokens.
+    Each channel is judged by itself, since the parties to a call may speak different languages. So is each
+    model of an ensemble, since only it can read its tokens.
     """
     skipped_ids = {id(segment) for segment in skipped}
-    judged = [segment for segment in segments if id(segment) not in skipped_ids]
-    by_model = {}
-    for name in dict.fromkeys(segment.model for segment in judged):
-        written = [segment for segment in judged if segment.model == name]
-        writer = resolved.writer_of(written[0].words)
+    groups = defaultdict[tuple[int | None, str | None], list[int]](list)
+    for index, segment in enumerate(segments):
+        if id(segment) not in skipped_ids:
+            groups[segment.channel, segment.model].append(index)
+    labelled = list(segments)
+    for indices in groups.values():
+        group = [segments[index] for index in indices]
+        writer = resolved.writer_of(group[0].words)
         if writer.language == UNDETERMINED:
-            by_model[name] = iter(await identify_segments(writer.model, written, writer.languages))
+            group = await identify_segments(writer.model, group, writer.languages)
         else:
-            by_model[name] = iter([replace(segment, language=writer.language) for segment in written])
-    return [segment if id(segment) in skipped_ids else next(by_model[segment.model]) for segment in segments]
+            group = [replace(segment, language=writer.language) for segment in group]
+        for index, segment in zip(indices, group, strict=True):
+            labelled[index] = segment
+    return labelled
 
 
 async def identify_segments(

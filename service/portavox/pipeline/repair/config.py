@@ -14,7 +14,6 @@ class RepairConfig(StageConfig):
     retry_passages: bool = True
     retry_utterances: bool = True
     retry_padded_utterances: bool = True
-    retry_halves: bool = True
 
     max_retried_confidence: float = 0.9  # a retry seldom improves a passage that is more confident
     min_evidence_ratio: float = 1.05  # of a retry's words to those that they would replace

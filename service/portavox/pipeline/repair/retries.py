@@ -2,9 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from portavox.pipeline import levels
 from portavox.pipeline.chunking import MIN_PAUSE_SECONDS
 from portavox.pipeline.repair.suspect_spans import (
     MAX_SHORT_PHRASE_WORDS,
@@ -20,7 +17,6 @@ from portavox_models.results import SAMPLE_RATE, Waveform, Word
 
 VOICE_MARGIN_SECONDS = 0.3  # added on each side, since words begin and end more softly than the VAD detects
 PASSAGE_GAP_SECONDS = 1.0  # a silence that is this long ends a passage
-MIN_HALF_SECONDS = 1.5
 
 
 def passages_to_retry(
@@ -62,16 +58,3 @@ def utterances_to_retry(waveform: Waveform, words: Sequence[Word], voice: Sequen
             if any(map(utterance.meets, missed)):
                 found.append(utterance.widened(VOICE_MARGIN_SECONDS).within(suspect))
     return found
-
-
-def halves_to_retry(waveform: Waveform, words: Sequence[Word], voice: Sequence[Span]) -> list[Span]:
-    """Return the two halves of each long utterance that lacks words, split where it is quietest."""
-    halves = []
-    for span in utterances_to_retry(waveform, words, voice):
-        middle = span.widened(-max(MIN_HALF_SECONDS, span.seconds / 4))
-        power = levels.measure(middle.of(waveform))
-        if len(power) >= levels.SYLLABLE_FRAMES:
-            quietest = int(np.convolve(power, np.ones(levels.SYLLABLE_FRAMES), "valid").argmin())
-            cut = middle.start + (quietest + levels.SYLLABLE_FRAMES / 2) * levels.FRAME_SECONDS
-            halves += [Span(span.start, cut), Span(cut, span.end)]
-    return halves

@@ -54,7 +54,7 @@ async def repair(
         lambda: [span for each in suspects for span in find_voice(waveform, each)]
     )
     if config.drop_hallucinations:
-        words = drop_hallucinations(words, voice)
+        words = drop_hallucinations(words, [Span(0, context_seconds), *voice] if context_seconds else voice)
     if recognize:
         words = await _retry_missed_speech(config, waveform, words, voice, recognize)
     return ChunkText(words, find_missed_speech(voice, words))
@@ -77,9 +77,10 @@ async def _retry_missed_speech(
             *(transcribe_excerpt(recognize, waveform, span, padding) for span in spans)
         )
         for span, retry in zip(spans, results, strict=True):
-            # The VAD has seen only the suspect spans, so the words that are there count as speech too.
-            speech = [*voice, *map(span_of, words)]
-            words = merge_retry(config, words, span, drop_hallucinations(retry, speech))
+            if config.drop_hallucinations:
+                # The VAD has seen only the suspect spans, so the words that are there count as speech too.
+                retry = drop_hallucinations(retry, [*voice, *map(span_of, words)])
+            words = merge_retry(config, words, span, retry)
     return words
 
 
@@ -91,5 +92,3 @@ def _rounds(config: RepairConfig) -> Iterator[tuple[ChooseSpans, float]]:
         yield retries.utterances_to_retry, 0
     if config.retry_padded_utterances:
         yield retries.utterances_to_retry, PADDING_SECONDS
-    if config.retry_halves:
-        yield retries.halves_to_retry, PADDING_SECONDS

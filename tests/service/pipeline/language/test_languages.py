@@ -18,10 +18,11 @@ from portavox.pipeline.language import identifier, lexicon_tables, segment_langu
 from portavox.pipeline.language.lexicon import Lexicon
 from portavox.streaming.events import Final
 from portavox.streaming.session import Session
+from portavox.transcript import Segment
 from portavox_models.results import Token, Transcript, Word
 from portavox_models.tasks import TranscribeResult
 from portavox_models.text.vocabulary import Vocabulary
-from support.fake_model import FakeModel, resolved_for, running_engine
+from support.fake_model import FakeModel, resolved_for, running_engine, synchronous
 
 RATE, CHUNK_SECONDS = 16_000, 10
 FRENCH = "Nous avons passé toute la journée dans le jardin avec les enfants."
@@ -52,17 +53,22 @@ class Reader(FakeModel):
     vocabulary = Vocabulary(TOKENS, tokenize)
 
     def transcribe(self, task):
-        words = []
         is_whole = len(task.waveform) == CHUNK_SECONDS * RATE
-        for index, entry in enumerate(self.script[round(task.waveform[0])].split() if is_whole else ()):
-            choices = entry.split("/")
-            text = choices[0] if task.bias is None else max(choices, key=lambda each: weight(each, task.bias))
-            start, end, confidence = index / 4, (index + 1) / 4, 0.5 if "/" in entry else 0.99
-            tokens = tuple(Token(id, "", start, end, math.log(confidence)) for id in tokenize(text))
-            words.append(Word(text, start, end, confidence, tokens))
+        words = words_of(self.script[round(task.waveform[0])], task.bias) if is_whole else []
         return TranscribeResult(
             Transcript("", tuple(words)), frames=np.zeros(1) if task.keep_frames else None
         )
+
+
+def words_of(script, bias=None):
+    words = []
+    for index, entry in enumerate(script.split()):
+        choices = entry.split("/")
+        text = choices[0] if bias is None else max(choices, key=lambda each: weight(each, bias))
+        start, end, confidence = index / 4, (index + 1) / 4, 0.5 if "/" in entry else 0.99
+        tokens = tuple(Token(id, "", start, end, math.log(confidence)) for id in tokenize(text))
+        words.append(Word(text, start, end, confidence, tokens))
+    return words
 
 
 def weight(text, bias):
@@ -277,6 +283,17 @@ def test_a_request_loads_nothing_once_the_languages_are_loaded(transcribe, monke
     monkeypatch.setattr(identifier, "Lexicon", None)
     monkeypatch.setattr(identifier, "LanguageIdentifier", None)
     assert transcribe(FRENCH, SLIPPED, reader=Fresh).text == f"{FRENCH} Mais la nuit est longue."
+
+
+@synchronous
+async def test_the_channels_of_a_call_do_not_lend_each_other_a_language():
+    def segment(text, channel):
+        return Segment(tuple(words_of(text)), channel=channel)
+
+    call = [segment(GERMAN, 1), segment(ENGLISH, 0), segment("Nein.", 1), segment(ENGLISH, 0)]
+    async with running_engine(Reader()) as engine:
+        labelled = await segment_languages.with_languages(call, resolved_for(engine))
+    assert [each.language for each in labelled] == ["de", "en", "de", "en"]
 
 
 def test_the_language_bias_can_be_turned_off(transcribe):

@@ -123,6 +123,13 @@ def test_a_word_hallucinated_in_noise_is_dropped_alone_or_after_speech(sound, se
     assert repaired(audio, [*said("a"), hallucinated]) == (said("a"), [], [])
 
 
+def test_the_context_of_a_live_turn_is_not_checked_again():
+    audio = np.r_[SPEECH[round(START * RATE) :][:RATE], hiss(2, -30, RNG)]
+    settled, hallucinated = Word("Yes.", 0.1, 0.9, 0.99), Word("Yeah.", 2.4, 2.5, 0.3)
+    text = asyncio.run(repair(RepairConfig(), audio, [settled, hallucinated], context_seconds=1.5))
+    assert text.words == [settled]
+
+
 def test_a_weak_word_that_was_said_is_kept():
     words = [Word("word", 0.1, 0.9, 0.2)]
     assert repaired(SPEECH[round(START * RATE) :][:RATE], words) == (words, [], [])
