@@ -1,6 +1,6 @@
 """Measures what floods of tiny frames, events and escapes cost a real server's other clients. Linux only.
 
-It starts its own server, with a tiny model, on loopback. `--device cpu,cpu` puts a router before two workers.
+It starts its own server, with a tiny model, on loopback. `--device cpu,cpu` gives it two workers.
 """
 
 import base64

@@ -16,7 +16,7 @@ def hanging(link, *_):
     time.sleep(300)
 
 
-def slow_download_then_hang(link, settings, *_):
+def slow_download_then_hang(link, settings, number, loads):
     """Run the real worker, with a download that lasts until the file `downloaded` appears. Then hang."""
     from portavox.server import process as server
     from portavox.server.multi_device.worker import RouterLink
@@ -30,7 +30,7 @@ def slow_download_then_hang(link, settings, *_):
         time.sleep(300)
 
     server.load_recognizer = load
-    RouterLink(link).run(settings)
+    RouterLink(link, settings, number, loads).run()
 
 
 def frozen_while_loading(link, *_):
@@ -54,13 +54,13 @@ def idle(link):
     link.recv()
 
 
-def first_is_idle(link, settings, number, workers):
+def first_is_idle(link, settings, number, loads):
     if number == 0:
         idle(link)
     else:
         from portavox.server.multi_device.worker import run_worker
 
-        run_worker(link, settings, number, workers)
+        run_worker(link, settings, number, loads)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import socket
 import ssl
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import cast
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _KEEP_ALIVE_SECONDS = 75  # longer than proxies keep an idle connection, so that they close it first
 _LOOPBACK = "127.0.0.1", "::1", "::ffff:127.0.0.1"
 _MAX_OPEN_FILES = 65_536
-FLUSH_TIMEOUT_SECONDS = 10  # at shutdown, for finished replies to leave their buffers
+_FLUSH_TIMEOUT_SECONDS = 10  # at shutdown, for finished replies to leave their buffers
 
 
 class Port:
@@ -41,11 +41,11 @@ class Port:
         _check_spool_dir(settings)
         _raise_open_file_limit()
         self.stop = asyncio.Event()
-        self._settings, self._tls = settings, _tls_context(settings)
-        self._socket = bind_socket(settings.host, settings.port, "--port")
+        self.http = HttpServer(settings, self.stop)
+        self.listener = bind_socket(settings.host, settings.port, "--port")
         for given, meant in misspelt_variables().items():
             log.warning("%s is not a setting, and is ignored. Did you mean %s?", given, meant)
-        host, port = self._socket.getsockname()[:2]
+        host, port = self.listener.getsockname()[:2]
         address = ipaddress.ip_address(host)
         if not address.is_loopback and not keys:
             log.warning("Listening on %s with no --api-key: anyone who can reach it can use it", host)
@@ -69,8 +69,53 @@ class Port:
 
     async def serve(self, app: ASGIApp) -> None:
         """Serve `app` until `stop` is set and the last replies have been sent."""
+        self.announce()
+        await self.http.serve_app(app, self.listener)
+
+    def announce(self) -> None:
         log.info("Listening, and loading the model", extra={"fields": {"url": self.url}})
-        await _UvicornServer(_http_config(app, self._settings, self._tls), self.stop).serve([self._socket])
+
+
+class HttpServer:
+    """Serves HTTP and WebSocket, on a listening socket or on connections that were accepted elsewhere."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        stop: asyncio.Event,
+        connection_class: Callable[..., HttpConnection] = HttpConnection,
+    ) -> None:
+        self._settings = settings
+        self._stop = stop
+        self._tls = _tls_context(settings)
+        self._new_connection = partial(connection_class, stall_timeout=settings.stall_timeout)
+        self._handshakes: set[asyncio.Task[None]] = set()
+
+    def serve_app(self, app: ASGIApp, *listeners: socket.socket) -> asyncio.Task[None]:
+        """Start to serve `app`. The task ends once `stop` is set and the last replies have been sent."""
+        config = _http_config(app, self._settings, self._tls, self._new_connection)
+        self._uvicorn = _UvicornServer(config, self._stop)
+        return asyncio.create_task(self._uvicorn.serve(list(listeners)))
+
+    def adopt(self, client: socket.socket) -> None:
+        """Serve a connection from which nothing has been read yet. Call `serve_app` first."""
+        server = self._uvicorn
+        connection = self._new_connection(
+            config=server.config, server_state=server.server_state, app_state={}
+        )
+        task = asyncio.create_task(self._connect(connection, client))
+        self._handshakes.add(task)
+        task.add_done_callback(self._handshakes.discard)
+
+    async def _connect(self, connection: HttpConnection, client: socket.socket) -> None:
+        try:
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            client.setblocking(False)
+            await asyncio.get_running_loop().connect_accepted_socket(
+                lambda: connection, client, ssl=self._tls
+            )
+        except OSError:  # the client has left, or its TLS handshake has failed
+            client.close()
 
 
 class _UvicornServer(uvicorn.Server):
@@ -95,11 +140,16 @@ class _UvicornServer(uvicorn.Server):
         yield
 
 
-def _http_config(app: ASGIApp, settings: Settings, tls: ssl.SSLContext | None) -> uvicorn.Config:
+def _http_config(
+    app: ASGIApp,
+    settings: Settings,
+    tls: ssl.SSLContext | None,
+    new_connection: Callable[..., HttpConnection],
+) -> uvicorn.Config:
     proxies = settings.forwarded_allow_ips
     return uvicorn.Config(
         app,
-        http=cast(type[asyncio.Protocol], partial(HttpConnection, stall_timeout=settings.stall_timeout)),
+        http=cast(type[asyncio.Protocol], new_connection),
         ws=cast(type[asyncio.Protocol], partial(WebSocketConnection, stall_timeout=settings.stall_timeout)),
         ws_max_size=MAX_MESSAGE_BYTES,
         ws_per_message_deflate=False,  # compressed, one small read could inflate to gigabytes
@@ -107,13 +157,14 @@ def _http_config(app: ASGIApp, settings: Settings, tls: ssl.SSLContext | None) -
         # instead.
         ws_ping_timeout=None,
         ssl_context_factory=(lambda *_: tls) if tls else None,
+        interface="asgi3",
         lifespan="off",
         log_config=None,
         access_log=False,
         forwarded_allow_ips="*" if "*" in proxies else [*_LOOPBACK, *proxies],
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=FLUSH_TIMEOUT_SECONDS,
+        timeout_graceful_shutdown=_FLUSH_TIMEOUT_SECONDS,
     )
 
 

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
-from starlette.types import ASGIApp
+from starlette.applications import Starlette
 from uvicorn.loops.auto import auto_loop_factory
 
 from portavox.engine import State, load_recognizer
@@ -53,7 +53,7 @@ class RequestSource(Protocol):
     wyoming: socket.socket | None
     stop: asyncio.Event
 
-    async def serve(self, app: ASGIApp) -> None:
+    async def serve(self, app: Starlette) -> None:
         """Serve `app` until `stop` is set and the last replies have been sent."""
 
 

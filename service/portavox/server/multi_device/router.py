@@ -1,12 +1,14 @@
-"""The router of a multi-device server holds the port, and gives each request to the least loaded worker."""
+"""The router of a multi-device server holds the port, and hands each connection to a worker."""
 
 import asyncio
 import logging
+import socket
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 
 from starlette.responses import JSONResponse, Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from portavox.engine import State, UnavailableError
 from portavox.server.api_keys import Keys
@@ -15,9 +17,10 @@ from portavox.server.errors import as_api_error
 from portavox.server.middleware.cors import Cors
 from portavox.server.middleware.request_context import RequestContext
 from portavox.server.multi_device import status
+from portavox.server.multi_device.balance import LoadTable
 from portavox.server.multi_device.devices import is_all
-from portavox.server.multi_device.relay import BASE_LOAD, Relay, WorkerLostError
-from portavox.server.multi_device.supervisor import DOWN, Supervisor
+from portavox.server.multi_device.messages import Answer, Question
+from portavox.server.multi_device.supervisor import SEND_RETRY_SECONDS, Supervisor
 from portavox.server.port import Port
 from portavox.server.process import run_loop, stop_signal
 from portavox.settings import Settings
@@ -25,14 +28,16 @@ from portavox_models.errors import DeviceError
 
 log = logging.getLogger(__name__)
 
-# If the two least loaded workers refuse a request, the rest would too, and each refusal costs them time.
-_MAX_HTTP_ATTEMPTS = 2
-# Ready workers are tried first, and then draining ones. The others come last, only to say why they refuse.
-_STATUS_RANK = {State.READY.value: 0, "draining": 1}
+_LISTEN_BACKLOG = 2048  # connections, as in uvicorn
+_ACCEPT_RETRY_SECONDS = 1
 
 
 class Router:
-    """The parent process's ASGI application. It answers the probes itself, and relays the rest."""
+    """The parent process of a multi-device server.
+
+    It reads nothing from a connection that a worker can take. While none can, it answers the probes itself
+    and refuses all other requests.
+    """
 
     def __init__(self, settings: Settings, devices: Sequence[str]) -> None:
         self.keys = Keys(settings)
@@ -40,13 +45,15 @@ class Router:
         self.url = self._port.url
         self._settings = settings
         self._changed = asyncio.Event()
+        loads = LoadTable.create(len(devices), settings.spool_dir)
         self._workers = [
-            Supervisor(settings.model_copy(update={"device": each}), number, len(devices), self._changed.set)
+            Supervisor(settings.model_copy(update={"device": each}), number, loads, self)
             for number, each in enumerate(devices)
         ]
         self._round_robin = list(self._workers)  # least recently chosen first, which breaks ties in load
         self._metrics = status.MergedMetrics(self._workers)
         self._is_stopping = False
+        self._answering: set[asyncio.Task[None]] = set()
 
     @property
     def description(self) -> str:
@@ -60,13 +67,17 @@ class Router:
 
     async def _serve(self, on_ready: Callable[[], None]) -> None:
         stop = asyncio.create_task(stop_signal().wait())
-        http = asyncio.create_task(self._port.serve(self))
+        http = self._port.http.serve_app(self._serve_without_workers)
+        self._port.listener.listen(_LISTEN_BACKLOG)
+        self._port.listener.setblocking(False)
+        self._start_accepting()
+        self._port.announce()
         supervising = [asyncio.create_task(worker.run()) for worker in self._workers]
         if self._port.wyoming:
             from portavox.server.multi_device import wyoming
 
             self._wyoming = asyncio.create_task(
-                wyoming.serve(self._port.wyoming, self._by_load, self._unavailable)
+                wyoming.serve(self._port.wyoming, self._choose_worker, self._unavailable)
             )
         starting = asyncio.create_task(self._wait_until_ready(on_ready))
         await asyncio.wait([stop, http, starting, *supervising], return_when=asyncio.FIRST_COMPLETED)
@@ -76,6 +87,8 @@ class Router:
         for worker in self._workers:
             worker.stop()
         await asyncio.gather(*supervising)
+        asyncio.get_running_loop().remove_reader(self._port.listener)
+        self._port.listener.close()
         self._port.stop.set()
         await http
         if starting.done():
@@ -102,51 +115,95 @@ class Router:
         on_ready()
         await asyncio.Future()
 
-    def _by_load(self) -> list[Supervisor]:
-        """Return the workers that are up, in the order in which to try them for a new request."""
-        workers = [worker for worker in self._round_robin if worker.status != DOWN]
-        workers.sort(key=lambda worker: (_STATUS_RANK.get(worker.status, 2), worker.load // BASE_LOAD))
-        if workers:
-            self._round_robin.remove(workers[0])
-            self._round_robin.append(workers[0])
-        return workers
+    def on_change(self) -> None:
+        self._changed.set()
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def _start_accepting(self) -> None:
+        asyncio.get_running_loop().add_reader(self._port.listener, self._accept)
+
+    def _accept(self) -> None:
         try:
-            match scope.get("method"), scope["path"]:
-                case "GET", "/healthz":
-                    await self._reply(self._liveness(), scope, receive, send)
-                case "GET", "/readyz":
-                    await self._reply(self._readiness(), scope, receive, send)
-                case "GET", "/metrics":
-                    await self._reply(await self._metrics.scrape(), scope, receive, send)
-                case "GET", "/v1/backends":
-                    if not (reply := await status.backends(self._workers, scope)):
-                        raise self._unavailable()
-                    await reply(scope, receive, send)
-                case _:
-                    await self._relay(scope, receive, send)
+            client, _ = self._port.listener.accept()
+        except (BlockingIOError, ConnectionError):  # the client has already left
+            return
+        except OSError as error:  # too many open files
+            log.error("Cannot accept a connection: %s", error)
+            loop = asyncio.get_running_loop()
+            loop.remove_reader(self._port.listener)
+            loop.call_later(_ACCEPT_RETRY_SECONDS, self._start_accepting)
+        else:
+            self.route(client)
+
+    def route(self, client: socket.socket) -> None:
+        """Hand an HTTP connection to the least loaded worker, or serve it here if there is none."""
+        if not (worker := self._choose_worker()):
+            self._port.http.adopt(client)
+        elif not worker.hand_over(client):
+            asyncio.get_running_loop().call_later(SEND_RETRY_SECONDS, self.route, client)
+
+    def _choose_worker(self) -> Supervisor | None:
+        """Return the worker that should get a new connection, if any can take one."""
+        candidates = [worker for worker in self._round_robin if worker.takes_connections]
+        if not candidates:
+            return None
+        chosen = min(candidates, key=Supervisor.rank)
+        self._round_robin.remove(chosen)
+        self._round_robin.append(chosen)
+        return chosen
+
+    def on_question(self, worker: Supervisor, question: Question) -> None:
+        task = asyncio.create_task(self._answer(worker, question))
+        self._answering.add(task)
+        task.add_done_callback(self._answering.discard)
+
+    async def _answer(self, worker: Supervisor, question: Question) -> None:
+        """Send a worker the reply that its client should get about the whole server."""
+        try:
+            reply = await self._describe(question.path)
         except UnavailableError as error:
-            context = await self._reply(as_api_error(error).response(), scope, receive, send)
+            reply = as_api_error(error).response()
+        with suppress(OSError), closing(await worker.connect()) as channel:
+            await channel.send(Answer(question.id, reply))
+
+    async def _describe(self, path: str) -> Response:
+        """Return the reply to one of `SERVER_WIDE_PATHS`, or raise UnavailableError."""
+        match path:
+            case "/healthz":
+                return self._liveness()
+            case "/readyz":
+                return self._readiness()
+            case "/metrics":
+                return await self._metrics.scrape()
+        if reply := await status.backends(self._workers):
+            return reply
+        raise self._unavailable()
+
+    async def _serve_without_workers(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Answer a probe, or refuse a request. Then close, so that the next request can reach a worker."""
+
+        async def send_and_close(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], (b"connection", b"close")]
+            elif message["type"] == "http.response.body":
+                await send({**message, "more_body": True})
+                await self._discard_body(receive)
+                message = {"type": "http.response.body"}
+            await send(message)
+
+        try:
+            if scope.get("method") != "GET" or scope["path"] not in ("/healthz", "/readyz", "/metrics"):
+                raise self._unavailable()
+            await self._reply(await self._describe(scope["path"]), scope, receive, send_and_close)
+        except UnavailableError as error:
+            context = await self._reply(as_api_error(error).response(), scope, receive, send_and_close)
             self._report(scope, error.code, context.id)
 
-    async def _relay(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Offer a request to the workers in order, until one answers it."""
-        relay = Relay(scope, receive, send)
-        workers = self._by_load()
-        if scope["type"] == "http":
-            del workers[_MAX_HTTP_ATTEMPTS:]
-        try:
-            for worker, following in zip(workers, [*workers[1:], None], strict=False):
-                if await relay.offer(worker, may_refuse=bool(following and following.status in _STATUS_RANK)):
-                    return
-        except WorkerLostError as lost:
-            if not relay.reply:
-                raise
-            await relay.abort(as_api_error(lost))
-            self._report(scope, lost.code, dict(relay.reply["headers"]).get(b"x-request-id", b"").decode())
-        else:
-            raise self._unavailable()
+    async def _discard_body(self, receive: Receive) -> None:
+        """Read the rest of a request. Closing sooner would reset the connection, and could lose the reply."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._settings.stall_timeout):
+                while (await receive()).get("more_body"):
+                    pass
 
     def _status(self) -> str:
         if self._is_stopping:
@@ -178,7 +235,7 @@ class Router:
         return context
 
     def _report(self, scope: Scope, code: str, request_id: str) -> None:
-        """Log and count a 503 that no worker has seen through."""
+        """Log and count a 503 that the router has sent itself."""
         route = scope["path"] if scope["path"] in PATHS else "other"
         self._metrics.requests.labels(route, 503).inc()
         fields = {"request_id": request_id, "method": scope.get("method", "GET"), "route": route}

@@ -1,60 +1,48 @@
 """Merges the workers' /metrics and /v1/backends into one reply each."""
 
 import asyncio
-import json
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import chain
-from typing import TypeVar
+from typing import Any
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Counter, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from starlette.responses import JSONResponse, Response
-from starlette.types import Scope
 
-from portavox.server.multi_device.channel import METRICS, Channel
-from portavox.server.multi_device.supervisor import DOWN, Supervisor
+from portavox.server.multi_device.messages import DOWN, Query
+from portavox.server.multi_device.supervisor import Supervisor
 
 # Half of Prometheus's scrape timeout, so that one stuck worker does not hide the others.
 _ANSWER_TIMEOUT_SECONDS = 5
 _SHARED_LABELS = ("backend", "precision", "model")
-_Answer = TypeVar("_Answer")
 
 
-async def _ask_all(
-    workers: Sequence[Supervisor], question: Scope, read: Callable[[Channel], Awaitable[_Answer]]
-) -> dict[int, _Answer]:
-    """Send `question` to every worker that is up, and return the timely answers by worker number."""
-    answers: dict[int, _Answer] = {}
+async def _ask_all(workers: Sequence[Supervisor], query: Query) -> dict[int, Any]:
+    """Send `query` to every worker that is up, and return the timely answers by worker number."""
+    answers = {}
 
     async def ask(worker: Supervisor) -> None:
         with suppress(EOFError, OSError):
             async with asyncio.timeout(_ANSWER_TIMEOUT_SECONDS):
                 with closing(await worker.connect()) as channel:
-                    await channel.send(question)
-                    answers[worker.number] = await read(channel)
+                    await channel.send(query)
+                    answers[worker.number] = await channel.receive()
 
     await asyncio.gather(*(ask(worker) for worker in workers if worker.status != DOWN))
     return dict(sorted(answers.items()))
 
 
-async def backends(workers: Sequence[Supervisor], scope: Scope) -> Response | None:
-    """Return the merged /v1/backends reply, or None if no worker answers. The workers check the API key."""
-
-    async def read(channel: Channel) -> Response:
-        start, body = await channel.receive(), await channel.receive()
-        headers = {name.decode(): value.decode("latin-1") for name, value in start["headers"]}
-        return Response(body["body"], start["status"], headers)
-
-    replies = await _ask_all(workers, scope, read)
-    if not (good := {number: reply for number, reply in replies.items() if reply.status_code == 200}):
-        return next(iter(replies.values()), None)
-    lists = {number: json.loads(bytes(reply.body))["data"] for number, reply in good.items()}
-    data = [entry | {"worker": number} for number, entries in lists.items() for entry in entries]
-    headers = good[min(good)].headers
-    del headers["content-length"]
-    return JSONResponse({"object": "list", "data": data}, headers=headers)
+async def backends(workers: Sequence[Supervisor]) -> Response | None:
+    """Return the merged /v1/backends reply, or None if no worker that has loaded answers."""
+    answers = await _ask_all(workers, Query.BACKENDS)
+    data = [
+        entry.model_dump(mode="json") | {"worker": number}
+        for number, entries in answers.items()
+        for entry in entries
+    ]
+    return JSONResponse({"object": "list", "data": data}) if data else None
 
 
 class MergedMetrics:
@@ -67,8 +55,8 @@ class MergedMetrics:
         self._labels: dict[str, str] = {}
 
     async def scrape(self) -> Response:
-        answers = await _ask_all(self._workers, {"type": METRICS}, Channel.receive)
-        sources = {str(number): answer["metrics"] for number, answer in answers.items()}
+        answers = await _ask_all(self._workers, Query.METRICS)
+        sources = {str(number): metrics for number, metrics in answers.items()}
         self._labels = self._labels or _shared_labels(sources.values())
         sources["front"] = list(self._router_metrics(answered=answers.keys()))
         text = await asyncio.to_thread(generate_latest, _MergingCollector(sources))

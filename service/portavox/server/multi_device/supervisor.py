@@ -5,44 +5,63 @@ import logging
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections import deque
 from contextlib import closing, suppress
+from typing import Protocol
 
 from portavox.engine import State
+from portavox.server.multi_device.balance import LoadTable
 from portavox.server.multi_device.channel import Channel
 from portavox.server.multi_device.child import Child
-from portavox.server.multi_device.worker import FAILED, PROGRESS, Report, run_worker
+from portavox.server.multi_device.messages import ACCEPTED, DOWN, FAILED, PROGRESS, Delivery, Question, Report
+from portavox.server.multi_device.worker import run_worker
 from portavox.settings import Settings
 
 log = logging.getLogger(__name__)
-
-DOWN = "down"  # the status of a worker that takes no requests: it has ended, or is only starting
 
 _FAILED_STATES = (State.HUNG, State.LOST)
 GRACE_SECONDS = 30  # before a worker that has failed or fallen silent is killed
 LOADING_GRACE_SECONDS = 3  # before a worker is killed that was told to stop while it was loading
 _BACKOFF_RESET_SECONDS = 60  # a worker that has served this long is restarted with no delay
 _MAX_BACKOFF_SECONDS = 60
-_SEND_RETRY_SECONDS = 0.01
+SEND_RETRY_SECONDS = 0.01
+_MAX_SILENCE_SECONDS = 1  # without a report, after which other workers are preferred
+# Ready workers come first, and then draining ones. Failed ones come last, only to say why they refuse.
+_STATUS_RANK = {State.READY.value: 0, "draining": 1, State.HUNG.value: 2, State.LOST.value: 2}
+
+
+class Owner(Protocol):
+    """What a supervisor needs from the router."""
+
+    def on_change(self) -> None:
+        """Take note that a worker has become ready, or has ended."""
+
+    def on_question(self, worker: "Supervisor", question: Question) -> None:
+        """Start to answer a worker's question."""
+
+    def route(self, client: socket.socket) -> None:
+        """Find a worker for an HTTP connection from which nothing has been read."""
 
 
 class Supervisor:
     """The router's handle on one worker process, across that worker's restarts."""
 
-    def __init__(self, settings: Settings, number: int, workers: int, on_change: Callable[[], None]) -> None:
+    def __init__(self, settings: Settings, number: int, loads: LoadTable, owner: Owner) -> None:
         self.number = number
         self.device = settings.device
         self.status = DOWN
-        self.load = 0  # the summed load of its requests and sessions
         self.restarts = 0
         self.description: str | None = None  # the model, device and precision, once it has ever been ready
         self.failure: str | None = None  # why it last ended, until it is ready again
         self.has_drained = True  # false if it held work when it failed during `stop`
         self.cannot_load = False  # whether its last start ended in an error, or its last two in a crash
         self._failed_starts = 0  # consecutive exits before it was ready
-        self._arguments = (settings, number, workers)
+        self._arguments = (settings, number, loads)
+        self._loads = loads
+        self._unaccepted: deque[socket.socket] = deque()  # connections on their way to it, oldest first
+        self._reported_at = 0.0
         self._device_timeout = settings.device_timeout
-        self._on_change = on_change
+        self._owner = owner
         self._child: Child | None = None
         self._ready_at: float | None = None
         self._reason = ""  # why the current process is exiting, if that is known
@@ -52,6 +71,16 @@ class Supervisor:
     @property
     def is_stopping(self) -> bool:
         return self._stop.is_set()
+
+    @property
+    def takes_connections(self) -> bool:
+        return self.status in _STATUS_RANK
+
+    def rank(self) -> tuple[int, ...]:
+        """Return a key that is lowest for the worker that should get the next connection."""
+        is_silent = time.monotonic() - self._reported_at > _MAX_SILENCE_SECONDS
+        load = self._loads.load[self.number] + len(self._unaccepted)
+        return _STATUS_RANK[self.status], is_silent, self._loads.is_full[self.number], load
 
     async def run(self) -> None:
         """Run the worker, restarting it with exponential backoff, until it exits after `stop`."""
@@ -65,7 +94,7 @@ class Supervisor:
                 "A worker has ended. %s", self.failure or "It was told to stop.", extra=self._log_fields()
             )
             self.restarts += 1
-            self._on_change()
+            self._owner.on_change()
             if self._ready_at and time.monotonic() - self._ready_at > _BACKOFF_RESET_SECONDS:
                 backoff_seconds = 0
             with suppress(TimeoutError):
@@ -80,23 +109,34 @@ class Supervisor:
             if not self._ready_at and self.status in (DOWN, State.LOADING):
                 self._kill_after(self._child, LOADING_GRACE_SECONDS)
 
-    async def connect(self, *clients: socket.socket) -> Channel:
-        """Open a channel to the worker, and pass it the sockets `clients`. Raises OSError if it is gone."""
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            while not self._send_sockets(theirs, *clients):
-                await asyncio.sleep(_SEND_RETRY_SECONDS)
-            return await Channel.open(socket.socket(fileno=ours.detach()))
+    def hand_over(self, client: socket.socket) -> bool:
+        """Send the worker an HTTP connection, and return whether that was possible now.
 
-    def _send_sockets(self, *sockets: socket.socket) -> bool:
-        """Send sockets to the worker, or return False if the link's buffer is full, as in a burst of
-        requests.
+        Our copy stays open until the worker accepts it, so that another can have it if this one exits first.
         """
         try:
-            socket.send_fds(self._socket, [bytes([len(sockets)])], [each.fileno() for each in sockets])
-        except BlockingIOError:
+            socket.send_fds(self._socket, [bytes([Delivery.HTTP])], [client.fileno()])
+        except OSError:  # the pipe is full, or the worker has just died
             return False
+        self._unaccepted.append(client)
         return True
+
+    async def connect(self, wyoming_client: socket.socket | None = None) -> Channel:
+        """Open a channel to the worker, and pass it any client with that. Raises OSError if it is gone."""
+        ours, theirs = socket.socketpair()
+        kind = Delivery.CHANNEL
+        descriptors = [theirs.fileno()]
+        if wyoming_client:
+            kind = Delivery.WYOMING
+            descriptors.append(wyoming_client.fileno())
+        with ours, theirs:
+            while True:
+                try:
+                    socket.send_fds(self._socket, [bytes([kind])], descriptors)
+                except BlockingIOError:  # the pipe is full, as in a burst of connections
+                    await asyncio.sleep(SEND_RETRY_SECONDS)
+                else:
+                    return await Channel.open(socket.socket(fileno=ours.detach()))
 
     async def _run_once(self) -> None:
         """Start a process, follow its reports until it exits, and record why it did."""
@@ -114,17 +154,25 @@ class Supervisor:
 
         def read() -> None:
             try:
-                self._on_report(child, child.link.recv())
+                message = child.link.recv()
             except (EOFError, ConnectionError):
                 loop.remove_reader(self._socket)
-                self.status = DOWN
+                self._mark_down()
                 closed.set()
+                return
+            if message == ACCEPTED:
+                self._unaccepted.popleft().close()
+            elif isinstance(message, Question):
+                self._owner.on_question(self, message)
+            else:
+                self._on_report(child, message)
 
         with closing(socket.socket(fileno=os.dup(child.link.fileno()))) as self._socket:
             self._socket.setblocking(False)
             loop.add_reader(self._socket, read)
             await closed.wait()
         ending = await asyncio.to_thread(child.wait)
+        self._loads.clear(self.number)
         self._kill_after(child, None)
         status = child.process.returncode
         self._failed_starts = self._failed_starts + 1 if status and not self._ready_at else 0
@@ -133,6 +181,12 @@ class Supervisor:
         self.cannot_load = self._failed_starts >= (1 if status > 0 else 2)
         if status:
             self.failure = self._reason or f"The process for {self.device} {ending}."
+
+    def _mark_down(self) -> None:
+        """Stop giving the worker connections, and pass on those that it has not accepted."""
+        self.status = DOWN
+        while self._unaccepted:
+            self._owner.route(self._unaccepted.popleft())
 
     def _on_report(self, child: Child, report: Report) -> None:
         """Record a worker's report, and reset the timer that kills a silent worker."""
@@ -143,8 +197,11 @@ class Supervisor:
             if not self.is_stopping:
                 self._await_progress(child)
             return
+        self._reported_at = time.monotonic()
         before, self.status = self.status, report.status
-        if report.status in _FAILED_STATES:
+        if report.status == DOWN:
+            self._mark_down()
+        elif report.status in _FAILED_STATES:
             if before not in _FAILED_STATES:  # only a new process can use the device again
                 child.process.terminate()
                 self._kill_after(child, GRACE_SECONDS)
@@ -155,7 +212,7 @@ class Supervisor:
             self.failure = None
             self.cannot_load = False
             self._ready_at = time.monotonic()
-            self._on_change()
+            self._owner.on_change()
 
     def _await_progress(self, child: Child) -> None:
         """Kill a worker that is loading, unless it reports progress in time."""

@@ -1,4 +1,4 @@
-"""A worker process runs the usual server, but gets its requests from the router instead of a port."""
+"""A worker process runs the usual server, but gets its connections from the router instead of a port."""
 
 import asyncio
 import os
@@ -6,172 +6,180 @@ import socket
 import sys
 import time
 from collections.abc import Coroutine
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
+from functools import partial
+from itertools import count
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+from typing import Any
 
-from starlette.types import ASGIApp, Message, Scope
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from portavox.engine import State
-from portavox.server.multi_device.channel import DONE, METRICS, READY_FOR_BODY, Channel
+from portavox.formats.devices import Backend
+from portavox.server.multi_device.balance import LINGER_SECONDS, BalancedConnection, Balancer, LoadTable
+from portavox.server.multi_device.channel import Channel
 from portavox.server.multi_device.devices import explain
-from portavox.server.port import FLUSH_TIMEOUT_SECONDS
+from portavox.server.multi_device.messages import (
+    ACCEPTED,
+    DOWN,
+    FAILED,
+    PROGRESS,
+    SERVER_WIDE_PATHS,
+    Answer,
+    Delivery,
+    Query,
+    Question,
+    Report,
+)
+from portavox.server.port import HttpServer
 from portavox.server.process import Server
 from portavox.settings import Settings
 from portavox.telemetry import logs
 from portavox_models.errors import PortavoxError
 from portavox_models.progress import load_progress
 
-FAILED = "failed"  # the status of a worker's last report, which says why it exits
-PROGRESS = "progress"  # not a real status: it reports that loading has made progress
 _HEARTBEAT_SECONDS = 0.25
 
 
-class Report(NamedTuple):
-    """What a worker tells its supervisor."""
-
-    status: str  # as /healthz gives it, or FAILED or PROGRESS
-    detail: str = ""  # its description when it has just loaded, or why it failed
-
-
-def run_worker(link: Connection, settings: Settings, number: int, workers: int) -> None:
+def run_worker(link: Connection, settings: Settings, number: int, loads: LoadTable) -> None:
     """Serve one device until told to stop. This is the worker process's entry point."""
     from portavox_models.accelerator import host
 
     logs.configure(settings.log_level, settings.log_format, worker=number)
-    host.share_threads(workers)
+    host.share_threads(loads.workers)
     try:
-        RouterLink(link).run(settings)
+        RouterLink(link, settings, number, loads).run()
     except PortavoxError as error:
         link.send(Report(FAILED, explain(error, settings.device)))
         sys.exit(1)
 
 
 class RouterLink:
-    """A worker's source of requests. For each one, the router sends it one end of a new channel.
-
-    For a Wyoming connection the router also sends the client's socket. The channel then only reports when the
-    connection has ended.
-    """
+    """A worker's source of connections, and its way to ask the router about the whole server."""
 
     url = ""
     wyoming: socket.socket | None = None  # the router holds the Wyoming port
 
-    def __init__(self, link: Connection) -> None:
+    def __init__(self, link: Connection, settings: Settings, number: int, loads: LoadTable) -> None:
         self.stop = asyncio.Event()
-        self._link, self._socket = link, socket.socket(fileno=os.dup(link.fileno()))
-        self._requests: set[asyncio.Task[None]] = set()
-        # They may be idle for ever, so a shutdown does not wait for them.
-        self._wyoming_connections: set[asyncio.Task[None]] = set()
-
-    def run(self, settings: Settings) -> None:
+        self._link = link
+        self._socket = socket.socket(fileno=os.dup(link.fileno()))
+        self._balancer = Balancer(loads, number, settings.max_sessions)
+        self._stop_http = asyncio.Event()
+        self._http = HttpServer(
+            settings, self._stop_http, partial(BalancedConnection, balancer=self._balancer)
+        )
+        self._is_accepting = True
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._question_ids = count()
+        self._answers: dict[int, asyncio.Future[Response]] = {}
         self._server = Server(settings, self)
         if settings.wyoming_port is not None:
             from portavox.server.wyoming.connection import connection_handler
 
             self._wyoming_handler = connection_handler(self._server.service)
+
+    def run(self) -> None:
         self._server.run(on_ready=lambda: self._report(self._server.description))
 
-    async def serve(self, app: ASGIApp) -> None:
-        """Accept requests, and send the supervisor a heartbeat, until `stop` is set."""
-        asyncio.get_running_loop().add_reader(self._socket, self._accept, app)
+    async def serve(self, app: Starlette) -> None:
+        """Serve the connections that the router sends, until `stop` is set and the last replies are sent."""
+        # The first route that matches wins. These run behind the middleware, which checks the API key.
+        app.router.routes[:0] = [Route(path, partial(self._ask_router, path)) for path in SERVER_WIDE_PATHS]
+        http = self._http.serve_app(partial(self._count_sessions, app))
+        asyncio.get_running_loop().add_reader(self._socket, self._receive_sockets)
+        self._socket.setblocking(True)  # uvloop has just turned this off, but no message may be dropped
+        await self._send_heartbeats()
+        self._is_accepting = False
+        self._balancer.set_ready(False)
+        self._send(Report(DOWN))
+        await asyncio.sleep(LINGER_SECONDS)  # so that a client that has only just connected gets its 503
+        self._stop_http.set()
+        await http
+
+    async def _count_sessions(self, app: Starlette, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._balancer.session() if scope["type"] == "websocket" else nullcontext():
+            await app(scope, receive, send)
+
+    async def _send_heartbeats(self) -> None:
+        """Keep reporting the status, and any progress in loading, until `stop` is set."""
         last_report_at = time.monotonic()
         while not self.stop.is_set():
             self._report()
             now = time.monotonic()
             is_loading = self._server.service.status == State.LOADING
             if is_loading and load_progress.stalled_seconds() <= now - last_report_at:
-                with suppress(OSError):
-                    self._link.send(Report(PROGRESS))
+                self._send(Report(PROGRESS))
             last_report_at = now
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.stop.wait(), _HEARTBEAT_SECONDS)
-        if self._requests:
-            await asyncio.wait(self._requests, timeout=FLUSH_TIMEOUT_SECONDS)
 
     def _report(self, detail: str = "") -> None:
-        with suppress(OSError):  # if the router has gone, `_accept` exits the process
-            self._link.send(Report(self._server.service.status, detail))
+        status = self._server.service.status
+        self._balancer.set_ready(status == State.READY)
+        self._send(Report(status, detail))
 
-    def _accept(self, app: ASGIApp) -> None:
-        """Receive the sockets of one request or Wyoming connection, and start to serve it."""
+    def _send(self, message: object) -> None:
+        with suppress(OSError):  # if the router has gone, `_receive_sockets` exits the process
+            self._link.send(message)
+
+    def _receive_sockets(self) -> None:
+        """Receive one delivery of sockets from the router, and start to serve it."""
         try:
-            count, descriptors, *_ = socket.recv_fds(self._socket, 1, 2)
+            kind, descriptors, *_ = socket.recv_fds(self._socket, 1, 2)
         except ConnectionError:
-            count = b""
-        if not count:  # the router was killed, and took the clients' connections with it
+            kind = b""
+        if not kind:  # the router was killed
             os._exit(1)
-        # The first byte says how many sockets were sent. Fewer arrive if this process is out of descriptors.
-        match count[0], [socket.socket(fileno=descriptor) for descriptor in descriptors]:
-            case 1, [end]:
-                _start(self._answer(app, end), self._requests)
-            case 2, [end, client]:
-                _start(self._serve_wyoming(end, client), self._wyoming_connections)
+        # Fewer sockets arrive than were sent if this process is out of descriptors.
+        match kind[0], [socket.socket(fileno=descriptor) for descriptor in descriptors]:
+            case Delivery.HTTP, clients if self._is_accepting:
+                for client in clients:
+                    self._http.adopt(client)
+                self._send(ACCEPTED)
+            case Delivery.CHANNEL, [end]:
+                self._start(self._serve_channel(end))
+            case Delivery.WYOMING, [end, client]:
+                self._start(self._serve_wyoming(end, client))
+            case _, unused:
+                for each in unused:
+                    each.close()
 
-    async def _answer(self, app: ASGIApp, end: socket.socket) -> None:
+    async def _ask_router(self, path: str, _: Request) -> Response:
+        question = Question(next(self._question_ids), path)
+        self._answers[question.id] = asyncio.Future()
+        try:
+            self._send(question)
+            return await self._answers[question.id]
+        finally:
+            del self._answers[question.id]
+
+    async def _serve_channel(self, end: socket.socket) -> None:
+        service = self._server.service
         with closing(await Channel.open(end)) as channel, suppress(EOFError, ConnectionError):
-            scope = await channel.receive()
-            client = _RelayedClient(channel, scope)
-            if scope["type"] == METRICS:
-                await channel.send({"type": METRICS, "metrics": list(self._server.service.metrics.collect())})
-            else:
-                await app(scope, client.receive, client.send)
-            await client.finish()
+            match await channel.receive():
+                case Query.METRICS:
+                    await channel.send(list(service.metrics.collect()))
+                case Query.BACKENDS if service.engine.state is not State.LOADING:
+                    models = service.engine.models.recognizers
+                    await channel.send([Backend.of(model.name, model.report) for model in models])
+                case Answer(question_id, reply) if question_id in self._answers:
+                    self._answers[question_id].set_result(reply)
 
     async def _serve_wyoming(self, end: socket.socket, client: socket.socket) -> None:
-        with closing(await Channel.open(end)) as channel, suppress(OSError):
+        with self._balancer.session(), closing(await Channel.open(end)) as channel, suppress(OSError):
             reader, writer = await asyncio.open_connection(sock=client)
             await self._wyoming_handler(reader, writer)
             with suppress(OSError):
                 await writer.wait_closed()
-            await channel.send({"type": DONE})
+            await channel.send("done")  # if the channel ends with no message, this process has died
 
-
-def _start(coroutine: Coroutine[Any, Any, None], tasks: set[asyncio.Task[None]]) -> None:
-    """Start a task, and keep it in `tasks` until it is done."""
-    task = asyncio.create_task(coroutine)
-    tasks.add(task)
-    task.add_done_callback(tasks.discard)
-
-
-class _RelayedClient:
-    """Provides ASGI's `receive` and `send` over a channel, with the same behaviour as uvicorn's."""
-
-    def __init__(self, channel: Channel, scope: Scope) -> None:
-        self._channel = channel
-        self._kind = scope["type"]
-        self._reading = asyncio.Lock()
-        self._has_asked = False
-        self._disconnect: Message | None = None
-
-    async def receive(self) -> Message:
-        async with self._reading:  # a streamed reply has two tasks that wait for a disconnect
-            if self._disconnect:
-                return self._disconnect
-            try:
-                if not self._has_asked:
-                    self._has_asked = True
-                    await self._channel.send({"type": READY_FOR_BODY})
-                message = await self._channel.receive()
-            except (EOFError, ConnectionError):
-                message = {"type": f"{self._kind}.disconnect", "code": 1006}
-            if message["type"].endswith(".disconnect"):
-                self._disconnect = message
-            return message
-
-    async def finish(self) -> None:
-        """Report the end of the reply, and discard input until the router closes the channel.
-
-        The router may still be sending. If we closed first, the reset could make it lose the reply.
-        """
-        await self._channel.send({"type": DONE})
-        async with self._reading:
-            while True:
-                await self._channel.receive()
-
-    async def send(self, message: Message) -> None:
-        try:
-            await self._channel.send(message)
-        except ConnectionError:
-            if message["type"] == "websocket.send":
-                raise
+    def _start(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        """Start a task, and keep a reference to it until it is done."""
+        task = asyncio.create_task(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)

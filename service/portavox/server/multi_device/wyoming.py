@@ -3,14 +3,13 @@
 import asyncio
 import io
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing, suppress
 
 from wyoming.error import Error
 from wyoming.event import write_event
 
 from portavox.engine import UnavailableError
-from portavox.server.multi_device.relay import BASE_LOAD, WorkerLostError
 from portavox.server.multi_device.supervisor import Supervisor
 
 # How long to discard input after an error. Closing at once would reset the connection, and a client that is
@@ -20,18 +19,21 @@ _LINGER_SECONDS = 30
 
 async def serve(
     listener: socket.socket,
-    by_load: Callable[[], Sequence[Supervisor]],
+    choose_worker: Callable[[], Supervisor | None],
     unavailable: Callable[[], UnavailableError],
 ) -> None:
     """Accept connections for ever, and give each to the least loaded worker."""
 
     async def route(client: socket.socket) -> None:
         with client:
-            if not (workers := by_load()):
+            if not (worker := choose_worker()):
                 await _refuse(client, unavailable())
-            elif not await _hand_over(client, workers[0]):
+            elif not await _hand_over(client, worker):
                 # A stopping worker exits without waiting for idle connections, which is no crash.
-                await _refuse(client, unavailable() if workers[0].is_stopping else WorkerLostError())
+                lost = UnavailableError(
+                    "The process that had this request has died. Try again.", "worker_lost"
+                )
+                await _refuse(client, unavailable() if worker.is_stopping else lost)
 
     listener.setblocking(False)
     async with asyncio.TaskGroup() as connections:
@@ -46,14 +48,11 @@ async def serve(
 
 async def _hand_over(client: socket.socket, worker: Supervisor) -> bool:
     """Pass a client's socket to a worker, and return whether the worker served it to the end."""
-    worker.load += BASE_LOAD
     try:
         with closing(await worker.connect(client)) as channel:
             await channel.receive()
     except (EOFError, OSError):
         return False
-    finally:
-        worker.load -= BASE_LOAD
     return True
 
 

@@ -163,11 +163,6 @@ def _error_event(error: ApiError, event_id: str | None = None) -> Message:
     return {"type": "error", "error": error.body["error"] | {"event_id": event_id}}
 
 
-def encode_error_event(error: ApiError) -> str:
-    """Return an `error` event as JSON. The multi-device router sends it when a session's worker dies."""
-    return _encode(_error_event(error))
-
-
 def _encode(event: Message) -> str:
     return to_json({"event_id": f"event_{uuid.uuid4().hex[:24]}"} | event).decode()
 

@@ -3,9 +3,12 @@
 import json
 import os
 import signal
-from contextlib import ExitStack, closing
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
+import httpx
 import numpy as np
 import psutil
 import pytest
@@ -19,7 +22,7 @@ from support import NEMO, ROOT, clips
 from support.collector import collecting
 from support.live import session
 from support.server import PATIENCE, TINY, Faults, serve, wait_until
-from support.traffic import FORM, TRANSCRIPTIONS, multipart, open_socket, reply_of, start_upload, wav
+from support.traffic import FORM, TRANSCRIPTIONS, connect, multipart, open_socket, reply_of, start_upload, wav
 from support.wyoming_client import replies_from_address, uri
 
 CLIPS = clips()
@@ -48,8 +51,13 @@ def running(faults, collector):
     path = os.pathsep.join(map(str, [Path(__file__).with_name("faulty"), ROOT / "tests"]))
     variables = {"FAULTS": faults.folder, "PYTHONPATH": path} | collector.env
     with serve(*flags, env=variables, ready=False) as server:
-        server.client.headers.update(KEY)
+        # A new connection for each request, so that none is left with a worker that a test ends.
+        limits = httpx.Limits(max_keepalive_connections=0)
+        server.client = httpx.Client(
+            base_url=server.url, headers=KEY, timeout=PATIENCE, limits=limits, trust_env=False
+        )
         server.while_loading = [server.client.get(path) for path in ("/healthz", "/readyz", "/v1/backends")]
+        server.while_loading.append(server.transcribe(bytes(16 << 20)))  # more than the sockets can buffer
         server.wait_ready()
         yield server
 
@@ -99,6 +107,13 @@ def begin_upload(stack, server, body=BODY, sent=100, **headers):
     return upload, int(np.argmax(np.subtract(in_progress(server), before)))
 
 
+def post_on(connection):
+    """Upload the clip on a keep-alive connection, and return the reply and its JSON body."""
+    connection.request("POST", TRANSCRIPTIONS, BODY, FORM | KEY)
+    reply = connection.getresponse()
+    return reply, json.load(reply)
+
+
 def wyoming_socket(stack, server):
     connection = stack.enter_context(open_socket(uri(server)))
     file = stack.enter_context(connection.makefile("rwb"))
@@ -111,11 +126,12 @@ def test_probes_answer_before_any_worker_does(server):
     alive, *refused = server.while_loading
     assert alive.json() == {"status": "loading"}
     assert {(reply.status_code, reply.json()["error"]["code"]) for reply in refused} == {(503, "loading")}
+    assert {reply.headers["connection"] for reply in server.while_loading} == {"close"}
     assert server.client.get("/readyz").json() == server.client.get("/healthz").json() == {"status": "ready"}
     assert "(2 workers)" in server.output()
 
 
-def test_one_connection_reaches_both_and_gets_the_right_texts(server):
+def test_new_connections_reach_both_and_get_the_right_texts(server):
     replies = [server.transcribe(clip["path"]) for clip in CLIPS]
     assert [reply.json()["text"] for reply in replies] == [clip["written"] for clip in CLIPS]
     assert {worker_of(server, reply) for reply in replies} == {0, 1}
@@ -164,7 +180,27 @@ def test_work_goes_to_the_least_loaded(server):
         assert worker_of(server, server.transcribe(CLIP["path"])) == 1 - busy
 
 
-def test_sessions_stay_with_theirs_and_a_full_worker_passes_one_on(server):
+def test_a_keep_alive_client_stays_until_its_worker_is_the_busier(server):
+    with ExitStack() as stack:
+        connections = [stack.enter_context(closing(connect(server.url))) for _ in range(2)]
+        first, _ = post_on(connections[0])
+        busy = worker_of(server, first)
+        assert not first.will_close
+
+        def joins_the_first():
+            connections[1].close()
+            return worker_of(server, post_on(connections[1])[0]) == busy
+
+        wait_until(joins_the_first)
+        large = FORM | KEY | {"Content-Length": 3 << 20}
+        connections[1].request("POST", TRANSCRIPTIONS, BODY[:100], large)
+        wait_until(lambda: in_progress(server)[busy])
+        (last, body), (moved, _) = post_on(connections[0]), post_on(connections[0])
+        assert (worker_of(server, last), last.will_close, body["text"]) == (busy, True, CLIP["written"])
+        assert (worker_of(server, moved), moved.will_close) == (1 - busy, False)
+
+
+def test_sessions_stay_with_theirs_and_a_full_worker_gets_no_more(server):
     with ExitStack() as stack:
         _, busy = begin_upload(stack, server, multipart(bytes(3 << 20)), sent=2 << 20)
         sessions = [stack.enter_context(session(server, additional_headers=KEY)) for _ in range(3)]
@@ -221,26 +257,25 @@ def test_a_killed_worker_loses_only_what_it_held_and_comes_back(server, faults):
         ):
             dead = in_progress(server).index(4)
             os.kill(pid_of(server, dead), signal.SIGKILL)
-            events = [json.loads(line.removeprefix("data: ")) for line in stream.iter_lines() if line]
-        assert events[0]["type"] == "transcript.text.delta" and events[-1]["error"]["code"] == "worker_lost"
+            # These may be handed to the worker before the router sees that it has died.
+            assert [server.client.get("/readyz").status_code for _ in range(4)] == [200] * 4
+            with pytest.raises(httpx.TransportError):  # a stream that is cut short must not look complete
+                stream.read()
 
-        lost, kept = uploads[dead].getresponse(), uploads[1 - dead]
-        assert (lost.status, json.load(lost)["error"]["code"]) == (503, "worker_lost")
-        assert (lost.headers["retry-after"], lost.headers["access-control-allow-origin"]) == ("1", ORIGIN)
+        with pytest.raises(ConnectionError):
+            uploads[dead].getresponse()
+        kept = uploads[1 - dead]
         kept.send(BODY[100:])
         assert reply_of(kept) == (200, server.transcribe(CLIP["path"]).json())
 
         def outcome_of(client):
             try:
                 client.sync()
-            except (AssertionError, ConnectionClosed):
-                event = client.events[-1] if client.seen("error") else json.loads(client.socket.recv())
-                with pytest.raises(ConnectionClosed) as closed:
-                    client.socket.recv(PATIENCE)
-                return event["error"]["code"], closed.value.rcvd.code
+            except ConnectionClosed:
+                return "closed"
             return client.say(CLIP["audio"])["transcript"]
 
-        assert set(map(outcome_of, sessions)) == {("worker_lost", 1012), CLIP["written"]}
+        assert set(map(outcome_of, sessions)) == {"closed", CLIP["written"]}
         for file in utterances:
             file.write(b'{"type": "ping"}\n')
             file.flush()
@@ -249,7 +284,7 @@ def test_a_killed_worker_loses_only_what_it_held_and_comes_back(server, faults):
     assert server.client.get("/readyz").status_code == 200
     assert per_worker(server, "portavox_worker_restarts_total") == [1 - dead, dead]
     labels = {"worker": "front", "backend": "cpu", "precision": "fp32", "model": TINY.stem}
-    assert server.metric("portavox_requests_total", route=TRANSCRIPTIONS, status="503", **labels) == 2
+    assert server.metric("portavox_requests_total", route=TRANSCRIPTIONS, status="503", **labels) == 1
     wait_until(lambda: server.logs().count('"Ready"') == 3, "the restart")  # scrapes would slow it
     wait_until(lambda: worker_of(server, server.transcribe(CLIP["path"])) == dead, "it to get work")
     assert all(per_worker(server, "portavox_ready"))
@@ -257,6 +292,20 @@ def test_a_killed_worker_loses_only_what_it_held_and_comes_back(server, faults):
 
 def test_sigterm_finishes_accepted_work_and_leaves_no_process(server):
     workers = psutil.Process(server.process.pid).children()
+    under_load = threading.Barrier(5, timeout=PATIENCE)
+
+    def upload_until_refused():
+        """Return the number of transcripts that a keep-alive client gets."""
+        transcripts = 0
+        with closing(connect(server.url)) as connection, suppress(ConnectionError):
+            while "error" not in (body := post_on(connection)[1]):
+                assert body["text"] == CLIP["written"]
+                transcripts += 1
+                if transcripts == 1:
+                    under_load.wait()
+            assert body["error"]["code"] == "draining"
+        return transcripts
+
     with ExitStack() as stack:
         upload, _ = begin_upload(stack, server)
         client = stack.enter_context(session(server, additional_headers=KEY))
@@ -265,13 +314,23 @@ def test_sigterm_finishes_accepted_work_and_leaves_no_process(server):
         idle = stack.enter_context(stack.enter_context(open_socket(uri(server))).makefile("rwb"))
         write_event(Ping().event(), idle)
         assert read_event(idle).type == "pong"
+        earlier_records = len(server.records())
+        pool = stack.enter_context(ThreadPoolExecutor(4))
+        uploaders = [pool.submit(upload_until_refused) for _ in range(4)]
+        under_load.wait()
         server.process.terminate()
         assert client.texts(1) == [CLIP["written"]]
+        transcripts = sum(uploader.result() for uploader in uploaders)
         assert server.client.get("/readyz").json()["error"]["code"] == "draining"
         assert server.transcribe(CLIP["path"]).json()["error"]["code"] == "draining"
         upload.send(BODY[100:])
         assert reply_of(upload)[1]["text"] == CLIP["written"]
         assert (last := read_event(idle)) is None or last.data["code"] == "draining"  # the router may be gone
     assert server.process.wait(PATIENCE) == 0
+    # Each upload that a worker admitted was answered, and its client got the text.
+    statuses = [
+        each["status"] for each in server.records()[earlier_records:] if each.get("route") == TRANSCRIPTIONS
+    ]
+    assert set(statuses) == {200, 503} and statuses.count(200) == transcripts + 1
     assert len(workers) == 2 and not any(worker.is_running() for worker in workers)
     assert len(server.records()) == len(server.logs().splitlines()) and "exception" not in server.logs()

@@ -2,21 +2,29 @@
 
 import asyncio
 import errno
+import socket
+from types import SimpleNamespace
 
 import pytest
 
 from portavox.server.multi_device import pool, supervisor
+from portavox.server.multi_device.balance import LoadTable
 from portavox.settings import PipelineSettings, Settings
 from portavox_models.errors import DeviceLostError
 from support import workers
 from support.server import PATIENCE
 
 
+def supervisor_for(settings, on_change, route=None):
+    owner = SimpleNamespace(on_change=on_change, route=route)
+    return supervisor.Supervisor(settings, 0, LoadTable.create(2), owner)
+
+
 def supervised(until):
     """Run a supervisor until `until(supervisor)` is true, and return it."""
 
     async def run():
-        worker = supervisor.Supervisor(Settings(device="cpu"), 0, 2, lambda: until(worker) and worker.stop())
+        worker = supervisor_for(Settings(device="cpu"), lambda: until(worker) and worker.stop())
         await asyncio.wait_for(worker.run(), PATIENCE / 2)
         return worker
 
@@ -47,7 +55,7 @@ def test_a_slow_download_is_waited_for_and_a_hung_load_is_killed(monkeypatch, tm
 
     async def run():
         settings = Settings(device="cpu", device_timeout=0.1, spool_dir=tmp_path)
-        worker = supervisor.Supervisor(settings, 0, 2, lambda: worker.stop())
+        worker = supervisor_for(settings, lambda: worker.stop())
         running = asyncio.create_task(worker.run())
         await wait_until((tmp_path / "started").exists)
         monkeypatch.setattr(supervisor, "GRACE_SECONDS", 1.4)
@@ -65,7 +73,7 @@ def test_a_worker_that_is_frozen_while_it_loads_does_not_block_a_stop(monkeypatc
     monkeypatch.setattr(supervisor, "LOADING_GRACE_SECONDS", 0.1)
 
     async def run():
-        worker = supervisor.Supervisor(Settings(device="cpu"), 0, 2, lambda: None)
+        worker = supervisor_for(Settings(device="cpu"), lambda: None)
         running = asyncio.create_task(worker.run())
         await wait_until(lambda: worker.status == "loading")
         worker.stop()
@@ -73,6 +81,26 @@ def test_a_worker_that_is_frozen_while_it_loads_does_not_block_a_stop(monkeypatc
         assert worker.has_drained
 
     asyncio.run(run())
+
+
+def test_a_connection_that_a_dying_worker_had_not_accepted_is_routed_again(monkeypatch):
+    monkeypatch.setattr(supervisor, "run_worker", workers.frozen_while_loading)
+    monkeypatch.setattr(supervisor, "LOADING_GRACE_SECONDS", 0)
+    routed = []
+
+    async def run(connection):
+        worker = supervisor_for(Settings(device="cpu"), lambda: None, routed.append)
+        running = asyncio.create_task(worker.run())
+        await wait_until(lambda: worker.status == "loading")
+        assert worker.hand_over(connection)
+        worker.stop()
+        await asyncio.wait_for(running, PATIENCE / 2)
+
+    client, connection = socket.socketpair()
+    with client, connection:
+        client.sendall(b"GET")
+        asyncio.run(run(connection))
+        assert routed == [connection] and connection.recv(3) == b"GET"
 
 
 def test_a_command_gives_up_on_a_worker_that_hangs_while_it_loads(monkeypatch):
