@@ -132,7 +132,8 @@ def _with_warnings(transcription: Transcription, warnings: tuple[TranscriptWarni
 
 def _shows_language(form: TranscriptionForm) -> bool:
     """Return whether the reply has a field for the language, which must then be detected."""
-    has_segments = form.response_format == "json" and form.channels == "separate" and not form.stream
+    has_labels = form.channels == "separate" or bool(form.speakers or form.known_speaker_names)
+    has_segments = form.response_format == "json" and has_labels and not form.stream
     return form.response_format == "verbose_json" or has_segments
 
 

@@ -115,6 +115,15 @@ def test_every_format_has_labels(server):
     assert "speaker" not in server.transcribe(WAV, response_format="verbose_json").text
 
 
+def test_segments_have_their_language_in_json_as_in_verbose_json(server, voices):
+    known = {"known_speaker_names": "Åke", "known_speaker_references": data_url(voices[0])}
+    [verbose] = server.transcribe(WAV, response_format="verbose_json").json()["segments"]
+    assert verbose["language"] != "und"
+    for fields in ({"speakers": "auto"}, known):
+        [segment] = server.transcribe(WAV, **fields).json()["segments"]
+        assert segment["language"] == verbose["language"]
+
+
 def test_a_name_stays_text_in_subtitles(server):
     words = [{"word": "Hi", "start": n, "end": n + 1, "speaker": s} for n, s in enumerate(["A", "x\n\n<i>"])]
     files = {"file": json.dumps({"words": words})}
