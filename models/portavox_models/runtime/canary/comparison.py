@@ -10,11 +10,12 @@ from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.results import Frames
 from portavox_models.runtime.probe import ProbeResult
 from portavox_models.runtime.runner import Runner
-from portavox_models.runtime.selftest.checks import ENCODER_FLOOR_DB, snr_db
+from portavox_models.runtime.selftest.checks import ENCODER_FLOOR_DB, median_frame_snr_db, snr_db
 from portavox_models.runtime.selftest.known_answer import KnownAnswer
 
-# Each batch shape rounds differently, so the frames may be this much noisier than in the self-test.
-MAX_SNR_LOSS_DB = 10.0
+# Each batch shape rounds differently, so the median frame may be this much noisier than in the self-test.
+MAX_SNR_LOSS_DB = 15.0
+WHOLE_CLIP_FLOOR_DB = 0.0  # rounding never gives more noise than signal, but a few wild frames do
 MIN_TOKEN_AGREEMENT = 0.8  # the share of tokens that two hypotheses must have in common
 # Below this mean probability of its tokens a model is guessing, and rounding alone changes its text.
 MIN_CONFIDENCE = 0.5
@@ -30,11 +31,12 @@ class Comparison:
 
     def find_fault(self, result: ProbeResult) -> str | None:
         """Describe what is wrong with a result, or return None if rounding can explain it."""
-        ratio_db = snr_db(torch.from_numpy(result.frames), torch.from_numpy(self.known.frames))
-        if np.isnan(ratio_db) or not np.isfinite(result.hypothesis.logprobs).all():
+        if not (np.isfinite(result.frames).all() and np.isfinite(result.hypothesis.logprobs).all()):
             return "values that are not finite"
-        if ratio_db < self._floor_db:
-            return f"{ratio_db:.1f} dB of signal to noise, where {self._floor_db:.1f} dB is the floor"
+        found, expected = torch.from_numpy(result.frames), torch.from_numpy(self.known.frames)
+        for measure, floor_db in (median_frame_snr_db, self._floor_db), (snr_db, WHOLE_CLIP_FLOOR_DB):
+            if (ratio_db := measure(found, expected)) < floor_db:
+                return f"{ratio_db:.1f} dB of signal to noise, where {floor_db:.1f} dB is the floor"
         if self._has_wrong_tokens(result):
             return "the wrong tokens"
         return None

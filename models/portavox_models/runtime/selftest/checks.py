@@ -137,6 +137,15 @@ def snr_db(found: Tensor, expected: Tensor) -> float:
     return min(10 * math.log10(signal / noise), _EXACT_DB)
 
 
+def median_frame_snr_db(found: Tensor, expected: Tensor) -> float:
+    """Return the median over [frames, dim] of each frame's signal-to-noise ratio, or NaN as `snr_db` does.
+
+    A healthy encoder magnifies rounding in a few frames, which moves the whole clip's ratio by over 20 dB.
+    """
+    ratios = [snr_db(*frame) for frame in zip(found.cpu(), expected, strict=True)]
+    return float(torch.tensor(ratios).median())
+
+
 def check_from_ratios(operation: str, precision: str, floor_db: float, ratios: Sequence[float]) -> Check:
     """Return a check that passes if the lowest of these signal-to-noise ratios reaches `floor_db`."""
     if any(map(math.isnan, ratios)):

@@ -13,7 +13,7 @@ class KnownAnswer(NamedTuple):
 
     samples: int  # how much of the sample was encoded
     frames: Frames
-    snr_db: float  # how close the device came to them in the self-test, where it passed
+    snr_db: float  # of the device's median frame in the self-test, where it passed
 
     def to_json(self) -> dict[str, Any]:
         data = base64.b64encode(self.frames.tobytes()).decode()

@@ -1,6 +1,7 @@
 """Chooses a precision and kernels, validates them on the device, and falls back from whatever fails."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -91,14 +92,7 @@ def validate(
     results.append(plan.record(_validate_encoder(model, sample, trace.encoded, plan)))
     if failed := [check for check in results if not check.passed]:
         return failed[0]
-    canary_check = results[-1]
-    if canary_clip is not sample:
-        precision = precision_of(plan.placement)
-        canary_check = checks.check_encoder(model, canary_clip, canary_frames, plan.placement, precision)
-    if canary_check.snr_db is None:
-        return plan.record(canary_check)
-    plan.known_answer = KnownAnswer(len(canary_clip), canary_frames[0].numpy(), canary_check.snr_db)
-    return None
+    return _record_known_answer(model, canary_clip, canary_frames[0], plan)
 
 
 def apply_plan(model: Model, plan: KernelPlan) -> None:
@@ -184,6 +178,21 @@ def _validate_encoder(model: Model, sample: Tensor, expected: Tensor, plan: Kern
     for choice in suspects:
         plan.disable_triton(choice, explain(check))
     return run_check()
+
+
+def _record_known_answer(model: Model, clip: Tensor, frames: Tensor, plan: KernelPlan) -> Check | None:
+    """Give the plan a clip's right frames, and how close the device comes. Return a check if that raises."""
+    placement = plan.placement
+
+    def ratios() -> Iterator[float]:
+        yield checks.median_frame_snr_db(checks.encode(model, clip, placement)[0], frames)
+
+    precision = precision_of(placement)
+    check = checks.run_check("encoder", precision, checks.ENCODER_FLOOR_DB[precision], placement, ratios())
+    if check.snr_db is None:
+        return plan.record(check)
+    plan.known_answer = KnownAnswer(len(clip), frames.numpy(), check.snr_db)
+    return None
 
 
 def _validate_spectral(model: Model, wide_convolutions: dict[str, Call], plan: KernelPlan) -> None:

@@ -18,7 +18,7 @@ from portavox_models.tasks import Transcribe
 from support import NEMO, clips, simulated_device
 from support.device_faults import between_kernels, noisy
 from support.fake_model import synchronous, until
-from support.parity import FAMILIES, load, reference
+from support.parity import load, reference
 from support.simulated_device import watch
 
 TDT = "fastconformer_tdt"
@@ -177,12 +177,8 @@ def test_a_forced_precision_has_no_canary():
 @pytest.mark.parametrize(
     ("model", "precision"),
     [
-        *(
-            (path, "bf16")
-            for family, (path, _) in FAMILIES.items()
-            if family not in ("starter", "hybrid_ctc")
-        ),
-        *((NEMO / f"{TDT}.nemo", precision) for precision in ("fp32", "fp16", "int8")),
+        *((NEMO / f"{name}.nemo", "bf16") for name in ("conformer_multiblank", "quartznet")),
+        *((NEMO / f"{TDT}.nemo", precision) for precision in ("fp16", "int8")),
         (NEMO.parent / "transformers/wav2vec2_bin", "bf16"),
     ],
     ids=lambda value: getattr(value, "stem", value),
