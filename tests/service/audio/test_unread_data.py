@@ -70,7 +70,7 @@ def test_a_joined_file_is_decoded_or_reported(first):
             assert (seconds, codes) == (whole, []), second
 
 
-@pytest.mark.parametrize("name", sorted(FORMATS.keys() - {"wav-streamed", "amr"}))
+@pytest.mark.parametrize("name", sorted(FORMATS.keys() - {"wav-streamed"}))
 def test_bytes_of_no_known_format_are_reported_and_not_played(name):
     assert decode(encoded(name) + RANDOM) == (pytest.approx(seconds_of(name), abs=0.03), ["unread_data"])
 

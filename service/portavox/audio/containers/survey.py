@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from portavox.audio.containers import frames
+from portavox.audio.containers import amr, frames
 from portavox.audio.containers.signatures import (
     MIN_UNREAD_BYTES,
     recording_at,
@@ -86,7 +86,7 @@ def survey(source: Source) -> Layout:
         case b"fLaC":
             return _flac(source)
         case b"#!AM":
-            return Layout(search_from=1)
+            return _amr(source)
         case b"\x30\x26\xb2\x75":
             return _asf(source)
         case b"MAC " if signature_at(source, 0):  # Monkey's Audio (APE)
@@ -133,6 +133,14 @@ def _flac(source: Source) -> Layout:
         if not head or head[0] & 0x80:  # the last block
             break
     return Layout(search_from=position if position < source.size else 1)
+
+
+def _amr(source: Source) -> Layout:
+    """Survey an AMR file. It states no length, so it ends where its frames do."""
+    end = amr.end_of_frames(source, MAX_HOLE_BYTES)
+    if end is None or source.size - end < MIN_UNREAD_BYTES:
+        return Layout(search_from=1)
+    return Layout(end, search_from=1, stops_at_end=True)
 
 
 def _asf(source: Source) -> Layout:
