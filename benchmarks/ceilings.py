@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
@@ -89,20 +90,22 @@ def counters(server):
     return found
 
 
-def under_load(server, waveforms, seconds):
-    """Put the server under load from wrk, and return how much each counter rose in `seconds`."""
+def under_load(server, waveforms, seconds, read=counters, connections=CONNECTIONS, headers=()):
+    """Put the server under load from wrk, and return how much each counter of `read` rose in `seconds`."""
     with tempfile.TemporaryDirectory() as folder:
         (script := Path(folder, "uploads.lua")).write_text(WRK_SCRIPT)
         bodies = [Path(folder, str(number)) for number in range(len(waveforms))]
         for body, waveform in zip(bodies, waveforms, strict=True):
             body.write_bytes(multipart(wav(waveform)))
-        command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{WARM_UP_SECONDS + seconds + 1}", "--timeout", "60"]
-        command += ["-H", f"Content-Type: {FORM['Content-Type']}", "-s", script, server.url + TRANSCRIPTIONS]
+        command = ["wrk", "-t1", f"-c{connections}", f"-d{WARM_UP_SECONDS + seconds + 1}", "--timeout", "60"]
+        for header in (f"Content-Type: {FORM['Content-Type']}", *headers):
+            command += ["-H", header]
+        command += ["-s", script, server.url + TRANSCRIPTIONS]
         with subprocess.Popen([*command, "--", *bodies], stdout=subprocess.PIPE, text=True) as wrk:
             time.sleep(WARM_UP_SECONDS)
-            before = counters(server)
+            before = read(server)
             time.sleep(seconds)
-            rise = counters(server)
+            rise = read(server)
             summary = wrk.communicate()[0]
     assert not wrk.returncode and "Non-2xx" not in summary and "Socket errors" not in summary, summary
     rise.subtract(before)
@@ -122,8 +125,8 @@ def report(title, rise):
     )
 
 
-def main(manifest: Path, clips: int = 40, seconds: int = 10):
-    """MANIFEST names real speech at 16 kHz, such as LibriSpeech."""
+def choose_clips(manifest, clips):
+    """Return the 16-bit samples of some 10-second clips, and the waveforms that the server decodes."""
     if not shutil.which("wrk"):
         sys.exit("This needs wrk, the load generator: apt-get install wrk")
     rows = zip(read_clips(manifest), map(json.loads, manifest.read_text().splitlines()), strict=True)
@@ -134,7 +137,24 @@ def main(manifest: Path, clips: int = 40, seconds: int = 10):
     ]
     chosen = chosen[:: max(1, len(chosen) // clips)][:clips]  # evenly spaced, to cover all speakers
     pcm = [np.clip(np.round(clip.audio * 2**15), -(2**15), 2**15 - 1).astype(np.int16) for clip in chosen]
-    waveforms = [samples.astype(np.float32) / 2**15 for samples in pcm]  # exactly what the server decodes
+    return pcm, [samples.astype(np.float32) / 2**15 for samples in pcm]
+
+
+@contextmanager
+def serve_stubbed(recording, *flags):
+    """Run a server whose devices answer from this file of `record_tokens`."""
+    program = [Path(__file__).with_name("stubbed_device.py"), recording]
+    flags += ("--queue-timeout", 3600)  # for a slow host
+    with serve(*flags, model="parakeet", program=program) as server:
+        # One connection throughout: a new one would wait to be accepted behind all of wrk's.
+        limits = httpx.Limits(keepalive_expiry=None)
+        server.client = httpx.Client(base_url=server.url, timeout=None, limits=limits, trust_env=False)
+        yield server
+
+
+def main(manifest: Path, clips: int = 40, seconds: int = 10):
+    """MANIFEST names real speech at 16 kHz, such as LibriSpeech."""
+    pcm, waveforms = choose_clips(manifest, clips)
     recording = record_tokens(waveforms)
     words = [[Word(*word) for word in clip["words"]] for clip in json.loads(recording.read_text())]
     confident = [
@@ -145,20 +165,18 @@ def main(manifest: Path, clips: int = 40, seconds: int = 10):
     cores = sorted(os.sched_getaffinity(0))
     server_cores, other_cores = cores[:SERVER_CORES], cores[SERVER_CORES:]
     os.sched_setaffinity(0, server_cores)  # the server inherits this
-    program = [Path(__file__).with_name("stubbed_device.py"), recording]
-    with serve("--queue-timeout", 3600, model="parakeet", program=program) as server:  # for a slow host
+    with serve_stubbed(recording) as server:
         os.sched_setaffinity(0, other_cores or cores)
         print(f"The server has {len(server_cores)} cores, and wrk {'others' if other_cores else 'the same'}")
-        # One connection throughout: a new one would wait to be accepted behind all of wrk's.
-        limits = httpx.Limits(keepalive_expiry=None)
-        server.client = httpx.Client(base_url=server.url, timeout=None, limits=limits, trust_env=False)
         for number in confident:
             text = server.transcribe(wav(pcm[number])).json()["text"]
             assert text == " ".join(word.word for word in words[number]), text
         report("All clips", under_load(server, pcm, seconds))
-        report(
-            "Clips with no suspect span", under_load(server, [pcm[number] for number in confident], seconds)
-        )
+        if len(confident) < len(pcm):
+            report(
+                "Clips with no suspect span",
+                under_load(server, [pcm[number] for number in confident], seconds),
+            )
 
 
 if __name__ == "__main__":

@@ -1,69 +1,46 @@
-"""Measures what the multi-device router costs. Linux only.
+"""Measures the multi-device router's CPU time, and how evenly its workers are loaded. Linux only.
 
-It compares two workers behind the router with two servers that have half of the clients each. Every process
-has one thread. The default model is the tests' tiny one, whose requests are so cheap that the router weighs
-most. Clients send a 10 s WAV, and the two set-ups are timed alternately.
+The devices are stubbed out as in ceilings.py, so the throughput is the host's ceiling and no GPU's speed.
+Clients send 10-second WAV uploads, first on keep-alive connections and then on a new one for each request.
 """
 
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from statistics import median
+from collections import Counter
+from pathlib import Path
 
-import numpy as np
-import psutil
 import typer
-from common import RATE
+from ceilings import choose_clips, record_tokens, serve_stubbed, under_load
 
-import support
-from support.server import TINY, serve
-from support.traffic import connect, multipart, post, wav
-
-CLIENTS = 16
-BODY = multipart(wav(np.concatenate([clip["audio"] for clip in support.clips()])[: 10 * RATE]))
+CLIENT_HEADERS = {"Keep-alive": [], "A connection for each request": ["Connection: close"]}
 
 
-def load(servers, seconds):
-    """Send requests for `seconds`. Return how many were answered, and how many that is a second."""
-
-    def send(number):
-        count = 0
-        with closing(connect(servers[number % len(servers)].url)) as connection:
-            while time.monotonic() < start + seconds:
-                assert post(connection, BODY)[0] == 200
-                count += 1
-        return count
-
-    with ThreadPoolExecutor(CLIENTS) as pool:
-        start = time.monotonic()
-        count = sum(pool.map(send, range(CLIENTS)))
-    return count, count / (time.monotonic() - start)
+def counters(server):
+    """Return the time, the router's CPU seconds, the audio seconds, and each worker's answered uploads."""
+    found = Counter()
+    for sample in server.samples():
+        if sample.name == "portavox_requests_total" and sample.labels["route"].startswith("/v1/audio"):
+            found[int(sample.labels["worker"])] += sample.value
+        elif sample.name == "portavox_audio_seconds_total":
+            found["audio"] += sample.value
+    found["time"] = time.monotonic()
+    # Only the event loop's thread: the router's other threads render the metrics that were just read.
+    found["router"] = int(Path(f"/proc/{server.process.pid}/schedstat").read_text().split()[0]) / 1e9
+    return found
 
 
-def main(model: str = str(TINY), precision: str = "fp32", seconds: float = 5, rounds: int = 5):
-    flags = ["--precision", precision, "--queue-timeout", 3600]
-    with (
-        serve(*flags, "--device", "cpu,cpu", model=model, ready=False) as multi_device,
-        serve(*flags, model=model, ready=False) as first,
-        serve(*flags, model=model) as second,
-    ):
-        multi_device.wait_ready()
-        first.wait_ready()
-        setups = [multi_device], [first, second]
-        router = psutil.Process(multi_device.process.pid)
-        for servers in setups:
-            load(servers, 1)
-        before = sum(router.cpu_times()[:2])
-        behind, direct = zip(*([load(each, seconds) for each in setups] for _ in range(rounds)), strict=True)
-        spent = (sum(router.cpu_times()[:2]) - before) / sum(count for count, _ in behind)
-        memory = router.memory_info().rss
-    ratios = [ours / theirs for (_, ours), (_, theirs) in zip(behind, direct, strict=True)]
-    print(
-        f"{median(rate for _, rate in behind):.1f} requests a second behind the router, and "
-        f"{median(rate for _, rate in direct):.1f} without: {median(ratios):.3f} times "
-        f"({min(ratios):.3f} to {max(ratios):.3f})\n"
-        f"The router takes {1000 * spent:.2f} ms of CPU a request, and {memory / 1e6:.0f} MB"
-    )
+def main(manifest: Path, clips: int = 40, seconds: int = 10, workers: int = 4, clients: int = 16):
+    """MANIFEST names real speech at 16 kHz, such as LibriSpeech."""
+    pcm, waveforms = choose_clips(manifest, clips)
+    with serve_stubbed(record_tokens(waveforms), "--device", ",".join(["cpu"] * workers)) as server:
+        for title, headers in CLIENT_HEADERS.items():
+            rise = under_load(server, pcm, seconds, counters, clients, headers)
+            uploads = [round(rise[number]) for number in range(workers)]
+            spread = max(uploads) / min(uploads) - 1
+            print(
+                f"{title}: {rise['audio'] / rise['time']:,.0f} s of audio a second\n"
+                f"  the router's CPU for a request: {1e3 * rise['router'] / sum(uploads):.3f} ms\n"
+                f"  uploads by worker: {uploads}, the most {spread:.1%} above the least"
+            )
 
 
 if __name__ == "__main__":

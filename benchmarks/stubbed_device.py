@@ -7,6 +7,7 @@ replay does nothing, and what the decoder would copy back is made from a recordi
 import json
 import math
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ import torch
 from ceilings import mark
 
 from portavox.cli import main
+from portavox.server.multi_device import supervisor, worker
 from portavox_models import Recognizer, checkpoints
 from portavox_models.accelerator import transfer
 from portavox_models.accelerator.graphs import Graphs
@@ -127,6 +129,15 @@ def install(recording):
     transfer._has_streams = lambda _: False
 
 
+def run_stubbed_worker(recording, *arguments):
+    install(recording)
+    worker.run_worker(*arguments)
+
+
 if __name__ == "__main__":
-    install(json.loads(Path(sys.argv.pop(1)).read_text()))
+    import stubbed_device  # a worker process cannot import it as __main__
+
+    recorded = json.loads(Path(sys.argv.pop(1)).read_text())
+    install(recorded)
+    supervisor.run_worker = partial(stubbed_device.run_stubbed_worker, recorded)
     main()
