@@ -57,8 +57,11 @@ def checkpoint() -> None:
 
 def paced(items: Iterable[Value]) -> Iterator[Value]:
     """Yield the items, with a checkpoint before each."""
+    if (pacer := _pacer.get()) is None:
+        yield from items
+        return
     for item in items:
-        checkpoint()
+        pacer.check()
         yield item
 
 

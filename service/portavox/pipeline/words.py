@@ -56,7 +56,7 @@ def phrases(words: Sequence[Word], pause: float) -> list[list[Word]]:
 
 
 def mean_confidence(words: Sequence[Word]) -> float:
-    return fmean(word.confidence for word in words)
+    return fmean([word.confidence for word in words])  # `fmean` is slow to count a generator
 
 
 def evidence(words: Sequence[Word]) -> float:

@@ -14,6 +14,7 @@ from portavox.server.api_keys import Keys
 from portavox.server.middleware.access import AccessMiddleware
 from portavox.server.middleware.cors import Cors
 from portavox.server.middleware.request_context import RequestContextMiddleware
+from portavox.server.middleware.shortcut import Shortcut
 from portavox.server.realtime import route as realtime
 from portavox.server.routes import alignments, scores, status, subtitles, transcriptions
 from portavox.server.service import Service
@@ -50,6 +51,7 @@ def create_app(service: Service, keys: Keys) -> FastAPI:
 
     # The middleware that is added last runs first. CORS runs before the key check, since a preflight request
     # has no key.
+    app.add_middleware(Shortcut, transcriptions.PATH, transcriptions.transcribe)
     app.add_middleware(AccessMiddleware, service, keys)
     if origins := service.settings.cors_origin:
         app.add_middleware(Cors, origins)

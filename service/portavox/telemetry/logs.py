@@ -20,8 +20,9 @@ def configure(level: str, style: str, **fields: object) -> None:
     logging.basicConfig(level=max(logging.WARNING, threshold), handlers=[handler], force=True)
     logging.captureWarnings(True)
     sys.unraisablehook = _log_unraisable
-    # No line shows its thread or process, so save the time that looking them up takes.
+    # No line shows its thread, process or source line, so save the time that looking them up takes.
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    logging._srcfile = None  # the logging HOWTO gives this switch under "Optimization"
     for package in ("portavox", "portavox_models"):
         logging.getLogger(package).setLevel(threshold)
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # its warnings quote the body

@@ -1,1 +1,1 @@
-"""The ASGI middleware around every route: request context, CORS and access control."""
+"""The ASGI middleware: request context, CORS, access control and a shortcut past the routing."""

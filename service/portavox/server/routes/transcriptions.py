@@ -29,7 +29,6 @@ from portavox.server.uploads.forms import (
     LineLength,
     Model,
     Track,
-    UploadRoute,
     accept_upload,
     form_schema,
     warnings_header,
@@ -38,8 +37,9 @@ from portavox.server.uploads.known_speakers import known_speakers
 from portavox.settings import Settings
 from portavox.transcript import Segment, Transcription, TranscriptWarning
 
-router = APIRouter(route_class=UploadRoute)
+router = APIRouter()
 
+PATH = "/v1/audio/transcriptions"
 MEDIA_TYPES = {
     "json": "application/json",
     "verbose_json": "application/json",
@@ -54,33 +54,34 @@ KEEP_ALIVE_SECONDS = 15
 
 
 class TranscriptionForm(BaseModel):
+    # Repeated fields are tuples, because pydantic would copy a default list for every request.
     model: Model = ""
     response_format: ResponseFormat = "json"
     stream: bool = Field(False, description="Send the text as server-sent events while it is transcribed.")
-    timestamp_granularities: list[Literal["word", "segment"]] = Field(
-        ["segment"], alias="timestamp_granularities[]", description="The times that verbose_json holds."
+    timestamp_granularities: tuple[Literal["word", "segment"], ...] = Field(
+        ("segment",), alias="timestamp_granularities[]", description="The times that verbose_json holds."
     )
-    include: list[Literal["logprobs"]] = Field(
-        [], alias="include[]", description="Add token log-probabilities."
+    include: tuple[Literal["logprobs"], ...] = Field(
+        (), alias="include[]", description="Add token log-probabilities."
     )
-    keywords: list[str] = Field(
-        [], alias="keywords[]", description="Names and jargon to favour, or written=spoken."
+    keywords: tuple[str, ...] = Field(
+        (), alias="keywords[]", description="Names and jargon to favour, or written=spoken."
     )
     channels: Channels = Field("mix", description="separate transcribes and labels each channel.")
     track: Track = None
     speakers: str = Field("", description="auto, or how many people speak: label each word with its speaker.")
-    known_speaker_names: list[str] = Field(
-        [], alias="known_speaker_names[]", description="Up to four names, to use in place of A, B, ..."
+    known_speaker_names: tuple[str, ...] = Field(
+        (), alias="known_speaker_names[]", description="Up to four names, to use in place of A, B, ..."
     )
-    known_speaker_references: list[str] = Field(
-        [],
+    known_speaker_references: tuple[str, ...] = Field(
+        (),
         alias="known_speaker_references[]",
         description="For each name, 2 to 10 s of speech as a data URL.",
     )
     max_line_length: LineLength = DEFAULT_LINE_CHARACTERS
     max_line_count: LineCount = DEFAULT_LINE_COUNT
     language: str = Field("", description="An ISO 639-1 code to hold the words to. By default, detected.")
-    languages: list[str] = Field([], alias="languages[]", description="Several that may be spoken.")
+    languages: tuple[str, ...] = Field((), alias="languages[]", description="Several that may be spoken.")
     prompt: str = Field("", description="A text whose unusual words are taken as keywords.")
     temperature: float = Field(0, ge=0, le=1, description="Accepted and not used: decoding is greedy.")
 
@@ -96,7 +97,7 @@ _RESPONSES: dict[int | str, dict[str, Any]] = {
 
 
 @router.post(
-    "/v1/audio/transcriptions",
+    PATH,
     openapi_extra=form_schema(TranscriptionForm),
     responses=_RESPONSES | ERROR_RESPONSES,
 )

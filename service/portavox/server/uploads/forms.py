@@ -3,15 +3,13 @@
 FastAPI's own `File` and `Form` are not used, because they read the whole body before a route can refuse it.
 """
 
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, BinaryIO, Generic, TypeVar, get_args, get_origin
 
-from fastapi.routing import APIRoute
 from pydantic import BaseModel, Field, ValidationError
 from starlette.requests import Request
-from starlette.responses import Response
 
 from portavox.engine import Ticket
 from portavox.server.errors import ApiError
@@ -43,13 +41,6 @@ class Upload(Generic[Form]):
     warnings: tuple[TranscriptWarning, ...]  # about the request's fields, for the route to add to its reply
 
 
-class UploadRoute(APIRoute):
-    """A route whose endpoint takes only the `Request`. For speed, it skips FastAPI's dependency injection."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        return self.endpoint
-
-
 async def accept_upload(request: Request, form_type: type[Form], transcribes: bool = False) -> Upload[Form]:
     """Admit a request, then read it. The file and the ticket stay open until the reply has been sent.
 
@@ -73,7 +64,7 @@ async def accept_upload(request: Request, form_type: type[Form], transcribes: bo
         if name != "model" or requested_model(models, value) is not choice
     ]
     body = [(name, value) for name, values in fields.items() for value in values]
-    warnings = check_unused_fields(dict(form), body, query)
+    warnings = check_unused_fields(vars(form), body, query)
     context.cancel_when_client_leaves(request.receive)
     await models.hold(ticket, choice.name)
     models.use(ticket, choice if transcribes else models.recognizers_of(choice)[0])
@@ -129,7 +120,8 @@ def _validate(form_type: type[Form], fields: dict[str, list[str]]) -> Form:
     """Return the fields as a `form_type`, or raise a 400 that names the first invalid one."""
     values: dict[str, str | list[str]] = {}
     for key, is_list in _wire_fields(form_type).items():
-        sent = fields.get(key.removesuffix("[]"), [])
+        if not (sent := fields.get(key.removesuffix("[]"))):
+            continue
         # Drop empty values from `name[]` lists. The list `text` keeps them: an empty candidate can be scored.
         if key.endswith("[]"):
             sent = list(filter(None, sent))

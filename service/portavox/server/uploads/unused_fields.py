@@ -39,7 +39,7 @@ def check_unused_fields(
 
 def _has_value(validated: object, value: str) -> bool:
     """Return whether a query string's `value` equals what the validated form already has."""
-    if isinstance(validated, list):
+    if isinstance(validated, list | tuple):
         return value in validated
     if isinstance(validated, float):
         return value in (str(validated), f"{validated:g}")
