@@ -30,7 +30,8 @@ class TranscribeRequest:
         for name, texts in {"languages": self.languages, "keywords": self.keywords}.items():
             if isinstance(texts, str):
                 raise RequestError(f"`{name}` is a list of strings, not one string.", param=name)
-        parse_speakers(self.speakers)
+        if self.speakers is not None:
+            parse_speakers(self.speakers)
         if not isinstance(self.prompt, str):
             raise RequestError("`prompt` is a string.", param="prompt")
         if self.channels not in get_args(Channels):
