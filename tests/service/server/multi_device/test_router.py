@@ -58,6 +58,9 @@ def running(faults, collector):
         )
         server.while_loading = [server.client.get(path) for path in ("/healthz", "/readyz", "/v1/backends")]
         server.while_loading.append(server.transcribe(bytes(16 << 20)))  # more than the sockets can buffer
+        with pytest.raises(InvalidStatus, match="503"), session(server, additional_headers=KEY):
+            pass
+        assert per_worker(server, "portavox_ready") == [0, 0]
         server.wait_ready()
         yield server
 
@@ -189,7 +192,8 @@ def test_a_keep_alive_client_stays_until_its_worker_is_the_busier(server):
 
         def joins_the_first():
             connections[1].close()
-            return worker_of(server, post_on(connections[1])[0]) == busy
+            reply, _ = post_on(connections[1])
+            return worker_of(server, reply) == busy and not reply.will_close
 
         wait_until(joins_the_first)
         large = FORM | KEY | {"Content-Length": 3 << 20}
