@@ -19,4 +19,5 @@ class RepairConfig(StageConfig):
     min_evidence_ratio: float = 1.05  # of a retry's words to those that they would replace
     min_gap_confidence: float = 0.4  # for a retry to fill speech that has no words
     min_replacing_confidence: float = 0.7  # for it to change or adjoin other words
+    min_recovered_words: int = 3  # that it must add, to change words which are that confident themselves
     min_new_script_confidence: float = 0.8  # for it to bring in another script, such as Cyrillic

@@ -50,6 +50,11 @@ def _wins(
     new, replaced = _not_in(retry, first), _not_in(first, retry)
     if 0 < len(new) <= len(replaced) and mean_confidence(new) > mean_confidence(replaced):
         return True
+    # A retry that adds a word or two to a sentence of which the model was confident is usually wrong.
+    is_same_sentence = len(new) < len(retry)
+    adds_little = len(retry) - len(first) < config.min_recovered_words
+    if is_same_sentence and adds_little and mean_confidence(first) >= config.min_replacing_confidence:
+        return False
     return mean_confidence(new or retry) >= config.min_replacing_confidence
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from portavox.pipeline import vad
 from portavox.pipeline.repair.config import RepairConfig
+from portavox.pipeline.repair.merging import merge_retry
 from portavox.pipeline.repair.stage import repair
 from portavox.transcript import Span
 from portavox_models.results import Word
@@ -100,6 +101,13 @@ def test_a_retry_with_more_words_must_be_confident_of_them():
     words = said("a") + said("b", LATER + START, LATER + END, confidence=0.5, count=4)
     assert names(repaired(TWICE, words, model_writing("c", 0.6))[0]) == "ab"
     assert names(repaired(TWICE, words, model_writing("c", 0.8))[0]) == "ac"
+
+
+@pytest.mark.parametrize(("added", "is_kept"), [(1, False), (3, True)])
+def test_a_confident_sentence_gains_words_only_if_a_retry_finds_several(added, is_kept):
+    first = said("a", 0, 2, confidence=0.8)
+    retry = first + said("b", 2, 3, count=added)
+    assert merge_retry(RepairConfig(), first, Span(0, 3), retry) == (retry if is_kept else first)
 
 
 def test_a_neighbour_that_is_retried_is_not_doubled():
