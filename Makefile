@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start the program dozens of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install serve test lint test-kernels test-native test-real test-peers test-clients test-device device-kit test-deploy test-images test-browser soak
+.PHONY: install serve test lint test-kernels test-native test-simulated test-real test-peers test-clients test-device device-kit test-deploy test-images test-browser soak
 
 # BACKEND=cpu|cuda|rocm|xpu overrides the choice of torch build.
 install:
@@ -45,6 +45,10 @@ test-native: .venv/installed
 	PORTAVOX_TEST_NATIVE=.venv/sanitized ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so.6)" \
 		$(BIN)/pytest --capture=no tests/models/kernels/cpu/test_native.py $(ARGS)
+
+# The simulated GPU takes over its process, so its tests cannot share one with the others.
+test-simulated: .venv/installed
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/models/accelerator/simulated $(ARGS)
 
 test-real: .venv/installed
 	$(BIN)/pytest tests/real $(ARGS)

@@ -7,8 +7,6 @@ import unicodedata
 from collections.abc import Callable
 from functools import cache
 
-from portavox_models.text.verbalising import number_in_words
-
 ENGLISH = ("", "en", "eng", "english")  # a text with no language is taken for English
 
 # C0 and C1 controls, line and paragraph separators, and marks that change the direction of all later text.
@@ -71,6 +69,8 @@ def _whisper_normalizers() -> tuple[Callable[[str], str], Callable[[str], str]]:
 
 
 def _number_in_words(digits: str, language: str) -> str:
+    from portavox_models.text.verbalising import number_in_words  # late, as the normalisers are
+
     try:
         return number_in_words(int(digits), language) or digits
     except ValueError:  # too many digits for `int`

@@ -2,7 +2,7 @@ import pytest
 
 from portavox_models.accelerator import host
 
-collect_ignore = ["simulated"]  # test_simulated.py runs these in a process of their own
+collect_ignore = ["simulated"]  # `make test-simulated` runs these in a process of their own
 
 
 @pytest.fixture
