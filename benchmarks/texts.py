@@ -3,6 +3,7 @@
 Linux only.
 """
 
+import itertools
 import json
 import random
 import time
@@ -26,16 +27,19 @@ PROBE_INTERVAL_SECONDS = 0.3
 
 def matching(words: int = 8_800, repeats: int = 3):
     """Measure the CPU time to match a script and one ten times as long, and count the correct words lost."""
+    seeds = itertools.count()
     for kind in KINDS:
-        seconds = []
+        seconds, lost = [], 0
         for count in (words, 10 * words):
-            case, times = make_case(kind, count), []
+            times = []
+            # Each script has its own words, as each request's would, so none finds them in a cache.
             for _ in range(repeats):
+                case = make_case(kind, count, seed=next(seeds))
                 start = time.process_time()
                 matched = match(case.script, case.hypothesis)
                 times.append(time.process_time() - start)
-            seconds.append(min(times))
-        lost = max(0, case.correct - equal_pairs(matched))
+                lost += max(0, case.correct - equal_pairs(matched))
+            seconds.append(sum(times) / repeats)
         short, long = seconds
         print(f"{kind}: {short:.2f} s, then {long:.2f} s ({long / short:.1f} times), {lost} lost", flush=True)
 
