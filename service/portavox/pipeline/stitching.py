@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from portavox.formats.sentences import split_sentences
 from portavox.pipeline.chunking import ChunkResult
 from portavox.pipeline.spans import merge_close
-from portavox.pipeline.words import is_same, midpoint
+from portavox.pipeline.words import MAX_START_DIFFERENCE_SECONDS, is_same, midpoint
 from portavox.transcript import Segment, Span, TranscriptWarning
 from portavox_models.results import SAMPLE_RATE, Word
 
-MAX_START_DIFFERENCE_SECONDS = 0.2  # between two chunks' times for the same word
 START_DIFFERENCE_WEIGHT = 4  # in choosing where to splice, against the distance from the overlap's middle
 MIN_WARNING_GAP_SECONDS = 2.0  # missed speech that is closer together gets one warning
 

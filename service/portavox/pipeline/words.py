@@ -9,6 +9,7 @@ from portavox.transcript import Span
 from portavox_models.results import Word
 
 WEAK_CONFIDENCE = 0.7  # a phrase with a lower mean confidence is often wrong
+MAX_START_DIFFERENCE_SECONDS = 0.2  # between two decodings' times for the same word
 
 
 def shift_into(words: Sequence[Word], span: Span, padding: float = 0) -> list[Word]:
@@ -38,6 +39,11 @@ def span_of(*words: Word) -> Span:
 
 def midpoint(word: Word) -> float:
     return (word.start + word.end) / 2
+
+
+def words_in(span: Span, words: Sequence[Word]) -> list[Word]:
+    """Return the words whose midpoint lies in the span, its ends included."""
+    return [word for word in words if span.start <= midpoint(word) <= span.end]
 
 
 def is_same(one: Word, other: Word, seconds: float) -> bool:

@@ -7,11 +7,16 @@ from dataclasses import dataclass
 
 from portavox.pipeline.language.lexicon import Languages, Lexicon
 from portavox.pipeline.stage import StageConfig
-from portavox.pipeline.words import WEAK_CONFIDENCE, evidence, is_same, mean_confidence
+from portavox.pipeline.words import (
+    MAX_START_DIFFERENCE_SECONDS,
+    WEAK_CONFIDENCE,
+    evidence,
+    is_same,
+    mean_confidence,
+)
 from portavox_models.results import Word
 
 UNLISTED_WORD_SHARE = 1e-7  # the frequency of a word that is not on a language's list
-MAX_START_DIFFERENCE_SECONDS = 0.2  # between two decodings' times for the same word
 MIN_KEPT_LETTER_SHARE = 1 / 3  # a biased sentence that is shorter than this has lost speech
 
 Sentence = Sequence[Word]

@@ -93,9 +93,10 @@ def _weak_runs(config: LowConfidenceConfig, segments: Sequence[Segment]) -> Iter
 
 async def _is_unreliable(config: LowConfidenceConfig, stretch: Stretch) -> bool:
     words = stretch.words
-    if mean_confidence(words) < config.with_known_words:
+    confidence = mean_confidence(words)
+    if confidence < config.with_known_words:
         return True
-    if mean_confidence(words) >= config.with_unknown_words:
+    if confidence >= config.with_unknown_words:
         return False
     lexicon = await lexicon_of(stretch.model)
     spelled = [word for word in words if any(map(str.isalpha, word.word))]

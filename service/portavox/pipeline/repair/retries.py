@@ -11,7 +11,7 @@ from portavox.pipeline.repair.suspect_spans import (
     is_weak,
 )
 from portavox.pipeline.spans import merge_close
-from portavox.pipeline.words import mean_confidence, midpoint, phrases, span_of
+from portavox.pipeline.words import mean_confidence, phrases, span_of, words_in
 from portavox.transcript import Span
 from portavox_models.results import SAMPLE_RATE, Waveform, Word
 
@@ -29,10 +29,7 @@ def passages_to_retry(
     whole = Span(0, len(waveform) / SAMPLE_RATE)
     missed = find_missed_speech(voice, words)
     speech = sorted([*voice, *(span_of(*phrase) for phrase in phrases(words, PHRASE_GAP_SECONDS))])
-    passages = {
-        span: [word for word in words if span.start <= midpoint(word) <= span.end]
-        for span in merge_close(speech, PASSAGE_GAP_SECONDS)
-    }
+    passages = {span: words_in(span, words) for span in merge_close(speech, PASSAGE_GAP_SECONDS)}
     long_passages = {span: own for span, own in passages.items() if len(own) > MAX_SHORT_PHRASE_WORDS}
     is_garbled = any(map(is_weak, long_passages.values()))
     has_long_pause = any(gap.seconds >= MIN_PAUSE_SECONDS for gap in whole.without(passages))
