@@ -11,16 +11,15 @@ from typing import NoReturn
 
 from portavox.engine import Lane, Ticket
 from portavox.formats.sentences import split_sentences
-from portavox.pipeline.pipeline import create_chunk_transcriber
 from portavox.pipeline.resolved_request import ResolvedRequest
 from portavox.pipeline.stages import create_stages
 from portavox.pipeline.stitching import missed_speech_warnings
 from portavox.streaming.buffer import Buffer
 from portavox.streaming.events import Event, Failed, Final, Stable
-from portavox.streaming.left_context import PreviousTurn
 from portavox.streaming.partials import PartialPacer
+from portavox.streaming.redecoding import RedecodingTurn
 from portavox.streaming.semantic_endpointing import required_silence_ms
-from portavox.streaming.turn import Turn
+from portavox.streaming.turn import Turn, TurnContext
 from portavox.transcript import Segment, Span, Transcription
 from portavox_models.results import SAMPLE_RATE, Waveform, Word
 
@@ -117,7 +116,7 @@ class Session:
                 await turn.ended.wait()
             if not turn.discarded:
                 await self._flush(outcome)
-            previous_turn = self._turns.popleft().context_for_next_turn
+            previous_turn = self._turns.popleft()
             self._changed.set()
 
     async def annotate(
@@ -131,7 +130,7 @@ class Session:
             transcription = await stage.finish(transcription, resolved)
         return transcription
 
-    async def _send_stable_words(self, turn: Turn, previous_turn: PreviousTurn | None) -> list[Word]:
+    async def _send_stable_words(self, turn: Turn, previous_turn: Turn | None) -> list[Word]:
         """Send a turn's words as they become stable, and return them all when it has ended."""
         sent: list[Word] = []
         updates = turn.stable_words(previous_turn, partial(self.buffer.split, turn))
@@ -146,8 +145,8 @@ class Session:
         return sent
 
     def _open_turn(self) -> Turn:
-        transcriber = create_chunk_transcriber(self._ticket, self.resolved, self._stages)
-        turn = Turn(next(self._turn_numbers), transcriber, self.pacer, self._final_lane)
+        context = TurnContext(self._ticket, self.resolved, self._stages, self.pacer, self._final_lane)
+        turn = RedecodingTurn(next(self._turn_numbers), context)
         self._turns.append(turn)
         self._changed.set()
         return turn
