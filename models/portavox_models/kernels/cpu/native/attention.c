@@ -38,11 +38,11 @@ static float soften(float *scores, const float *more, long count) {
     floats peak = all(-INFINITY), sum = all(0);
     for (long j = 0; j < count; j += LANES) store(scores + j, LANES, load(scores + j, LANES) + load(more + j, LANES));
     for (long j = count; j % LANES; j++) scores[j] = -INFINITY;
-    for (long j = 0; j < count; j += LANES) peak = V(max_ps)(peak, load(scores + j, LANES));
+    for (long j = 0; j < count; j += LANES) peak = larger(peak, load(scores + j, LANES));
     float top = highest(peak);
     for (long j = 0; j < count; j += LANES) {
         // The floor is far below FP32's resolution, and keeps products with it from being denormal and slow.
-        floats weight = exponential(V(max_ps)(all(-40), load(scores + j, LANES) - top));
+        floats weight = exponential(larger(all(-40), load(scores + j, LANES) - top));
         store(scores + j, LANES, weight);
         sum += weight;
     }

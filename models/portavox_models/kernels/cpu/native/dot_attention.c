@@ -24,10 +24,10 @@ INLINE float padded_peak(float *scores, long count, long room) {
     floats peaks[2] = {all(-INFINITY), all(-INFINITY)};  // two, so that neither waits for the other
     for (long j = count; j < room; j++) scores[j] = -INFINITY;
     for (long j = 0; j < room; j += 2 * LANES) {
-        peaks[0] = V(max_ps)(peaks[0], load(scores + j, LANES));
-        peaks[1] = V(max_ps)(peaks[1], load(scores + least(j + LANES, room - LANES), LANES));
+        peaks[0] = larger(peaks[0], load(scores + j, LANES));
+        peaks[1] = larger(peaks[1], load(scores + least(j + LANES, room - LANES), LANES));
     }
-    return highest(V(max_ps)(peaks[0], peaks[1]));
+    return highest(larger(peaks[0], peaks[1]));
 }
 
 // Replaces scores by exp(scale * (score - the highest)), and returns their sum.
@@ -36,7 +36,7 @@ INLINE float exponentiate(float *scores, long count, long room, float scale) {
     float top = padded_peak(scores, count, room);
     for (long j = 0; j < room; j += LANES) {
         // The floor is far below FP32's resolution, and keeps products with it from being denormal and slow.
-        floats weight = exponential(V(max_ps)(all(-40), (load(scores + j, LANES) - top) * scale));
+        floats weight = exponential(larger(all(-40), (load(scores + j, LANES) - top) * scale));
         store(scores + j, LANES, weight);
         sum += weight;
     }
@@ -51,7 +51,7 @@ INLINE floats paired(floats low, floats high) {
 // 2^x for x <= 0 to within 1e-4, which is finer than BF16. Adding 1.5 * 2^23 leaves round(x) in the lowest bits.
 INLINE floats rough_power_of_two(floats x) {
     const float rounder = 0x1.8p23f + 127;
-    x = V(max_ps)(all(-58), x);
+    x = larger(all(-58), x);
     floats rounded = x + rounder, r = x - (rounded - rounder);
     return (0.99992807f + r * (0.69326099f + r * (0.24261112f + r * 0.05517167f))) * (floats)((lanes)rounded << 23);
 }

@@ -12,21 +12,9 @@ EXPORT long panel_columns(void) { return COLUMNS; }
 
 INLINE void multiply_as(enum format format, int rows, struct tile t) {
     floats sums[ROWS][VECTORS] = {0};
-    for (long k = 0; k < t.depth; k++, t.x++, t.w += t.w_stride, t.ahead += t.ahead_stride) {
-        lanes w[VECTORS];
-        __builtin_prefetch(t.ahead, 0, 2);
-        UNROLLED for (int j = 0; j < VECTORS; j++) {
-            w[j] = (lanes)load((const float *)t.w + j * LANES, LANES);
-            __asm__("" : "+v"(w[j]));  // stops GCC from loading it again for each row
-        }
-        UNROLLED for (int i = 0; i < rows; i++) {
-            lanes x;  // otherwise GCC loads all rows' values up front, and runs out of registers
-            __asm__ volatile("vpbroadcastd %1, %0" : "=v"(x) : "m"(t.x[i * t.x_stride]));
-            UNROLLED for (int j = 0; j < VECTORS; j++) sums[i][j] = dot(format, sums[i][j], x, w[j]);
-        }
-    }
+    accumulate_tile(format, rows, t, sums);
     UNROLLED for (int i = 0; i < rows; i++)
-        UNROLLED for (int j = 0; j < VECTORS; j++) V(storeu_ps)(t.out + i * t.out_stride + j * LANES, sums[i][j]);
+        UNROLLED for (int j = 0; j < VECTORS; j++) store(t.out + i * t.out_stride + j * LANES, LANES, sums[i][j]);
 }
 
 // Multiplies one tile. The loops unroll into a version for each format and row count, with the sums in registers.
@@ -36,17 +24,10 @@ void multiply(enum format format, const struct tile *tile) {
             if (format == each && tile->rows == rows) multiply_as(each, rows, *tile);
 }
 
-// Rounds x * factors * scale + zero to bytes. Past `size` it writes `zero`, up to a whole vector.
-INLINE void to_bytes(const float *x, const float *factors, long size, float scale, float zero, uint8_t *to) {
-    for (long k = 0; k < size; k += LANES) {
-        bits whole = V(cvtps_epi32)(load(x + k, size - k) * load(factors + k, size - k) * scale + zero);
-#ifdef __AVX512BW__
-        _mm_storeu_si128((__m128i *)(to + k), _mm512_cvtepi32_epi8(whole));
-#else
-        __m256i lowest = _mm256_shuffle_epi8(whole, _mm256_set1_epi32(0x0c080400));
-        memcpy(to + k, (int32_t[]){((ints)lowest)[0], ((ints)lowest)[4]}, LANES);
-#endif
-    }
+// Rounds x * factors * scale + zero, and adds `shift`, to make bytes. Past `size` x counts as 0, up to a whole vector.
+INLINE void to_bytes(const float *x, const float *factors, long size, float scale, float zero, int shift, uint8_t *to) {
+    for (long k = 0; k < size; k += LANES)
+        store_bytes(to + k, round_to_ints(load(x + k, size - k) * load(factors + k, size - k) * scale + zero) + shift);
 }
 
 // weight * factors, [outputs, inputs], becomes `panels`, [outputs / COLUMNS, inputs / 4, COLUMNS, 4], times
@@ -63,8 +44,8 @@ EXPORT long quantize_weights(const float *weight, const float *factors, long out
         floats peak = all(1e-20f);
         for (long k = 0; k < inputs; k += LANES) {
             floats w = load(row + k, inputs - k) * load(factors + k, inputs - k);
-            floats pair = w + (floats)V(permute_ps)(w, 0xb1);
-            peak = V(max_ps)(peak, V(max_ps)(V(max_ps)(w, -w), V(max_ps)(pair, -pair)));
+            floats pair = w + swap_neighbours(w);
+            peak = larger(peak, larger(larger(w, -w), larger(pair, -pair)));
         }
         float scale = scales[output] = highest(peak) / 127;
         lane *column = panels + output / COLUMNS * COLUMNS * depth + output % COLUMNS;
@@ -72,7 +53,7 @@ EXPORT long quantize_weights(const float *weight, const float *factors, long out
         int32_t sum = 0;
         for (long k = 0; k < inputs; k += sizeof part) {
             long size = least(sizeof part, inputs - k);
-            to_bytes(row + k, factors + k, size, 1 / scale, 0, (uint8_t *)part);
+            to_bytes(row + k, factors + k, size, 1 / scale, 0, 0, (uint8_t *)part);
             for (long i = 0; i < size; i++) sum += ((int8_t *)part)[i];
             for (long i = 0; i < parts(size, 4); i++) column[(k / 4 + i) * COLUMNS] = part[i];
         }
@@ -88,12 +69,12 @@ static struct grid quantize_row(const float *x, const float *factors, long size,
     floats below = all(0), above = all(1e-20f);
     for (long k = 0; k < size; k += LANES) {
         floats value = load(x + k, size - k) * load(factors + k, size - k);
-        below = V(max_ps)(below, -value), above = V(max_ps)(above, value);
+        below = larger(below, -value), above = larger(above, value);
     }
     // One of the 255 steps is kept spare, so that the zero point can be rounded to an integer.
     float step = (highest(below) + highest(above)) / 254, zero = ceilf(highest(below) / step);
-    to_bytes(x, factors, size, 1 / step, zero, (uint8_t *)to);
-    return (struct grid){step, zero};
+    to_bytes(x, factors, size, 1 / step, zero, LOWEST_INPUT, (uint8_t *)to);
+    return (struct grid){step, zero + LOWEST_INPUT};
 }
 
 struct product {
@@ -113,7 +94,7 @@ INLINE void finish_row(const struct product *p, const float *sums, long row, lon
         floats y = load(sums, LANES);
         if (p->format == INT8) {
             ints offsets = (ints)load((const float *)p->sums + column, LANES) * p->grids[row].zero;
-            y = V(cvtepi32_ps)((bits)((ints)y - offsets)) * (load(p->scales + column, LANES) * p->grids[row].step);
+            y = to_floats((ints)y - offsets) * (load(p->scales + column, LANES) * p->grids[row].step);
         }
         if (p->bias) y += load(p->bias + column, LANES);
         store(p->out + row * p->outputs + column, p->outputs - column, activate(y, p->activation));

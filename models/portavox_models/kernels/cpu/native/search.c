@@ -33,7 +33,7 @@ static long argmax(const float *scores, const float *bonus, const float *bias, l
     for (long k = 0; k < count; k += LANES) {
         floats x = swayed(scores, bonus, bias, k, count);
         ints higher = x > peak;
-        peak = V(max_ps)(x, peak), starts = (higher & (int32_t)k) | (~higher & starts);
+        peak = larger(x, peak), starts = (higher & (int32_t)k) | (~higher & starts);
     }
     long first = count - 1;
     float top = highest(peak);
