@@ -25,7 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         context = Context(
             options.data, Path(work), options.out, options.device, options.size or "full", "bf16"
         )
-        for stage in (plan.DEVICE, *plan.STAGES):
+        stages = plan.stages_with(options.only) if options.only else plan.STAGES
+        for stage in (plan.DEVICE, *stages):
             deadline += stage.seconds * options.minutes / plan.MINUTES
             for outcome, text in _run_stage(stage, context, deadline):
                 outcomes.append(outcome)
@@ -35,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 size = options.size or ("small" if device["backend"] == "cpu" else "full")
                 context = replace(context, device=device["device"], size_name=size, half=device["half"])
             # Write the report after each stage, since a borrowed machine may be taken away at any time.
-            report.write(context, outcomes, time.monotonic() - start, complete=stage is plan.STAGES[-1])
+            report.write(context, outcomes, time.monotonic() - start, complete=stage is stages[-1])
     print(report.conclusion(context, outcomes, time.monotonic() - start))
     return 0 if report.passed(outcomes) else 1
 
@@ -70,10 +71,17 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--device", default="auto", help="as for portavox serve (default: auto)")
     parser.add_argument("--size", choices=SIZES, help="of the timed models (default: small on a CPU only)")
     parser.add_argument("--minutes", type=float, default=plan.MINUTES, help="for the whole run (default: 9)")
+    parser.add_argument(
+        "--only", action="append", metavar="STEP", help="run this step alone; repeat for more"
+    )
     parser.add_argument("--data", type=Path, required=True, help=argparse.SUPPRESS)
     options = parser.parse_args(arguments)
     if not 0 < options.minutes < 10_000:
         parser.error("--minutes must be above 0 and below 10000")
+    names = [each.name for stage in plan.STAGES for each in stage.steps]
+    for prefix in options.only or ():
+        if not any(name.startswith(prefix) for name in names):
+            parser.error(f"there is no step {prefix!r}; the steps are {', '.join(names)}")
     try:
         options.out.mkdir(parents=True, exist_ok=True)
         (options.out / "log.txt").touch()

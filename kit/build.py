@@ -9,6 +9,7 @@ import tarfile
 import tempfile
 import tomllib
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 
 from kit import attention, stubs
@@ -18,6 +19,7 @@ ROOT = Path(__file__).resolve().parents[1]
 MAX_ARCHIVE_BYTES = 40 << 20
 # The packages that the borrowed machine must have. Those in `stubs.LEFT_OUT` are not carried either.
 PROVIDED = {"torch", "numpy", "safetensors", "sentencepiece", "tokenizers", "onnxruntime", "httpx"}
+BABEL_LOCALES = {"root", "en"}
 GLIBC_MINOR_VERSIONS = range(17, 29)  # wheels may need up to glibc 2.28, as PyTorch itself does
 
 
@@ -72,16 +74,18 @@ def _gather_wheels(folder: Path, python: str, machine: str) -> None:
     subprocess.run([*download, *(name for name in wheel_names() if name != "silero-vad")], check=True)
     subprocess.run([*download, "--no-deps", "silero-vad"], check=True)
     subprocess.run([*pip, "wheel", "--no-deps", f"--wheel-dir={folder}", ROOT], check=True)
-    _drop_other_networks(*folder.glob("silero_vad-*.whl"))
+    [silero], [babel] = folder.glob("silero_vad-*.whl"), folder.glob("babel-*.whl")
+    _slim_wheel(silero, keep=lambda name: name == NETWORK_FILE)
+    _slim_wheel(babel, keep=lambda name: "/locale-data/" not in name or Path(name).stem in BABEL_LOCALES)
     for name in PROVIDED:  # pip also downloaded those that another package depends on
         for wheel in folder.glob(f"{name}-*.whl"):
             wheel.unlink()
 
 
-def _drop_other_networks(wheel: Path) -> None:
-    """Rewrite Silero's wheel with only the one of its five model files that Portavox reads."""
+def _slim_wheel(wheel: Path, keep: Callable[[str], bool]) -> None:
+    """Rewrite a wheel with only its metadata and the files that the kit reads."""
     with zipfile.ZipFile(wheel) as whole:
-        names = [name for name in whole.namelist() if name == NETWORK_FILE or ".dist-info/" in name]
+        names = [name for name in whole.namelist() if keep(name) or ".dist-info/" in name]
         kept = {name: whole.read(name) for name in names}
     with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED) as slim:
         for name, content in kept.items():

@@ -1,5 +1,6 @@
 """Lists the steps, the most important first, and the time that each stage may take."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -44,3 +45,13 @@ STAGES = (
     Stage(40, (Step("jasper fp32", "kit.speed:time_portavox", ("jasper", "fp32")),)),
     Stage(45, (Step("transformers", "kit.speed:time_transformers"),)),
 )
+
+
+def stages_with(prefixes: Sequence[str]) -> list[Stage]:
+    """Return the stages with only the steps whose names start with a prefix, and those that all need."""
+    wanted = ("weights", *prefixes)
+    stages = [
+        Stage(stage.seconds, tuple(step for step in stage.steps if step.name.startswith(wanted)))
+        for stage in STAGES
+    ]
+    return [stage for stage in stages if stage.steps]

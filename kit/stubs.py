@@ -15,12 +15,18 @@ from typing import Any, NoReturn
 # Each package that is left out, by its name in pyproject.toml, and the module that Portavox imports from it.
 LEFT_OUT = {
     "av": "av",
+    "dbos": "dbos",
     "huggingface-hub": "huggingface_hub",
+    "icu4py": "icu4py",
     "jiwer": "jiwer",
     "num2words": "num2words",
+    "obstore": "obstore",
+    "opencc": "opencc",
     "opentelemetry-exporter-otlp-proto-http": "opentelemetry.exporter",
     "opentelemetry-sdk": "opentelemetry.sdk",
     "scipy": "scipy",
+    "sqlalchemy": "sqlalchemy",
+    "standardwebhooks": "standardwebhooks",
     "whisper-normalizer": "whisper_normalizer",
     "wordfreq": "wordfreq",
     "wyoming": "wyoming",

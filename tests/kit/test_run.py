@@ -31,12 +31,13 @@ def stage(seconds, *names):
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    def run(*stages):
+    def run(*stages, only=()):
         folders = [ROOT, ROOT / "tests", Path(__file__).parent]
         monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [*folders, *sys.path])))
         monkeypatch.setattr(plan, "DEVICE", stages[0])
         monkeypatch.setattr(plan, "STAGES", stages[1:])
-        return main([str(tmp_path), "--data", "."]), json.loads((tmp_path / "report.json").read_text())
+        status = main([str(tmp_path), "--data", ".", *only])
+        return status, json.loads((tmp_path / "report.json").read_text())
 
     return run
 
@@ -57,3 +58,15 @@ def test_failed_steps_keep_their_findings_and_stop_no_other(run, tmp_path):
 def test_all_passed(run):
     status, report = run(stage(60, "works"), stage(60, "works"))
     assert (status, report["passed"]) == (0, True)
+
+
+def test_only_the_named_steps_run(run):
+    status, report = run(stage(60, "works"), stage(60, "raises", "works too"), only=["--only", "works"])
+    assert (status, report["complete"]) == (0, True)
+    assert [step["name"] for step in report["steps"]] == ["works", "works too"]
+
+
+def test_an_unknown_step_is_refused(run, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run(stage(60, "works"), stage(60, "raises"), only=["--only", "other"])
+    assert "there is no step 'other'; the steps are raises" in capsys.readouterr().err
