@@ -51,7 +51,7 @@ class TransducerDecoder(Decoder[TransducerHead]):
         if self.graphs is None:
             loop = self._new_loop(frames, batch)
             run: Step = loop.run
-            runs_per_yield: float = CPU_STEPS_PER_YIELD
+            runs_per_yield: float = CPU_STEPS_PER_YIELD // len(loop.logprobs)
             max_frames_per_run = batch.max_length  # so a CPU never launches a run ahead
         else:
             loop, run = self._cached_loop(self.graphs, frames, batch)
@@ -102,9 +102,13 @@ class TransducerDecoder(Decoder[TransducerHead]):
         return logits
 
     def _new_loop(self, frames: Tensor, batch: DecoderInput) -> "_Loop":
-        """Return a loop for a CPU, which takes one step in each run."""
-        window = min(max(CPU_WINDOW_LOGITS // self.head.labels, MIN_CPU_WINDOW_FRAMES), MAX_WINDOW_FRAMES)
-        loop = _Loop(self.head, F.pad(frames, (0, 0, 0, window)), window, 1, batch.boost, batch.bias)
+        """Return a loop for a CPU, which takes one step in each run unless the head has a fused kernel."""
+        loop: _Loop
+        if self.head.fused and batch.boost is None:
+            loop = _FusedLoop(self.head, frames, 1, CPU_STEPS_PER_YIELD, None, batch.bias)
+        else:
+            window = min(max(CPU_WINDOW_LOGITS // self.head.labels, MIN_CPU_WINDOW_FRAMES), MAX_WINDOW_FRAMES)
+            loop = _Loop(self.head, F.pad(frames, (0, 0, 0, window)), window, 1, batch.boost, batch.bias)
         loop.reset(batch.lengths)
         return loop
 
@@ -215,3 +219,15 @@ class _Loop:
         torch.stack([*record, time, self.lengths], out=self.record)
         torch.stack(logprobs, out=self.logprobs)
         self.cursor.copy_(torch.stack([time, symbols, token, keyword_state]))
+
+
+class _FusedLoop(_Loop):
+    """Takes a whole run in one call of the head's fused kernel, which skips the clips that have ended."""
+
+    def run(self) -> None:
+        assert self.head.fused is not None
+        self.record[:-2:4] = self.lengths  # the host drops the steps that stay at the end of their clip
+        self.head.fused(
+            self.frames, self.lengths, self.bias, self.cursor, self.state, self.record, self.logprobs
+        )
+        torch.stack([self.cursor[0], self.lengths], out=self.record[-2:])

@@ -1,10 +1,10 @@
 """Conformer (Gulati et al., 2020) and FastConformer (Rekesh et al., 2023), the encoder of Parakeet."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, cast
 from weakref import WeakKeyDictionary
 
 import torch
@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from portavox_models.errors import CheckpointError
 from portavox_models.kernels.attention import Attention, RelativeAttention
 from portavox_models.kernels.convolution import Conv2d, GatedConv
+from portavox_models.kernels.fusion import ConformerLayerParts, ConformerParts, Fusible
 from portavox_models.kernels.linear import Linear
 from portavox_models.kernels.norm import LayerNorm, ResidualNorm
 from portavox_models.nn.encoder import Encoder
@@ -31,6 +32,8 @@ MAX_WAVELENGTH_FRAMES = 10_000.0  # of the sinusoidal position embeddings
 SUBSAMPLING_CHUNK_FRAMES = 24
 MAX_CACHED_DISTANCE_FRAMES = 1024  # the projected distances of longer clips are too large to keep
 CPU_DISTANCE_STEP_FRAMES = 128  # a CPU's table of projected distances grows in steps of this size
+# A fused kernel runs several layers in one step, until their rows add up to this many.
+FUSED_ROWS_PER_STEP = 640
 
 
 @dataclass(frozen=True)
@@ -157,8 +160,14 @@ class _SelfAttention(nn.Module):
         # The table is keyed by the kernel that made it, so that it is freed if that kernel is replaced.
         self._projected: WeakKeyDictionary[Linear, Tensor] = WeakKeyDictionary()
 
-    def _distances(self, frames: int, device: torch.device) -> Tensor:
-        """Return the projected distance embeddings, [heads, 2 * frames - 1, size], cached for inference."""
+    def distances(self, frames: int, device: torch.device) -> Tensor:
+        """Return the projected distance embeddings, [heads, 2 * frames - 1, size]."""
+        table = self.distance_table(frames, device)
+        middle = table.shape[1] // 2
+        return table[:, middle - frames + 1 : middle + frames]
+
+    def distance_table(self, frames: int, device: torch.device) -> Tensor:
+        """Return the `distances` for at least this many frames, cached for inference."""
         table = self._projected.get(self.distance)
         if table is None or table.shape[1] < 2 * frames - 1:
             # A captured graph keeps reading the table, so an accelerator gets the full size at once.
@@ -174,14 +183,13 @@ class _SelfAttention(nn.Module):
             is_trainable = bool(list(self.distance.parameters()))
             if frames <= MAX_CACHED_DISTANCE_FRAMES and not is_trainable:
                 self._projected[self.distance] = table
-        middle = table.shape[1] // 2
-        return table[:, middle - frames + 1 : middle + frames]
+        return table
 
     def _attend(self, qkv: Tensor, mask: Tensor | None, valid: Tensor | None) -> Tensor:
         frames = qkv.shape[1]
         global_frames = self.config.global_frames(frames)
         qkv = qkv.unflatten(2, (3, self.config.heads, -1)).permute(2, 0, 3, 1, 4)
-        out: Tensor = self.attend(qkv, self._distances(frames, qkv.device), mask, global_frames)
+        out: Tensor = self.attend(qkv, self.distances(frames, qkv.device), mask, global_frames)
         if self.attend_globally is not None:
             picked = slice(0, global_frames.stop, global_frames.step)
             keys = None if valid is None else valid[:, None, None]
@@ -220,7 +228,7 @@ class _Convolution(nn.Module):
         return out
 
 
-def _feed_forward(config: ConformerConfig, weights: Weights, norm: LayerNorm) -> nn.Module:
+def _feed_forward(config: ConformerConfig, weights: Weights, norm: LayerNorm) -> nn.Sequential:
     dim, inner = config.dim, config.feed_forward
     return nn.Sequential(
         Linear(*_affine(weights / "linear1", config.bias, inner, dim), "silu", magnitudes=norm.magnitudes()),
@@ -247,6 +255,23 @@ class ConformerLayer(nn.Module):
         self.after_convolution = ResidualNorm(last, 1.0)
         self.last = _feed_forward(config, weights / "feed_forward2", last)
         self.after_last = ResidualNorm(out, 0.5)
+
+    def parts(self) -> ConformerLayerParts:
+        return ConformerLayerParts(
+            before_first=self.before_first,
+            first=list(self.first),
+            after_first=self.after_first,
+            qkv=self.attention.qkv,
+            attend=self.attention.attend,
+            attention_out=self.attention.out,
+            after_attention=self.after_attention,
+            expand=self.convolution.expand,
+            depthwise=self.convolution.depthwise,
+            after_depthwise=list(self.convolution.rest),
+            after_convolution=self.after_convolution,
+            last=list(self.last),
+            after_last=self.after_last,
+        )
 
     def forward(self, x: Tensor, packing: Packing, masks: Sequence[Tensor | None]) -> Tensor:
         x, normalized = self.after_first(x, self.first(self.before_first(x)))
@@ -288,7 +313,7 @@ def _attention_mask(
     return None if mask is None else mask[:, None]
 
 
-class ConformerEncoder(Encoder):
+class ConformerEncoder(Encoder, Fusible):
     """Mel features, subsampling and a stack of Conformer layers."""
 
     def __init__(self, config: ConformerConfig, weights: Weights):
@@ -323,6 +348,9 @@ class ConformerEncoder(Encoder):
         scale = math.sqrt(dim) if self.config.xscaling else 1.0
         return Linear(weight * scale, weights.take("bias", dim) * scale, sensitive=True)
 
+    def parts(self) -> ConformerParts:
+        return ConformerParts([cast(ConformerLayer, layer).parts() for layer in self.layers])
+
     def frames(self, samples: Count) -> Count:
         frames = self.features.frames(samples)
         has_frames = frames > 0  # a factor, because `frames` may be an int or a tensor
@@ -353,7 +381,19 @@ class ConformerEncoder(Encoder):
             _attention_mask(self.config, batch.shape[1], packing.valid, x.device)
             for batch in packing.batches(x)
         ]
-        for layer in self.layers:
-            yield
-            x = layer(x, packing, masks)
+        if self.fused and not self.config.global_tokens and all(mask is None for mask in masks):
+            x = yield from self._run_fused(self.fused, x, packing.clip_rows)
+        else:
+            for layer in self.layers:
+                yield
+                x = layer(x, packing, masks)
         return packing.unpack(self.out(x))
+
+    def _run_fused(self, fused: Callable[..., Tensor], x: Tensor, clip_rows: Sequence[int]) -> Steps[Tensor]:
+        attentions = [(n, cast(ConformerLayer, layer).attention) for n, layer in enumerate(self.layers)]
+        layers_per_step, frames = max(1, FUSED_ROWS_PER_STEP // len(x)), max(clip_rows)
+        for first in range(0, len(attentions), layers_per_step):
+            yield
+            step = attentions[first : first + layers_per_step]
+            x = fused(x, clip_rows, {n: attention.distance_table(frames, x.device) for n, attention in step})
+        return x

@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from portavox_models.kernels.fusion import Fusible, SearchParts
 from portavox_models.kernels.linear import Linear
 from portavox_models.kernels.transducer import Advance, BestLabel, Prediction
 from portavox_models.results import LossType
@@ -43,7 +44,7 @@ class CtcHead(Head):
         return logits.float().log_softmax(-1)
 
 
-class TransducerHead(Head):
+class TransducerHead(Head, Fusible):
     """RNN-T, TDT (with `durations`) or multi-blank (with `big_blanks`, the frames that each one skips).
 
     The outputs are the tokens, the big blanks in reverse, the blank at index `blank`, then the durations.
@@ -74,6 +75,9 @@ class TransducerHead(Head):
             self.loss_type = "tdt"
         elif big_blanks:
             self.loss_type = "multiblank"
+
+    def parts(self) -> SearchParts:
+        return SearchParts(self.prediction, self.activation, self.output, self.best, self.advance)
 
     def predict_all(self, tokens: Tensor) -> Tensor:
         """Run the prediction network on every prefix: [batch, tokens] -> [batch, tokens + 1, joint]."""

@@ -18,6 +18,7 @@ from portavox_models.accelerator.placement import Placement
 from portavox_models.errors import DeviceError
 from portavox_models.kernels.attention import Attention, RelativeAttention
 from portavox_models.kernels.convolution import WideConv
+from portavox_models.kernels.fusion import unfused
 from portavox_models.kernels.linear import Linear
 from portavox_models.kernels.registry import Kernel, OptimisedKernel, optimise
 from portavox_models.kernels.spectral import SpectralConv
@@ -145,7 +146,12 @@ def measure_loaded(
         tasks = [Transcribe(clip)] * size
         work = FlopCounter()
         recognizer.runner.run(tasks[:1])  # so that work that only a first run does is not counted
-        with recognizer.runner.graphs.paused(), register_module_forward_hook(work):  # a replay calls no hook
+        # Neither a graph's replay nor a fused kernel calls a hook.
+        with (
+            recognizer.runner.graphs.paused(),
+            unfused(recognizer.runner.model),
+            register_module_forward_hook(work),
+        ):
             recognizer.runner.run(tasks)
         elapsed = _seconds_per_batch(recognizer.runner, tasks)
         yield Measurement(

@@ -9,6 +9,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from portavox_models.accelerator.native import Struct
 from portavox_models.accelerator.placement import Placement
 from portavox_models.kernels import quantization
 from portavox_models.kernels.attention import NO_GLOBAL_TOKENS, Attention, CachedAttention, RelativeAttention
@@ -17,7 +18,7 @@ from portavox_models.kernels.cpu import native
 from portavox_models.kernels.cpu.native import contiguous_fp32
 from portavox_models.kernels.cpu.native.panels import FloatPanels, Int8Panels
 from portavox_models.kernels.linear import Linear
-from portavox_models.kernels.norm import ResidualNorm
+from portavox_models.kernels.norm import LayerNorm, ResidualNorm
 from portavox_models.kernels.registry import (
     Kernel,
     OptimisedKernel,
@@ -112,11 +113,8 @@ class NativeDepthwiseConv(NativeKernel[Conv2d]):
         super().__init__(reference, placement)
         self.dtype = torch.float32
         self.channels, _, *self.taps = reference.weight.shape
-        # [height, width, channels], as the C code reads it.
-        self.weight = reference.weight[:, 0].permute(1, 2, 0).clone(memory_format=torch.contiguous_format)
-        self.bias = torch.zeros(self.channels) if reference.bias is None else reference.bias.clone()
         self.stride, self.padding, self.inputs = reference.stride, reference.padding, reference.groups
-        self.activation_code = native.ACTIVATIONS[reference.activation]
+        self.struct = _depthwise_struct(reference, reference.padding)
 
     def forward(self, x: Tensor) -> Tensor:
         x = contiguous_fp32(x)
@@ -125,9 +123,26 @@ class NativeDepthwiseConv(NativeKernel[Conv2d]):
         axes = zip(x.shape[1:3], self.padding, self.taps, self.stride, strict=True)
         height, width = ((size + 2 * pad - taps) // stride + 1 for size, pad, taps, stride in axes)
         out = x.new_empty((len(x), height, width, self.channels))
-        geometry = *x.shape, height, width, self.channels, *self.taps, *self.stride, *self.padding
-        self.library("depthwise", x, self.weight, self.bias, out, *geometry, self.activation_code)
+        self.library("depthwise", self.struct, x, out, *x.shape[:3], height, width)
         return out
+
+
+def _depthwise_struct(layer: Conv2d, padding: tuple[int, int]) -> Struct:
+    """Return the C code's `struct depthwise`, with this much padding above and before the input."""
+    channels, _, *sizes = layer.weight.shape
+    down, across = (
+        Struct(taps=taps, stride=stride, padding=before)
+        for taps, stride, before in zip(sizes, layer.stride, padding, strict=True)
+    )
+    return Struct(
+        inputs=layer.groups,
+        channels=channels,
+        activation=native.ACTIVATIONS[layer.activation],
+        down=down,
+        across=across,
+        weight=layer.weight[:, 0].permute(1, 2, 0).clone(memory_format=torch.contiguous_format),
+        bias=torch.zeros(channels) if layer.bias is None else layer.bias.clone(),
+    )
 
 
 @implements(GatedConv, backend="native")
@@ -142,6 +157,7 @@ class NativeGatedConv(NativeKernel[GatedConv]):
         super().__init__(reference, placement)
         self.dtype = torch.float32
         self.conv1d = optimise(reference.conv1d, placement)
+        self.struct = _depthwise_struct(reference.conv1d.conv2d, (0, reference.left))  # for a fused layer
 
     def forward(
         self, x: Tensor, clip_rows: Sequence[int] | None = None, valid: Tensor | None = None
@@ -224,15 +240,27 @@ class NativeRelativeAttention(NativeKernel[RelativeAttention]):
     def __init__(self, reference: RelativeAttention, placement: Placement):
         super().__init__(reference, placement)
         self.fallback = optimise(reference, replace(placement, native=None))
+        self.heads, _, self.size = reference.key_bias.shape
         # Rounded to the layer's type first, so that both paths use the same values.
-        self.key_bias = contiguous_fp32(copy_weight(reference.key_bias, placement.device, self.dtype))
-        self.distance_bias = contiguous_fp32(
-            copy_weight(reference.distance_bias, placement.device, self.dtype)
+        key_bias, distance_bias = (
+            contiguous_fp32(copy_weight(bias, placement.device, self.dtype))
+            for bias in (reference.key_bias, reference.distance_bias)
         )
+        self.struct = Struct(heads=self.heads, size=self.size, key_bias=key_bias, distance_bias=distance_bias)
 
     def arrange_distances(self, distances: Tensor) -> Tensor:
         """Make the distance axis the innermost one in memory, which is how the C code reads the table."""
         return distances.mT.contiguous().mT
+
+    def distances_struct(self, distances: Tensor, frames: int) -> Struct:
+        """Return the C code's `struct distances`, for a table that is centred on 0 and reaches this far."""
+        heads, columns, size = distances.shape
+        if (heads, size) != (self.heads, self.size) or columns < 2 * frames - 1:
+            raise RuntimeError(f"Distances of {distances.shape} do not suit {frames} frames.")
+        pitch = distances.stride(2)
+        if distances.dtype != torch.float32 or distances.stride() != (size * pitch, 1, pitch):
+            distances, pitch = contiguous_fp32(distances.mT), columns
+        return Struct(table=distances, pitch=pitch, zero=columns // 2)
 
     def forward(
         self, qkv: Tensor, distances: Tensor, mask: Tensor | None, global_tokens: range = NO_GLOBAL_TOKENS
@@ -241,42 +269,63 @@ class NativeRelativeAttention(NativeKernel[RelativeAttention]):
             attended: Tensor = self.fallback.forward(qkv, distances, mask, global_tokens)
             return attended
         _, batch, heads, frames, size = qkv.shape
-        if distances.shape != (heads, 2 * frames - 1, size) or self.key_bias.shape != (heads, 1, size):
-            raise RuntimeError(f"Distances of {distances.shape} do not suit frames of {qkv.shape}.")
-        # Neither input is copied if it is in FP32 and laid out as the Conformer passes it.
-        by_frame = contiguous_fp32(qkv.permute(1, 3, 0, 2, 4))
-        rows = distances.mT.flatten(0, 1)
-        if rows.dtype != torch.float32 or rows.stride(1) != 1:
-            rows = contiguous_fp32(rows)
-        out = rows.new_empty(batch, frames, heads, size)
-        biases = self.key_bias, self.distance_bias
-        self.library("relative_attention", by_frame, rows, rows.stride(0), *biases, out, *out.shape)
+        if (heads, size) != (self.heads, self.size):
+            raise RuntimeError(f"{self.heads} heads of {self.size} do not suit frames of {qkv.shape}.")
+        by_frame = contiguous_fp32(qkv.permute(1, 3, 0, 2, 4))  # no copy, as the Conformer lays it out
+        out = by_frame.new_empty(batch, frames, heads, size)
+        table = self.distances_struct(distances, frames)
+        self.library("relative_attention", self.struct, table, by_frame, out, batch, frames)
         return out.transpose(1, 2)
 
 
-@implements(ResidualNorm, backend="native")
-class NativeResidualNorm(NativeKernel[ResidualNorm]):
-    """Adds and normalises each row while it is in the cache."""
+class NativeNorm(NativeKernel[Reference]):
+    """The base class of the two norms."""
 
     @classmethod
-    def supports(cls, reference: ResidualNorm, placement: Placement) -> bool:
-        # In 16 bits, converting to FP32 and back would cost more than this kernel saves.
+    def supports(cls, reference: Reference, placement: Placement) -> bool:
+        # In 16 bits, converting to FP32 and back would cost more than these kernels save.
         return placement.native is not None and placement.dtype_of(reference.kind) == torch.float32
+
+
+@implements(LayerNorm, backend="native")
+class NativeLayerNorm(NativeNorm[LayerNorm]):
+    """Normalises each row, with the same bits as a fused layer does."""
+
+    def __init__(self, reference: LayerNorm, placement: Placement):
+        super().__init__(reference, placement)
+        self.size = len(reference.weight)
+        self.struct = _norm_struct(reference)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[-1] != self.size:
+            raise RuntimeError(f"A norm of {self.size} inputs was given {x.shape}.")
+        out = torch.empty(x.shape, dtype=torch.float32)
+        self.library("layer_norm", self.struct, contiguous_fp32(x), out, x.shape[:-1].numel())
+        return out
+
+
+@implements(ResidualNorm, backend="native")
+class NativeResidualNorm(NativeNorm[ResidualNorm]):
+    """Adds and normalises each row while it is in the cache."""
 
     def __init__(self, reference: ResidualNorm, placement: Placement):
         super().__init__(reference, placement)
-        self.weight = copy_weight(reference.norm.weight, placement.device, torch.float32)
-        self.bias = copy_weight(reference.norm.bias, placement.device, torch.float32)
-        self.step_and_eps = torch.tensor([reference.step, reference.norm.eps], dtype=torch.float32)
+        self.size = len(reference.norm.weight)
+        self.struct = Struct(norm=_norm_struct(reference.norm), step=float(reference.step))
 
     def forward(self, x: Tensor, update: Tensor) -> tuple[Tensor, Tensor]:
-        if x.shape != update.shape or x.shape[1:] != self.weight.shape:
-            raise RuntimeError(f"A norm of {len(self.weight)} inputs was given {x.shape} and {update.shape}.")
+        if x.shape != update.shape or x.shape[1:] != (self.size,):
+            raise RuntimeError(f"A norm of {self.size} inputs was given {x.shape} and {update.shape}.")
         summed = torch.empty(x.shape, dtype=torch.float32)
         normalized = torch.empty(x.shape, dtype=torch.float32)
-        inputs = contiguous_fp32(x), contiguous_fp32(update), self.weight, self.bias, self.step_and_eps
-        self.library("residual_norm", *inputs, summed, normalized, *x.shape)
+        inputs = contiguous_fp32(x), contiguous_fp32(update)
+        self.library("residual_norm", self.struct, *inputs, summed, normalized, len(x))
         return summed, normalized
+
+
+def _norm_struct(layer: LayerNorm) -> Struct:
+    weight, bias = (contiguous_fp32(each.detach().clone()) for each in (layer.weight, layer.bias))
+    return Struct(size=len(weight), weight=weight, bias=bias, eps=float(layer.eps))
 
 
 @implements(LstmCell, backend="native")
@@ -323,15 +372,21 @@ class NativeAdvance(NativeKernel[Advance]):
 
     def __init__(self, reference: Advance, placement: Placement):
         super().__init__(reference, placement)
-        self.tables = [table.contiguous() for table in (reference.kinds, reference.skips, reference.moves)]
-        self.table_sizes = tuple(reference.skips.shape)
+        max_window, kind_count, duration_count = reference.skips.shape
+        self.struct = Struct(
+            max_window=max_window,
+            kind_count=kind_count,
+            duration_count=duration_count,
+            kinds=reference.kinds.contiguous(),
+            skips=reference.skips.contiguous(),
+            moves=reference.moves.contiguous(),
+        )
 
     def forward(self, labels: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
         batch, window = labels.shape
         integers = torch.empty(6, batch, dtype=torch.long)
         emitted, logprob = torch.empty(batch, dtype=torch.bool), torch.empty(batch, dtype=torch.float32)
         inputs = [tensor.contiguous() for tensor in (labels, *others)]
-        outputs = integers, emitted, logprob
-        self.library("advance", *inputs, *self.tables, *outputs, batch, window, *self.table_sizes)
+        self.library("advance", self.struct, *inputs, integers, emitted, logprob, batch, window)
         time, symbols, token, label, offset, duration = integers.unbind()
         return time, symbols, token, emitted, label, offset, duration, logprob

@@ -18,6 +18,7 @@ from portavox_models.accelerator.report import Check
 from portavox_models.accelerator.shapes import bucket_samples
 from portavox_models.decoding.decoder import decoder_for
 from portavox_models.errors import CheckpointError, DeviceLostError
+from portavox_models.kernels import fusion
 from portavox_models.kernels.convolution import WideConv
 from portavox_models.kernels.registry import Kernel, optimise
 from portavox_models.nn.model import Model
@@ -112,6 +113,27 @@ def check_encoder(
         yield snr_db(encode(model, sample, placement), expected)
 
     return run_check("encoder", precision, ENCODER_FLOOR_DB[precision], placement, ratios())
+
+
+@torch.inference_mode()
+def check_fused(model: Model, sample: Tensor, placement: Placement, precision: str) -> Check:
+    """Require the same frames and tokens from the fused kernels as from their parts, called one by one.
+
+    They must match exactly, because INT8 would magnify a difference in the last bit into one like a fault's.
+    """
+
+    def transcribe() -> list[Tensor]:
+        frames = encode(model, sample, placement)
+        [found] = decoder_for(model.head).decode(frames, torch.tensor([frames.shape[1]]))
+        return [frames, torch.tensor([found.ids, found.starts, found.ends]), torch.tensor(found.logprobs)]
+
+    def ratios() -> Iterable[float]:
+        with fusion.unfused(model):
+            expected = transcribe()
+        for output, wanted in zip(transcribe(), expected, strict=True):
+            yield snr_db(output, wanted) if output.shape == wanted.shape else 0.0
+
+    return run_check(fusion.OPERATION, precision, _EXACT_DB, placement, ratios())
 
 
 @torch.inference_mode()

@@ -14,6 +14,7 @@ from portavox_models.accelerator.placement import Convolution, Kind, Placement
 from portavox_models.accelerator.report import Check, Fallback, KernelChoice
 from portavox_models.accelerator.shapes import MIN_BUCKET_SAMPLES
 from portavox_models.accelerator.triton import TritonSwitch
+from portavox_models.kernels import fusion
 from portavox_models.kernels.attention import Attention
 from portavox_models.kernels.cpu import native
 from portavox_models.kernels.registry import Kernel, find_implementation, optimise, to_backend
@@ -90,6 +91,8 @@ def validate(
     else:
         _validate_spectral(model, trace.wide_convolutions, plan)
     apply_plan(model, plan)
+    if fusion.is_fused(model):
+        _validate_fused(model, sample, plan)
     results.append(plan.record(_validate_encoder(model, sample, trace.encoded, plan)))
     if failed := [check for check in results if not check.passed]:
         return failed[0]
@@ -105,6 +108,8 @@ def apply_plan(model: Model, plan: KernelPlan) -> None:
         del layer  # frees its FP32 weights
     switch = TritonSwitch(plan.kernels, partial(_on_triton_error, plan))
     to_backend(model, replace(plan.placement, triton=switch))
+    if not any(fallback.operation == fusion.OPERATION for fallback in plan.fallbacks):
+        fusion.fuse(model)
 
 
 def explain(check: Check) -> str:
@@ -166,6 +171,14 @@ def _validate_int8(calls: list[Call], plan: KernelPlan) -> None:
     if not check.passed:
         plan.placement = replace(plan.placement, int8=False)
         plan.fallbacks.append(Fallback("int8", plan.placement.precision.upper(), explain(check)))
+
+
+def _validate_fused(model: Model, sample: Tensor, plan: KernelPlan) -> None:
+    """Check the fused kernels, and turn them all off if they fail."""
+    check = plan.record(checks.check_fused(model, sample, plan.placement, precision_of(plan.placement)))
+    if not check.passed:
+        fusion.unfuse(model)
+        plan.fallbacks.append(Fallback(fusion.OPERATION, "one call for each kernel", explain(check)))
 
 
 def _validate_encoder(model: Model, sample: Tensor, expected: Tensor, plan: KernelPlan) -> Check:

@@ -3,6 +3,8 @@
 import os
 import random
 import shutil
+from dataclasses import replace
+from math import prod
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,8 @@ import torch
 
 from portavox_models.accelerator.native import Library
 from portavox_models.accelerator.placement import Placement
+from portavox_models.decoding.decoder import DecoderInput, decoder_for
+from portavox_models.kernels import fusion
 from portavox_models.kernels.attention import Attention, CachedAttention, RelativeAttention
 from portavox_models.kernels.convolution import Conv2d, GatedConv, WideConv
 from portavox_models.kernels.cpu import native
@@ -18,9 +22,14 @@ from portavox_models.kernels.cpu.native.panels import FloatPanels
 from portavox_models.kernels.cpu.native_kernels import NativeFloatLinear, NativeInt8Linear
 from portavox_models.kernels.linear import Linear
 from portavox_models.kernels.norm import LayerNorm, ResidualNorm
-from portavox_models.kernels.registry import optimise
-from portavox_models.kernels.transducer import Advance, BestLabel, LstmCell
+from portavox_models.kernels.registry import optimise, to_backend
+from portavox_models.kernels.transducer import Advance, BestLabel, LstmCell, Prediction
+from portavox_models.nn.conformer import ConformerConfig, ConformerEncoder
+from portavox_models.nn.features import MelConfig
+from portavox_models.nn.heads import TransducerHead
+from portavox_models.nn.weights import Weights
 from portavox_models.runtime.selftest.checks import snr_db
+from portavox_models.steps import at_once
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="the native kernels need a compiler")
 
@@ -221,6 +230,12 @@ def test_spectral_convolution(library, precision, floor):
     assert snr_db(optimised(x, (1, 131)), layer(x, (1, 131))) > floor
 
 
+def test_layer_norm(library):
+    for rows, size in (sizes(2) for _ in range(CASES)):
+        layer = LayerNorm(*torch.randn(2, size), eps=0.01)
+        assert_matches_reference(layer, library, torch.randn(2, size, rows).mT + 3)
+
+
 def test_residual_norm(library):
     for rows, size in (sizes(2) for _ in range(CASES)):
         layer = ResidualNorm(LayerNorm(*torch.randn(2, size), eps=0.01), random.choice([0.5, 1.0]))
@@ -253,3 +268,85 @@ def test_advance(library, durations, big_blanks):
         assert_matches_reference(
             layer, library, *best, *(torch.randint(0, most, (batch,)) for most in (9, 3, 5, 20))
         )
+
+
+class RandomWeights(Weights):
+    """Makes up any weight that is asked for."""
+
+    def __init__(self):
+        super().__init__({})
+
+    def __truediv__(self, name):
+        return self
+
+    def take(self, name, *shape):
+        return (
+            torch.rand(shape) + 0.5 if name == "running_var" else torch.randn(shape) / prod(shape[1:]) ** 0.5
+        )
+
+
+def fused(module, library):
+    to_backend(module, Placement(int8=True, native=library))
+    fusion.fuse(module)
+    return module
+
+
+CONFORMER = ConformerConfig(MelConfig(8), 3, 16, 2, 32, "dw_striding", 2, 4, conv_kernel=9)
+
+
+@pytest.mark.parametrize(
+    ("changes", "frames"),
+    [
+        ({"dim": 6, "heads": 3, "feed_forward": 7, "bias": False}, [1]),
+        ({"dim": 66, "feed_forward": 260, "conv_kernel": 3}, [7, 1, 33]),
+        ({"dim": 130, "heads": 1, "conv_left": 8}, [17, 2]),
+        ({}, [150, 200, 100, 390, 5]),  # four groups of clips, and a step for each layer
+    ],
+)
+def test_fused_conformer_layers_give_each_clip_the_bits_that_their_parts_give_it(library, changes, frames):
+    encoder = fused(ConformerEncoder(replace(CONFORMER, **changes), RandomWeights()), library)
+    assert encoder.fused
+    samples = [320 * count for count in frames]
+    audio = torch.randn(len(frames), max(samples))
+    together = encoder(audio, samples)
+    with fusion.unfused(encoder):
+        for found, clip, length, count in zip(together, audio, samples, frames, strict=True):
+            assert torch.equal(found[:count], encoder(clip[None, :length], [length])[0])
+
+
+@pytest.mark.parametrize(
+    "changes", [{"context": (2, 2)}, {"global_tokens": 1}, {"conv_norm": "layer_norm"}, {"conv_kernel": 11}]
+)
+def test_a_conformer_that_the_fused_kernel_does_not_cover_runs_its_parts(library, changes):
+    encoder = fused(ConformerEncoder(replace(CONFORMER, **changes), RandomWeights()), library)
+    audio = torch.randn(1, 6400)
+    with fusion.unfused(encoder):
+        expected = encoder(audio, [6400])
+    assert torch.equal(encoder(audio, [6400]), expected)
+
+
+@pytest.mark.parametrize(("durations", "big_blanks"), [((), ()), ((0, 1, 2, 4), ()), ((), (2, 4))])
+@pytest.mark.parametrize(("embedding", "hidden", "joint", "layers"), [(5, 17, 70, 1), (33, 9, 7, 2)])
+def test_the_fused_search_finds_what_its_parts_find(
+    library, durations, big_blanks, embedding, hidden, joint, layers
+):
+    labels, inputs = 6, [embedding, hidden][:layers]
+    gates = [
+        (*torch.randn(4 * hidden, size + hidden).split([size, hidden], 1), torch.randn(4 * hidden))
+        for size in inputs
+    ]
+    projection = torch.randn(joint, hidden) / hidden**0.5, torch.randn(joint)
+    prediction = Prediction(torch.randn(labels, embedding), gates, *projection)
+    weight = torch.randn(labels + len(durations), joint)
+    output = Linear(weight - weight.mean(1, keepdim=True))  # so that no label always wins
+    head = TransducerHead(
+        torch.nn.Identity(), prediction, output, labels - 1, "relu", durations, big_blanks, 3
+    )
+    assert fused(head, library).fused
+    frames, lengths = torch.randn(4, 70, joint) * 2, torch.tensor([9, 70, 0, 1])
+    for bias in None, torch.rand(4, labels).sub(0.25).relu().log():
+        batch = DecoderInput(frames, lengths, 70, bias=bias)
+        found = at_once(decoder_for(head).decode_in_steps(batch))()
+        with fusion.unfused(head):
+            assert found == at_once(decoder_for(head).decode_in_steps(batch))()
+        assert len(set(found[1].ids)) > 1

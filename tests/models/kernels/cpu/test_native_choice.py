@@ -5,6 +5,7 @@ import pytest
 from portavox_models import DeviceError, Recognizer
 from portavox_models.accelerator import detection
 from portavox_models.accelerator.native import Library
+from portavox_models.kernels import fusion
 from portavox_models.kernels.cpu import native
 from portavox_models.kernels.cpu.native import build
 from portavox_models.nn import conformer
@@ -43,6 +44,7 @@ def test_auto_is_int8_for_a_measured_family_only():
     first, again = load(), load()
     assert outcome(first) == outcome(again) == ("int8", best, [])
     assert again.report.checks_cached
+    assert again.runner.model.encoder.fused and again.runner.model.head.fused
     assert outcome(load("fp32")) == ("fp32", best, [])
     assert outcome(load(name="conformer_rnnt"))[0] == PRECISION_WITHOUT_NATIVE
 
@@ -63,7 +65,7 @@ def test_without_a_compiler_nothing_is_built_and_all_runs(monkeypatch, tmp_path,
     assert recognizer.transcribe([clips()[0]["audio"]])[0].text == reference(TDT)[0][0].text
 
 
-@pytest.mark.parametrize(("function", "output"), [("relative_attention", 5), ("int8_product", 6)])
+@pytest.mark.parametrize(("function", "output"), [("relative_attention", 3), ("int8_product", 2)])
 def test_one_incorrect_kernel_disables_all_native_kernels(monkeypatch, function, output):
     call = Library.__call__
 
@@ -76,6 +78,27 @@ def test_one_incorrect_kernel_disables_all_native_kernels(monkeypatch, function,
     for recognizer in load(), load():
         precision, running, fallbacks = outcome(recognizer)
         assert (precision, running, fallbacks[0]) == (PRECISION_WITHOUT_NATIVE, "plain", "native_kernels")
+
+
+@pytest.mark.parametrize(
+    ("function", "output"),
+    [
+        ("conformer_layers", lambda arguments: arguments[4]),
+        ("greedy_search", lambda arguments: arguments[1].fields["logprobs"]),
+    ],
+)
+def test_a_fused_kernel_that_is_slightly_wrong_gives_way_to_its_parts(monkeypatch, function, output):
+    call = Library.__call__
+
+    def wrong(library, name, *arguments):
+        call(library, name, *arguments)
+        if name == function:
+            output(arguments).mul_(1.001)
+
+    monkeypatch.setattr(Library, "__call__", wrong)
+    for recognizer in load(), load():
+        assert outcome(recognizer) == ("int8", native.choose()[0].name, ["fused_kernels"])
+        assert not fusion.is_fused(recognizer.runner.model)
 
 
 @pytest.mark.parametrize(

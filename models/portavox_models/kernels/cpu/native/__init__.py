@@ -20,6 +20,7 @@ OPERATION = "native_kernels"
 VARIABLE = "PORTAVOX_NATIVE"
 # These codes match the enums in vectors.h.
 ACTIVATIONS: dict[Activation | None, int] = {None: 0, "relu": 1, "silu": 2, "gelu": 3}
+INT8_FORMAT = 0
 FORMATS = {torch.bfloat16: 1, torch.float32: 2}
 MAX_TAPS = 9
 

@@ -1,44 +1,71 @@
 // Computes attention with relative positions, a few queries at a time, so that no matrix of scores is ever stored.
 #include <math.h>
 #include <omp.h>
-#include <stdlib.h>
 
-#include "vectors.h"
+#include "kernels.h"
 
-// Holds one thread's copy of one head. Each matrix row is padded with zeros to `columns`, a whole number of tiles.
-struct matrix { float *at; long columns; };
+struct matrix { float *at; long stride; };
+
+// One thread's copy of one head. Keys and distances are transposed: each is a column.
 struct head { struct matrix keys, distances, values, queries, scores, band, sums; };
 
-// Lays the matrices out in `memory` and returns how many floats they take. Given NULL, it only counts them.
-static long lay_out(struct head *h, float *memory, long frames, long size) {
-    long used = 0;
-    struct matrix *matrices[] = {&h->keys, &h->distances, &h->values, &h->queries, &h->scores, &h->band, &h->sums};
-    long shapes[][2] = {{size, frames}, {size, 2 * frames + COLUMNS}, {frames, size}, {2 * ROWS, size},
-                        {ROWS, frames}, {ROWS, frames + ROWS},       {ROWS, size}};
-    for (int i = 0; i < 7; i++) {
-        long columns = parts(shapes[i][1], COLUMNS) * COLUMNS + 16;  // an extra cache line avoids set conflicts
-        *matrices[i] = (struct matrix){memory ? memory + used : NULL, columns};
-        used += shapes[i][0] * columns;
-    }
-    return used;
+// Rows have room for a vector past their last column, and are an odd number of cache lines to avoid set conflicts.
+static struct matrix take_matrix(struct arena *arena, long rows, long columns) {
+    long stride = (parts(columns + LANES, 16) | 1) * 16;
+    return (struct matrix){take(arena, rows * stride * sizeof(float)), stride};
 }
 
-INLINE float *row(struct matrix m, long i) { return m.at + i * m.columns; }
-INLINE struct matrix from(struct matrix m, long i, long j) { return (struct matrix){row(m, i) + j, m.columns}; }
+static struct head take_head(struct arena *arena, long frames, long size) {
+    return (struct head){
+        .keys = take_matrix(arena, size, frames),
+        .distances = take_matrix(arena, size, 2 * frames - 1),
+        .values = take_matrix(arena, frames, size),
+        .queries = take_matrix(arena, 2 * ROWS, size),  // with the keys' bias, and then with the distances'
+        .scores = take_matrix(arena, ROWS, frames),
+        .band = take_matrix(arena, ROWS, frames + ROWS),
+        .sums = take_matrix(arena, ROWS, size),
+    };
+}
 
-// out = x @ w, for x of [rows, depth] and w of [depth, columns].
+long attention_scratch_bytes(const struct relative_attention *layer, long frames) {
+    struct arena arena = {0};
+    take_head(&arena, frames, layer->size);
+    return arena.used;
+}
+
+INLINE float *row(struct matrix m, long i) { return m.at + i * m.stride; }
+INLINE struct matrix from(struct matrix m, long i, long j) { return (struct matrix){row(m, i) + j, m.stride}; }
+
+// Multiplies a tile that is only `vectors` wide. Rows past the last one repeat it, so that the height is constant.
+INLINE void narrow_tile(int vectors, struct matrix x, struct matrix w, struct matrix out, long rows, long depth) {
+    floats sums[ROWS][VECTORS] = {0};
+    for (long k = 0; k < depth; k++)
+        UNROLLED for (int i = 0; i < ROWS; i++)
+            UNROLLED for (int j = 0; j < vectors; j++)
+                sums[i][j] += row(x, least(i, rows - 1))[k] * load(row(w, k) + j * LANES, LANES);
+    UNROLLED for (int i = 0; i < ROWS; i++)
+        UNROLLED for (int j = 0; j < vectors; j++) store(row(out, i) + j * LANES, LANES, sums[i][j]);
+}
+
+// out = x @ w, for x of [rows, depth] and w of [depth, columns]. The columns are rounded up to whole vectors.
 static void product(struct matrix x, struct matrix w, struct matrix out, long rows, long depth, long columns) {
-    for (long j = 0; j < columns; j += COLUMNS)
-        multiply(FP32, &(struct tile){rows, depth, (lane *)x.at, x.columns, (lane *)w.at + j, w.columns, out.at + j,
-                                      out.columns, (lane *)x.at, 0});
+    long vectors = parts(columns, LANES), j = 0;
+    for (; vectors >= VECTORS; vectors -= VECTORS, j += COLUMNS)
+        multiply(FP32, &(struct tile){rows, depth, (lane *)x.at, x.stride, (lane *)w.at + j, w.stride, out.at + j,
+                                      out.stride, (lane *)x.at, 0});
+    UNROLLED for (int each = 1; each < VECTORS; each++)
+        if (vectors == each) narrow_tile(each, x, from(w, 0, j), from(out, 0, j), rows, depth);
 }
 
 // scores = exp(scores + more - their maximum). Returns their sum.
 static float soften(float *scores, const float *more, long count) {
     floats peak = all(-INFINITY), sum = all(0);
-    for (long j = 0; j < count; j += LANES) store(scores + j, LANES, load(scores + j, LANES) + load(more + j, LANES));
-    for (long j = count; j % LANES; j++) scores[j] = -INFINITY;
-    for (long j = 0; j < count; j += LANES) peak = larger(peak, load(scores + j, LANES));
+    for (long j = 0; j < count; j += LANES) {
+        floats score = load(scores + j, LANES) + load(more + j, LANES);
+        score = first_lanes(score, count - j, -INFINITY);
+        store(scores + j, LANES, score);
+        peak = larger(peak, score);
+    }
     float top = highest(peak);
     for (long j = 0; j < count; j += LANES) {
         // The floor is far below FP32's resolution, and keeps products with it from being denormal and slow.
@@ -49,49 +76,63 @@ static float soften(float *scores, const float *more, long count) {
     return total(sum);
 }
 
-// qkv is [batch, frames, 3, heads, size], each bias [heads, size], and out [batch, frames, heads, size].
-// distances is [heads, size, 2 * frames - 1], whose rows are `pitch` apart.
-EXPORT long relative_attention(const float *qkv, const float *distances, long pitch, const float *key_bias,
-                               const float *distance_bias, float *out, long batch, long frames, long heads, long size) {
-    struct head h;
-    long dim = heads * size, room = lay_out(&h, NULL, frames, size);
-    long threads = least(omp_get_max_threads(), batch * heads), taken = 0;
-    float *memory = aligned_alloc(64, threads * room * sizeof(float)), scale = 1 / sqrtf(size);
-    if (!memory) return -1;
-#pragma omp parallel private(h)
-    if (omp_get_thread_num() < threads) {
-        lay_out(&h, memset(memory + omp_get_thread_num() * room, 0, room * sizeof(float)), frames, size);
-        for (long n; (n = __atomic_fetch_add(&taken, 1, __ATOMIC_RELAXED)) < batch * heads;) {
-            long head = n % heads * size;
-            const float *query = qkv + n / heads * frames * 3 * dim + head, *key = query + dim, *value = key + dim;
-            for (long j = 0; j < frames; j++) {
-                for (long k = 0; k < size; k++) row(h.keys, k)[j] = key[j * 3 * dim + k];
-                memcpy(row(h.values, j), value + j * 3 * dim, size * sizeof(float));
-            }
-            for (long k = 0; k < size; k++)
-                memcpy(row(h.distances, k), distances + (head + k) * pitch, (2 * frames - 1) * sizeof(float));
-            for (long first = 0; first < frames; first += ROWS) {
-                long rows = least(ROWS, frames - first);
-                for (long i = 0; i < rows; i++)
-                    for (long k = 0; k < size; k++) {
-                        float q = query[(first + i) * 3 * dim + k];
-                        row(h.queries, i)[k] = (q + key_bias[head + k]) * scale;
-                        row(h.queries, ROWS + i)[k] = (q + distance_bias[head + k]) * scale;
-                    }
-                product(h.queries, h.keys, h.scores, rows, size, frames);
-                // Query i needs the distances from frames - 1 - i on, so each row starts one column earlier.
-                product(from(h.queries, ROWS, 0), from(h.distances, 0, frames - first - rows), h.band, rows, size,
-                        frames + rows - 1);
-                float totals[ROWS];
-                for (long i = 0; i < rows; i++) totals[i] = soften(row(h.scores, i), row(h.band, i) + rows - 1 - i, frames);
-                product(h.scores, h.values, h.sums, rows, frames, size);
-                for (long i = 0; i < rows; i++) {
-                    float *to = out + (n / heads * frames + first + i) * dim + head, share = 1 / totals[i];
-                    for (long k = 0; k < size; k++) to[k] = row(h.sums, i)[k] * share;
-                }
-            }
+// Copies a row and puts a vector of zeros after it, since a product reads past the end and junk may be slow.
+INLINE void copy_row(float *to, const float *from, long count) {
+    if (count < LANES) memcpy(to, from, count * sizeof(float));
+    else
+        for (long k = 0; k < count; k += LANES) {
+            long at = least(k, count - LANES);  // the last vector overlaps the one before it
+            store(to + at, LANES, load(from + at, LANES));
         }
+    store(to + count, LANES, all(0));
+}
+
+void attend_head(const struct relative_attention *layer, struct distances distances, const float *qkv, long frames,
+                 long head, float *out, char *scratch) {
+    long size = layer->size, dim = layer->heads * size, start = head * size;
+    const float *query = qkv + start, *key = query + dim, *value = key + dim;
+    const float *key_bias = layer->key_bias + start, *distance_bias = layer->distance_bias + start;
+    struct head h = take_head(&(struct arena){scratch, 0}, frames, size);
+    const float *farthest = distances.table + start * distances.pitch + distances.zero - (frames - 1);
+    for (long k = 0; k < size; k++) {
+        copy_row(row(h.distances, k), farthest + k * distances.pitch, 2 * frames - 1);
+        store(row(h.keys, k) + frames, LANES, all(0));
     }
-    free(memory);
+    for (long j = 0; j < frames; j++) copy_row(row(h.values, j), value + j * 3 * dim, size);
+    for (long j = 0; j < frames; j++)
+        for (long k = 0; k < size; k++) row(h.keys, k)[j] = key[j * 3 * dim + k];
+    float scale = 1 / sqrtf(size), totals[ROWS];
+    for (long first = 0; first < frames; first += ROWS) {
+        long rows = least(ROWS, frames - first);
+        for (long i = 0; i < rows; i++)
+            for (long k = 0; k < size; k += LANES) {
+                floats q = load(query + (first + i) * 3 * dim + k, size - k);
+                store(row(h.queries, i) + k, LANES, (q + load(key_bias + k, size - k)) * scale);
+                store(row(h.queries, ROWS + i) + k, LANES, (q + load(distance_bias + k, size - k)) * scale);
+            }
+        product(h.queries, h.keys, h.scores, rows, size, frames);
+        // Query i needs the distances from frames - 1 - i on, so each row starts one column earlier.
+        product(from(h.queries, ROWS, 0), from(h.distances, 0, frames - first - rows), h.band, rows, size,
+                frames + rows - 1);
+        for (long i = 0; i < rows; i++) totals[i] = soften(row(h.scores, i), row(h.band, i) + rows - 1 - i, frames);
+        product(h.scores, h.values, h.sums, rows, frames, size);
+        for (long i = 0; i < rows; i++)
+            for (long k = 0; k < size; k += LANES)
+                store(out + (first + i) * dim + start + k, size - k, load(row(h.sums, i) + k, LANES) * (1 / totals[i]));
+    }
+}
+
+// qkv is [batch, frames, 3, heads, size], and out [batch, frames, heads, size].
+EXPORT long relative_attention(const struct relative_attention *layer, const struct distances *distances,
+                               const float *qkv, float *out, long batch, long frames) {
+    long heads = layer->heads, clip = frames * heads * layer->size, room = attention_scratch_bytes(layer, frames);
+    char *scratch = aligned_alloc(64, omp_get_max_threads() * room);
+    if (!scratch) return -1;
+#pragma omp parallel for collapse(2) schedule(dynamic)
+    for (long n = 0; n < batch; n++)
+        for (long head = 0; head < heads; head++)
+            attend_head(layer, *distances, qkv + 3 * n * clip, frames, head, out + n * clip,
+                        scratch + omp_get_thread_num() * room);
+    free(scratch);
     return 0;
 }

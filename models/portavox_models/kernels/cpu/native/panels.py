@@ -4,13 +4,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from portavox_models.accelerator.native import Library
+from portavox_models.accelerator import huge_pages
+from portavox_models.accelerator.native import Library, Struct
 from portavox_models.kernels.activations import Activation
 from portavox_models.kernels.cpu import native
 
 
 class Panels:
     """Computes activation(x @ weight.T + bias) as FP32. A row's result is bit-identical in any batch."""
+
+    panels: Tensor  # the packed weights, as 32-bit words
+    struct: Struct  # the C code's `struct linear`
 
     def __init__(self, library: Library, weight: Tensor, bias: Tensor | None, activation: Activation | None):
         self.library = library
@@ -24,11 +28,31 @@ class Panels:
             raise RuntimeError(f"A layer of {self.inputs} inputs was given {x.shape[-1]}.")
         out = torch.empty((*x.shape[:-1], self.outputs), dtype=torch.float32)
         if rows := out.numel() // self.outputs:
-            self._multiply(x, out, rows, self.activation_code)
+            self._multiply(x, out, rows)
         return out
 
-    def _multiply(self, x: Tensor, out: Tensor, rows: int, activation: int) -> None:
+    def _multiply(self, x: Tensor, out: Tensor, rows: int) -> None:
         raise NotImplementedError
+
+    def _describe(
+        self,
+        format_code: int,
+        smoothing: Tensor | None = None,
+        scales: Tensor | None = None,
+        sums: Tensor | None = None,
+    ) -> Struct:
+        return Struct(
+            format=format_code,
+            matrices=len(self.panels),
+            inputs=self.inputs,
+            outputs=self.outputs,
+            activation=self.activation_code,
+            panels=self.panels,
+            bias=self.bias,
+            smoothing=smoothing,
+            scales=scales,
+            sums=sums,
+        )
 
 
 class FloatPanels(Panels):
@@ -44,9 +68,10 @@ class FloatPanels(Panels):
         super().__init__(library, weight, bias, activation)
         self.dtype = weight.dtype
         lanes = F.pad(self._lanes(weight), (0, 0, 0, self.padding)).flatten().view(torch.int32)
-        self.panels = lanes.view(
-            len(weight), (self.outputs + self.padding) // library.columns, library.columns, -1
-        ).mT.contiguous()
+        panel_count = (self.outputs + self.padding) // library.columns
+        panels = lanes.view(len(weight), panel_count, library.columns, -1).mT
+        self.panels = huge_pages.empty(panels.shape, torch.int32).copy_(panels)
+        self.struct = self._describe(native.FORMATS[self.dtype])
 
     def _lanes(self, x: Tensor) -> Tensor:
         """Convert `x` to the weight's type, and pad each row to a whole number of 32-bit words."""
@@ -54,11 +79,8 @@ class FloatPanels(Panels):
             x = F.pad(x, (0, 1))
         return x.to(self.dtype).contiguous()
 
-    def _multiply(self, x: Tensor, out: Tensor, rows: int, activation: int) -> None:
-        matrices, _, depth, _ = self.panels.shape
-        sizes = matrices, rows // matrices, depth, self.outputs
-        operands = self._lanes(x), self.panels, self.bias, out
-        self.library("float_product", native.FORMATS[self.dtype], *operands, *sizes, activation)
+    def _multiply(self, x: Tensor, out: Tensor, rows: int) -> None:
+        self.library("float_product", self.struct, self._lanes(x), out, rows // len(self.panels))
 
 
 class Int8Panels(Panels):
@@ -73,18 +95,13 @@ class Int8Panels(Panels):
         smoothing: Tensor,
     ):
         super().__init__(library, weight, bias, activation)
-        outputs, self.smoothing = self.outputs + self.padding, native.contiguous_fp32(smoothing)
-        panels = torch.empty(outputs * ((self.inputs + 3) // 4), dtype=torch.int32)  # four weights to a word
+        outputs, smoothing = self.outputs + self.padding, native.contiguous_fp32(smoothing)
+        depth = (self.inputs + 3) // 4  # four weights to a word
+        self.panels = huge_pages.empty((1, outputs // library.columns, depth, library.columns), torch.int32)
         scales, sums = torch.empty(outputs, dtype=torch.float32), torch.empty(outputs, dtype=torch.int32)
-        self.weight = panels, scales, sums
-        library(
-            "quantize_weights",
-            native.contiguous_fp32(weight),
-            1 / self.smoothing,
-            *weight.shape,
-            *self.weight,
-        )
+        weight = native.contiguous_fp32(weight)
+        library("quantize_weights", weight, 1 / smoothing, *weight.shape, self.panels, scales, sums)
+        self.struct = self._describe(native.INT8_FORMAT, smoothing, scales, sums)
 
-    def _multiply(self, x: Tensor, out: Tensor, rows: int, activation: int) -> None:
-        operands = native.contiguous_fp32(x), self.smoothing, *self.weight, self.bias, out
-        self.library("int8_product", *operands, rows, self.inputs, self.outputs, activation)
+    def _multiply(self, x: Tensor, out: Tensor, rows: int) -> None:
+        self.library("int8_product", self.struct, native.contiguous_fp32(x), out, rows)

@@ -1,9 +1,8 @@
 // Computes matrix products. A row's result depends on no other row, nor on the number of rows or threads.
 #include <math.h>
 #include <omp.h>
-#include <stdlib.h>
 
-#include "vectors.h"
+#include "kernels.h"
 
 enum { BLOCK_LANES = 1536 * COLUMNS };  // a block of input this large fits in L2 beside two panels
 enum { NEIGHBOURS = 3 };  // threads to steal work from: polling a large team would outlast a small product
@@ -62,103 +61,117 @@ EXPORT long quantize_weights(const float *weight, const float *factors, long out
     return 0;
 }
 
-struct grid { float step; int32_t zero; };
+struct operand take_operand(struct arena *arena, long rows, long inputs) {
+    long stride = (parts(inputs, 64) | 1) * 16;  // an odd number of cache lines, to avoid set conflicts
+    lane *x = take(arena, rows * stride * sizeof(lane));
+    return (struct operand){x, stride, take(arena, rows * sizeof(struct grid))};
+}
 
-// Quantises a row asymmetrically, from its lowest value to its highest. After SiLU that gains a whole bit.
-static struct grid quantize_row(const float *x, const float *factors, long size, lane *to) {
-    floats below = all(0), above = all(1e-20f);
+// The grid is asymmetric, from the row's lowest value to its highest. After SiLU that gains a whole bit.
+void quantize_row(const struct linear *layer, const float *x, struct operand to, long row) {
+    const float *factors = layer->smoothing;
+    long size = layer->inputs;
+    floats lowest = all(0), above = all(1e-20f);
     for (long k = 0; k < size; k += LANES) {
         floats value = load(x + k, size - k) * load(factors + k, size - k);
-        below = larger(below, -value), above = larger(above, value);
+        lowest = smaller(lowest, value), above = larger(above, value);
     }
     // One of the 255 steps is kept spare, so that the zero point can be rounded to an integer.
-    float step = (highest(below) + highest(above)) / 254, zero = ceilf(highest(below) / step);
-    to_bytes(x, factors, size, 1 / step, zero, LOWEST_INPUT, (uint8_t *)to);
-    return (struct grid){step, zero + LOWEST_INPUT};
+    float below = highest(-lowest), step = (below + highest(above)) / 254, zero = ceilf(below / step);
+    to_bytes(x, factors, size, 1 / step, zero, LOWEST_INPUT, (uint8_t *)(to.x + row * to.stride));
+    to.grids[row] = (struct grid){step, zero + LOWEST_INPUT};
 }
 
-struct product {
-    enum format format;
-    long matrices, rows, depth, outputs, activation;
-    const lane *x, *panels;
-    long x_stride;
-    const float *bias;  // this, `scales` and `sums` are padded to whole panels
-    float *out;
-    const struct grid *grids;  // the rest is for INT8 only
-    const float *scales;
-    const int32_t *sums;
-};
+INLINE long depth_of(const struct linear *layer) {
+    return parts(layer->inputs, layer->format == INT8 ? 4 : layer->format == BF16 ? 2 : 1);
+}
 
-INLINE void finish_row(const struct product *p, const float *sums, long row, long column) {
-    for (long end = least(column + COLUMNS, p->outputs); column < end; column += LANES, sums += LANES) {
-        floats y = load(sums, LANES);
-        if (p->format == INT8) {
-            ints offsets = (ints)load((const float *)p->sums + column, LANES) * p->grids[row].zero;
-            y = to_floats((ints)y - offsets) * (load(p->scales + column, LANES) * p->grids[row].step);
+INLINE long count_panels(const struct linear *layer) { return layer->matrices * parts(layer->outputs, COLUMNS); }
+INLINE const lane *panel_at(const struct linear *layer, long n) { return layer->panels + n * depth_of(layer) * COLUMNS; }
+
+// Rescales a tile's sums, adds the bias, activates, and stores the first `width` columns.
+INLINE void finish_as(long activation, long width, const struct linear *layer, const float (*sums)[COLUMNS],
+                      const struct grid *grids, long rows, long column, float *out) {
+    long outputs = layer->outputs;
+    for (long j = 0; j < width; j += LANES) {
+        floats bias = layer->bias ? load(layer->bias + column + j, LANES) : all(0);
+        floats scales = grids ? load(layer->scales + column + j, LANES) : all(0);
+        ints weight_sums = (ints)(grids ? load((const float *)layer->sums + column + j, LANES) : all(0));
+        for (long i = 0; i < rows; i++) {
+            floats y = load(sums[i] + j, LANES);
+            y = grids ? to_floats((ints)y - weight_sums * grids[i].zero) * (scales * grids[i].step) + bias : y + bias;
+            store(out + i * outputs + column + j, width - j, activate(y, activation));
         }
-        if (p->bias) y += load(p->bias + column, LANES);
-        store(p->out + row * p->outputs + column, p->outputs - column, activate(y, p->activation));
     }
 }
 
-// Multiplies rows by one panel. Each tile prefetches part of the next panel, or a small batch would wait for memory.
-INLINE void apply_panel(const struct product *p, long panel, long first, long last) {
-    long panels = parts(p->outputs, COLUMNS), pace = least(parts(COLUMNS, parts(last - first, ROWS)), 16);
-    long start = panel / panels * p->rows, column = panel % panels * COLUMNS;
-    const lane *w = p->panels + panel * p->depth * COLUMNS, *ahead = w + p->depth * COLUMNS;
-    for (long row = start + first; row < start + last; row += ROWS, ahead += pace * p->depth) {
+// The loop unrolls into a version for each activation, so that the usual tile is finished without branches.
+static void finish(const struct linear *layer, const float (*sums)[COLUMNS], const struct grid *grids, long rows,
+                   long column, float *out) {
+    long width = least(COLUMNS, layer->outputs - column);
+    UNROLLED for (enum activation each = NONE; each <= GELU; each++)
+        if (layer->activation == each) finish_as(each, width, layer, sums, grids, rows, column, out);
+}
+
+// Multiplies rows by one panel. Each tile prefetches part of the panel `ahead`, or a small batch would wait for
+// memory. The tiles are of nearly one height, because a thin one would ask for its part faster than memory delivers.
+static void apply_panel(const struct linear *layer, struct operand input, long first, long rows, long panel,
+                        const lane *ahead, float *out) {
+    long depth = depth_of(layer), column = panel % parts(layer->outputs, COLUMNS) * COLUMNS;
+    long tiles = parts(rows, ROWS), pace = least(parts(COLUMNS, tiles), 16);
+    for (long row = first; tiles; tiles--, ahead += pace * depth) {
         float sums[ROWS][COLUMNS] __attribute__((aligned(64)));
-        long rows = least(ROWS, start + last - row);
-        multiply(p->format, &(struct tile){rows, p->depth, p->x + row * p->x_stride, p->x_stride, w, COLUMNS, sums[0],
-                                           COLUMNS, ahead, pace});
-        for (long i = 0; i < rows; i++) finish_row(p, sums[i], row + i, column);
+        long height = parts(first + rows - row, tiles);
+        multiply(layer->format, &(struct tile){height, depth, input.x + row * input.stride, input.stride,
+                                               panel_at(layer, panel), COLUMNS, sums[0], COLUMNS, ahead, pace});
+        finish(layer, sums, input.grids ? input.grids + row : NULL, height, column, out + row * layer->outputs);
+        row += height;
     }
 }
 
-struct share { long taken; } __attribute__((aligned(64)));  // how many of one thread's work items are claimed
-
-// Runs on every thread of a team. Each multiplies its share of the panels and then steals work from its neighbours,
-// because cores differ in speed: some are efficiency cores, and cloud cores are shared with other tenants.
-static void share_product(struct product p, struct share *shares) {
-    long team = omp_get_num_threads(), panels = p.matrices * parts(p.outputs, COLUMNS);
-    long block = parts(parts(p.rows, parts(p.rows * p.depth, BLOCK_LANES)), ROWS) * ROWS;
+// Each thread multiplies its share of the panels and then steals work from its neighbours, because cores differ in
+// speed: some are efficiency cores, and cloud cores are shared with other tenants.
+void team_product(const struct linear *layer, struct operand input, long rows, float *out, const struct linear *next,
+                  struct share *shares) {
+    long team = omp_get_num_threads(), thread = omp_get_thread_num(), panels = count_panels(layer);
+    long block = parts(parts(rows, parts(rows * depth_of(layer), BLOCK_LANES)), ROWS) * ROWS;
+    const lane *afterwards = next ? panel_at(next, count_panels(next) * thread / team) : NULL;
     for (long turn = 0; turn < least(team, 1 + NEIGHBOURS); turn++) {
-        long owner = (omp_get_thread_num() + turn) % team, n;
-        long start = panels * owner / team, count = panels * (owner + 1) / team - start;
-        while ((n = __atomic_fetch_add(&shares[owner].taken, 1, __ATOMIC_RELAXED)) < count * parts(p.rows, block))
-            apply_panel(&p, start + n % count, n / count * block, least((n / count + 1) * block, p.rows));
+        long owner = (thread + turn) % team, start = panels * owner / team, count = panels * (owner + 1) / team - start;
+        long items = count * parts(rows, block);
+        for (long n; (n = __atomic_fetch_add(&shares[owner].taken, 1, __ATOMIC_RELAXED)) < items;) {
+            long panel = start + n % count, first = n / count * block, matrix = panel / (panels / layer->matrices);
+            const lane *ahead = n + 1 == items && next ? afterwards : panel_at(layer, start + (n + 1) % count);
+            apply_panel(layer, input, matrix * rows + first, least(block, rows - first), panel, ahead, out);
+        }
     }
+#pragma omp barrier
+    shares[thread].taken = 0;
 }
 
-// out = activation(x @ weight.T + bias) for each of `matrices`. x is [matrices, rows, depth] lanes in `format`.
-EXPORT long float_product(long format, const lane *x, const lane *panels, const float *bias, float *out,
-                          long matrices, long rows, long depth, long outputs, long activation) {
+// out = activation(x @ weight.T + bias) for each matrix. x is [matrices, rows, depth] lanes in the layer's format.
+EXPORT long float_product(const struct linear *layer, lane *x, float *out, long rows) {
     struct share shares[omp_get_max_threads()];
     memset(shares, 0, sizeof shares);
 #pragma omp parallel
-    share_product((struct product){format, matrices, rows, depth, outputs, activation, x, panels, depth, bias, out,
-                                   NULL, NULL, NULL}, shares);
+    team_product(layer, (struct operand){x, depth_of(layer), NULL}, rows, out, NULL, shares);
     return 0;
 }
 
-// Computes the same in INT8, for one matrix from `quantize_weights`. It quantises x * factors itself.
-EXPORT long int8_product(const float *x, const float *factors, const lane *panels, const float *scales,
-                         const int32_t *sums, const float *bias, float *out, long rows, long inputs, long outputs,
-                         long activation) {
-    long stride = (parts(inputs, 64) | 1) * 16;  // an odd number of cache lines, to avoid set conflicts
-    lane *bytes = malloc(rows * (stride * sizeof(lane) + sizeof(struct grid)));
-    if (!bytes) return -1;
-    struct grid *grids = (struct grid *)(bytes + rows * stride);
+// Computes the same in INT8, for one matrix from `quantize_weights`. It quantises x itself.
+EXPORT long int8_product(const struct linear *layer, const float *x, float *out, long rows) {
+    struct arena arena = {0};
+    take_operand(&arena, rows, layer->inputs);
+    if (!allocate(&arena)) return -1;
+    struct operand input = take_operand(&arena, rows, layer->inputs);
     struct share shares[omp_get_max_threads()];
     memset(shares, 0, sizeof shares);
 #pragma omp parallel
     {
 #pragma omp for
-        for (long row = 0; row < rows; row++)
-            grids[row] = quantize_row(x + row * inputs, factors, inputs, bytes + row * stride);
-        share_product((struct product){INT8, 1, rows, parts(inputs, 4), outputs, activation, bytes, panels, stride,
-                                       bias, out, grids, scales, sums}, shares);
+        for (long row = 0; row < rows; row++) quantize_row(layer, x + row * layer->inputs, input, row);
+        team_product(layer, input, rows, out, NULL, shares);
     }
-    free(bytes);
+    free(arena.memory);
     return 0;
 }

@@ -71,6 +71,14 @@ INLINE void store(float *to, long left, floats x) {
     else memcpy(to, &(floats[]){x}, 4 * left);
 }
 
+// Returns x with the lanes from `count` on replaced by `filler`.
+INLINE floats first_lanes(floats x, long count, float filler) {
+    ints index = {0};
+    for (int i = 0; i < LANES; i++) index[i] = i;
+    ints is_kept = index < (int32_t)least(count, LANES);
+    return (floats)((is_kept & (ints)x) | (~is_kept & (ints)all(filler)));
+}
+
 #define ACROSS_LANES(name, combine)                                                  \
     INLINE float name(floats x) {                                                    \
         UNROLLED for (int half = LANES / 2; half; half /= 2)                         \
