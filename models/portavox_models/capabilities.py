@@ -12,10 +12,12 @@ class Capabilities:
     keywords: bool = False  # `Transcribe.keywords` are boosted
     scoring: bool = False  # it runs `Score` tasks, which alignment also needs
     language_detection: bool = False  # it obeys `Transcribe.language`, and detects the language if given none
+    language_prompt: bool = False  # it obeys `Transcribe.language`, but gives no probabilities of languages
     prompts: bool = False  # the decoder is conditioned on `Transcribe.prompt`, which also carries keywords
     translation: bool = False  # `Transcribe.translate` gives English
     # It writes text freely rather than frame by frame, so it can hallucinate, loop or skip speech.
     generative: bool = False
     # The encoder pads every clip to this length, so a short clip costs as much, and a longer one is refused.
     window_seconds: float | None = None
-    streaming: bool = False  # it can carry its state from one block of audio to the next
+    streaming: bool = False  # it runs `StreamStep` tasks, which encode each chunk of a stream once
+    latency_ms: int | None = None  # with `streaming`, the length of a chunk

@@ -1,7 +1,8 @@
 """`Recognizer` is the public class of this package: it loads a model, transcribes and scores."""
 
+import logging
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
@@ -15,7 +16,7 @@ from portavox_models.arguments import as_strings, as_waveform, as_waveforms
 from portavox_models.errors import CheckpointError, InputError
 from portavox_models.keywords.compiler import written_and_spoken
 from portavox_models.keywords.keyword_list import KeywordList
-from portavox_models.results import SAMPLE_RATE, Candidate, Cutoff, SpeechTask, Style, Transcript
+from portavox_models.results import SAMPLE_RATE, Candidate, Cutoff, SpeechTask, Style, Transcript, Word
 from portavox_models.runtime.canary.canary import Canary
 from portavox_models.runtime.decoding_options import unknown_language
 from portavox_models.runtime.offline import run_tasks
@@ -24,8 +25,11 @@ from portavox_models.runtime.selftest import startup
 from portavox_models.scoring import scorer
 from portavox_models.scoring.limits import ScoreLimits
 from portavox_models.starter import sample
+from portavox_models.stream import Stream
 from portavox_models.tasks import Score, Transcribe
 from portavox_models.text import prompts
+
+logger = logging.getLogger(__name__)
 
 MAX_KEYWORD_LANGUAGES = 4  # each language spells out every number in the keywords, and loads a word list
 
@@ -64,11 +68,12 @@ class Recognizer:
         force_graphs: bool = False,
         force_precision: bool = False,
         speaker_model: str | Path | None = None,
+        latency_ms: int | None = None,
     ) -> "Recognizer":
         """Load a `.nemo` file, a folder, a Hugging Face id, `parakeet`, `jasper`, `whisper` or `starter`."""
         detection.choose(device)  # refuse a wrong device before anything is downloaded
         checkpoint = checkpoints.find(model)
-        fingerprint = checkpoint.fingerprint
+        fingerprint = checkpoint.fingerprint + (f" at {latency_ms} ms" if latency_ms else "")
 
         options: dict[str, Any] = {
             "device": device,
@@ -81,12 +86,16 @@ class Recognizer:
         }
 
         def start(**overrides: Any) -> Runner:
-            build = partial(checkpoint.build, decoder)
+            build = partial(checkpoint.build, decoder, latency_ms)
             with transfer.LOAD_LOCK:
                 started = startup.start(build, fingerprint, sample.waveform(), **options | overrides)
             return Runner(*started)
 
         recognizer = cls(checkpoint.name, start(), speaker_model)
+        if latency_ms is not None and not recognizer.capabilities.streaming:
+            logger.warning(
+                "%s is not a streaming model, so the latency does not apply to it.", checkpoint.name
+            )
         digest = checkpoint.content_digest  # taken after loading, which may have repaired a cached file
 
         def start_again(**overrides: Any) -> Runner:
@@ -129,7 +138,7 @@ class Recognizer:
         """Return one transcript for each 16 kHz mono waveform, in order.
 
         A model that takes prompts reads `keywords` and `prompt` as one. Any other boosts the keywords and
-        the prompt's unusual words. Only a model that detects languages is told the `language`.
+        the prompt's unusual words. Only Whisper and Nemotron 3.5 are told the `language`.
         """
         if task not in get_args(SpeechTask):
             raise InputError(f"`task` is 'transcribe' or 'translate', not {task!r}.")
@@ -152,6 +161,26 @@ class Recognizer:
             if result.cutoff:
                 warnings.warn(f"The text of waveform {index} {_CUTOFFS[result.cutoff]}.", stacklevel=2)
         return [result.transcript for result in results]
+
+    def transcribe_stream(
+        self, blocks: Iterable[ArrayLike], *, language: str | None = None
+    ) -> Iterator[Word]:
+        """Yield each word of a stream as soon as it is final. The blocks are 16 kHz mono, of any lengths."""
+        stream = self.open_stream(language)
+        for block in blocks:
+            stream.feed(as_waveform(block))
+            while step := stream.next_step():
+                yield from stream.accept(step, *self.runner.run([step]))
+        last_step = stream.last_step()
+        yield from stream.last_words(self.runner.run([last_step])[0] if last_step else None)
+
+    def open_stream(self, language: str | None = None) -> Stream:
+        """Return a new stream, whose steps the caller runs. This is safe on any thread."""
+        if not self.runner.streams:
+            raise InputError("This model was not trained for streaming. Use one that was, such as Nemotron.")
+        if language is not None and self.languages and language not in self.languages:
+            raise unknown_language(language, self.languages)
+        return Stream(self.runner.streams.layout, self.vocabulary, self.loss_type, language)
 
     def score(
         self,

@@ -5,7 +5,7 @@ This module imports no PyTorch. Times are seconds from the start of the task's w
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from portavox_models.keywords.keyword_list import KeywordList
 from portavox_models.results import (
@@ -19,6 +19,9 @@ from portavox_models.results import (
     Waveform,
     Word,
 )
+
+if TYPE_CHECKING:
+    from portavox_models.decoding.hypothesis import Hypothesis, PredictorState
 
 ResultType = TypeVar("ResultType")
 
@@ -56,7 +59,7 @@ class Transcribe(Task[TranscribeResult]):
     frames: Frames | None = None  # from an earlier result for this clip, so that it is not encoded again
     keep_frames: bool = False  # whether the result should hold `frames`
     with_entropies: bool = False  # whether the result should hold `entropies`
-    # With `Capabilities.language_detection`, the spoken language. None detects it. Other models ignore it.
+    # The spoken language, for a model with `language_detection` or a `language_prompt`. None detects it.
     language: str | None = None
     prompt: str = (
         ""  # with `Capabilities.prompts`: text that precedes the clip; see `Recognizer.build_prompt`
@@ -97,3 +100,31 @@ class Embed(Task[EmbedResult]):
 
     # Each segment is its start, the times that divide it into parts, and its end.
     segments: tuple[tuple[float, ...], ...]
+
+
+class StreamKey:
+    """Identifies a stream's cache on the device, which is freed once nothing refers to the key."""
+
+
+@dataclass(frozen=True, slots=True)
+class StreamStepResult:
+    """The tokens of one chunk, timed from its first frame, and the state for the next step."""
+
+    hypothesis: "Hypothesis"
+    predictor: "PredictorState | None" = field(compare=False, repr=False)
+    frames: Frames | None = field(default=None, compare=False, repr=False)  # the encoder's output
+
+
+@dataclass(frozen=True, slots=True)
+class StreamStep(Task[StreamStepResult]):
+    """Encode and decode the next chunk of a stream, with `Capabilities.streaming`. `Stream` makes these.
+
+    A stream has one step at a time. Running that step again gives the same result, even after a failure.
+    """
+
+    stream: StreamKey
+    first_frame: int  # of the chunk, counted from the start of the stream
+    samples: int  # that the stream has so far. If the waveform reaches past them, the stream ends there
+    predictor: "PredictorState | None" = None  # from the previous step
+    language: str | None = None  # as in `Transcribe`
+    keep_frames: bool = False  # whether the result should hold `frames`

@@ -76,6 +76,9 @@ class ModelSettings(BaseSettings):
     decoder: Literal["auto", "transducer", "ctc"] = Field(
         "auto", description="The head to use, for models that have both."
     )
+    latency_ms: int | None = Field(
+        None, ge=1, description="A streaming model's chunk length, among its own; by default its first."
+    )
     convolution: Literal["auto", "direct", "spectral"] = Field(
         "auto", description="How wide convolutions are computed."
     )

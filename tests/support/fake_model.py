@@ -28,7 +28,7 @@ from portavox.request import TranscribeRequest
 from portavox.settings import PipelineSettings
 from portavox_models.capabilities import Capabilities
 from portavox_models.results import SAMPLE_RATE, Transcript, Word
-from portavox_models.tasks import EmbedResult, ScoreResult, Transcribe, TranscribeResult
+from portavox_models.tasks import EmbedResult, ScoreResult, StreamStepResult, Transcribe, TranscribeResult
 
 TIMEOUT_SECONDS = 60  # after which a test that is stuck fails
 
@@ -178,7 +178,7 @@ class FakeModel:
 
 
 def _as_result(answer):
-    if isinstance(answer, TranscribeResult | ScoreResult | EmbedResult):
+    if isinstance(answer, TranscribeResult | ScoreResult | EmbedResult | StreamStepResult):
         return answer
     words = tuple(timed_words(answer) if isinstance(answer, str) else answer)
     return TranscribeResult(Transcript(" ".join(word.word for word in words), words))

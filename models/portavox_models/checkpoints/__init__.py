@@ -15,6 +15,7 @@ from portavox_models.checkpoints.starter_head import transducer_head
 from portavox_models.errors import CheckpointError
 from portavox_models.nn.heads import CtcHead
 from portavox_models.nn.model import Model
+from portavox_models.nn.streaming_conformer import StreamingConformerEncoder
 
 __all__ = ["SHORT_NAMES", "Checkpoint", "find"]
 
@@ -49,10 +50,15 @@ class Checkpoint:
         """Return a hash of the files' contents, which stays the same when they are touched or copied back."""
         return self._describe_files(content_digest)
 
-    def build(self, decoder: str = "auto") -> Model:
-        """Build the model in FP32 on the CPU. Weights from safetensors stay mapped from the file."""
+    def build(self, decoder: str = "auto", latency_ms: int | None = None) -> Model:
+        """Build the model in FP32 on the CPU. Weights from safetensors stay mapped from the file.
+
+        `latency_ms` applies only to a streaming model.
+        """
         try:
             model = self._read_or_repair("ctc" if self.is_starter else decoder)
+            if latency_ms is not None and isinstance(model.encoder, StreamingConformerEncoder):
+                model.encoder.choose_latency(latency_ms)
         except Exception as error:
             # Many parsers read a checkpoint, so damaged data can raise nearly any exception.
             has_clear_message = isinstance(error, CheckpointError | OSError)

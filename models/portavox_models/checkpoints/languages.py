@@ -10,7 +10,9 @@ _EUROPEAN = "bg cs da de el en es et fi fr hr hu it lt lv mt nl pl pt ro ru sk s
 _EUROPEAN_LETTERS = set("ßåñõøăđėħķľłœőřλъыї")  # letters that are typical of those languages
 _END_OF_CYRILLIC = "\u052f"  # Latin and Greek come before it, and other scripts after
 _ENGLISH_WORDS = {" the", " and", " of", " that", " with", " you", " was"}
-_ENGLISH_NAME = re.compile(r"wav2vec2-.*960h.*|parakeet-(ctc|rnnt|tdt|tdt_ctc)-(110m|0\.6b|1\.1b)(-v2)?")
+_ENGLISH_NAME = re.compile(
+    r"wav2vec2-.*960h.*|parakeet-(ctc|rnnt|tdt|tdt_ctc)-(110m|0\.6b|1\.1b)(-v2)?|nemotron-.*-en-.*"
+)
 _STT_NAME = re.compile(r"stt_([a-z]{2})_.*")
 
 

@@ -3,31 +3,37 @@
 from pathlib import PurePosixPath
 from typing import Any, Literal
 
+from pydantic import Field
 from sentencepiece import SentencePieceProcessor
 
 from portavox_models.checkpoints import nemo_heads
 from portavox_models.checkpoints.files import Files
+from portavox_models.checkpoints.language_prompt import language_prompt, read_prompt_in_head
 from portavox_models.checkpoints.nemo_config import read_config
 from portavox_models.checkpoints.nemo_encoders import ConformerOptions, JasperOptions, MelOptions
-from portavox_models.checkpoints.options import SomeOptions, unsupported, uses_transducer
+from portavox_models.checkpoints.options import Count, SomeOptions, unsupported, uses_transducer
 from portavox_models.checkpoints.tensors import read_pickles
 from portavox_models.errors import CheckpointError
 from portavox_models.nn.conformer import ConformerEncoder
 from portavox_models.nn.encoder import Encoder
 from portavox_models.nn.heads import CtcHead, TransducerHead
 from portavox_models.nn.jasper import JasperEncoder
+from portavox_models.nn.language_prompt import LanguagePrompt
 from portavox_models.nn.model import Model
+from portavox_models.nn.streaming_conformer import StreamingConformerEncoder, can_stream
 from portavox_models.nn.weights import Weights
 from portavox_models.text.vocabulary import Vocabulary
 
 CONFIG = "model_config.yaml"
 Config = dict[str, Any]
 
+_WITH_PROMPT = "EncDecRNNTBPEModelWithPrompt"
 _MODELS = (
     "EncDecCTCModel",
     "EncDecCTCModelBPE",
     "EncDecRNNTModel",
     "EncDecRNNTBPEModel",
+    _WITH_PROMPT,
     "EncDecHybridRNNTCTCModel",
     "EncDecHybridRNNTCTCBPEModel",
 )
@@ -37,6 +43,14 @@ class _Tokenizer(SomeOptions):
     type: Literal["bpe"] = "bpe"  # NeMo's name for SentencePiece, unigram models included
     model_path: str | None = None
     special_tokens: None = None
+
+
+class _Prompt(SomeOptions):
+    """The part of `model_defaults` that describes a language prompt."""
+
+    initialize_prompt_feature: bool = False
+    num_prompts: Count = 128
+    prompt_dictionary: dict[str, int] = Field(default_factory=dict)
 
 
 class _Root(SomeOptions):
@@ -52,22 +66,40 @@ def build(files: Files, decoder: str) -> Model:
         )
     config = read_config(files[CONFIG].read())
     root = _Root.read(config, "")
-    _class_name("target", root.target, *_MODELS)
+    kind = _class_name("target", root.target, *_MODELS)
     weights = Weights(read_pickles(files["model_weights.ckpt"]))
-    encoder = _encoder(config, weights)
     vocabulary = _subwords(files, root.tokenizer) if root.tokenizer else _characters(config)
-    head = _head(config, weights, encoder.dim, len(vocabulary), decoder)
+    prompt = _language_prompt(config, vocabulary) if kind == _WITH_PROMPT else None
+    encoder = _encoder(config, weights, prompt)
+    if prompt and not encoder.language_prompt:
+        raise CheckpointError("It has a language prompt, which Portavox supports only in streaming models.")
+    dim = encoder.dim - prompt.size if prompt else encoder.dim
+    head = _head(config, weights, dim, len(vocabulary), decoder)
+    if prompt and isinstance(head, TransducerHead):
+        read_prompt_in_head(head, weights, dim, prompt)
+        vocabulary = vocabulary.with_language_tags()
     weights.check_all_taken()
-    return Model(encoder, head, vocabulary)
+    return Model(encoder, head, vocabulary, tuple(prompt.indices) if prompt else ())
 
 
-def _encoder(config: Config, weights: Weights) -> Encoder:
+def _language_prompt(config: Config, vocabulary: Vocabulary) -> LanguagePrompt | None:
+    options = _Prompt.read(config.get("model_defaults") or {}, "model_defaults")
+    if not options.initialize_prompt_feature:
+        return None
+    return language_prompt(options.prompt_dictionary, options.num_prompts, vocabulary.tokens)
+
+
+def _encoder(config: Config, weights: Weights, prompt: LanguagePrompt | None) -> Encoder:
     kind, section = _module(config, "encoder", "ConformerEncoder", "ConvASREncoder")
     _, preprocessor = _module(config, "preprocessor", "AudioToMelSpectrogramPreprocessor")
     features = MelOptions.read(preprocessor, "preprocessor").config(weights)
-    if kind == "ConformerEncoder":
-        return ConformerEncoder(ConformerOptions.read(section, "encoder").config(features), weights)
-    return JasperEncoder(JasperOptions.read(section, "encoder").config(features), weights)
+    if kind != "ConformerEncoder":
+        return JasperEncoder(JasperOptions.read(section, "encoder").config(features), weights)
+    options = ConformerOptions.read(section, "encoder")
+    conformer = options.config(features)
+    if can_stream(conformer):
+        return StreamingConformerEncoder(conformer, weights, options.streaming_contexts(), prompt)
+    return ConformerEncoder(conformer, weights)
 
 
 def _head(config: Config, weights: Weights, dim: int, tokens: int, decoder: str) -> CtcHead | TransducerHead:

@@ -219,6 +219,11 @@ class ConformerOptions(Options):
             out_dim=self.feat_out if 0 < self.feat_out != self.d_model else None,
         )
 
+    def streaming_contexts(self) -> list[tuple[int, int]]:
+        """Return each limited context that the model was trained with."""
+        sizes = self.att_context_size
+        return [context for context in sizes if min(context) >= 0] if isinstance(sizes, list) else []
+
     def _context(self, local: bool) -> tuple[int, int]:
         """Return the frames of attention context to the left and to the right."""
         sizes = self.att_context_size or (-1, -1)

@@ -1,6 +1,8 @@
 """Builds transformers' Parakeet models, which are NeMo's FastConformers with other names for the weights."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -25,7 +27,7 @@ from portavox_models.nn.weights import Stored, Weights
 from portavox_models.text.vocabulary import Vocabulary
 
 # Parts of weights' names in transformers, and the same parts in NeMo.
-_NEMO_NAMES = {
+NEMO_NAMES = {
     "encoder.subsampling.layers.": "encoder.pre_encode.conv.",
     "encoder.subsampling.linear.": "encoder.pre_encode.out.",
     ".conv.norm.": ".conv.batch_norm.",
@@ -43,7 +45,7 @@ _NEMO_NAMES = {
 }
 
 
-class _Features(Options):
+class FeatureOptions(Options):
     harmless = "feature_extractor_type processor_class padding_side padding_value return_attention_mask"
 
     sampling_rate: Literal[16000] = 16000
@@ -61,7 +63,7 @@ class _Features(Options):
         )
 
 
-class _Encoder(Options):
+class EncoderOptions(Options):
     harmless = """
         model_type dtype torch_dtype transformers_version _name_or_path architectures initializer_range
         dropout dropout_positions layerdrop activation_dropout attention_dropout
@@ -108,7 +110,7 @@ class _Ctc(SomeOptions):
     blank: int = Field(1024, alias="pad_token_id")
 
 
-class _Transducer(SomeOptions):
+class TransducerOptions(SomeOptions):
     vocab_size: Size = 8193
     blank: int = Field(8192, alias="blank_token_id")
     decoder_hidden_size: Size = 640
@@ -135,24 +137,35 @@ class _Transducer(SomeOptions):
 
 
 def build(config: dict[str, Any], features: object, files: Files, stored: dict[str, Stored]) -> Model:
-    mel = _Features.read(features, "feature_extractor").config()
-    conformer = _Encoder.read(config.get("encoder_config") or {}, "encoder_config").config(mel)
+    mel = FeatureOptions.read(features, "feature_extractor").config()
+    conformer = EncoderOptions.read(config.get("encoder_config") or {}, "encoder_config").config(mel)
     kind = config["model_type"]
-    options = _Ctc.read(config, "") if kind == "parakeet_ctc" else _Transducer.read(config, "")
-    if options.blank != options.vocab_size - 1:
-        raise unsupported("vocab_size", options.vocab_size, f"the blank, {options.blank}, must come last")
-    weights = Weights({_rename(name, _NEMO_NAMES): each for name, each in stored.items()})
-    try:
+    options = _Ctc.read(config, "") if kind == "parakeet_ctc" else TransducerOptions.read(config, "")
+    check_blank(options.blank, options.vocab_size)
+    with as_nemo_weights(stored, NEMO_NAMES) as weights:
         encoder = ConformerEncoder(conformer, weights)
         head = (
             nemo_heads.ctc_head(weights / "ctc_head", encoder.dim, options.blank)
             if isinstance(options, _Ctc)
             else options.head(weights, encoder.dim, tdt=kind == "parakeet_tdt")
         )
+    return Model(encoder, head, read_vocabulary(files, options.blank))
+
+
+def check_blank(blank: int, vocab_size: int) -> None:
+    if blank != vocab_size - 1:
+        raise unsupported("vocab_size", vocab_size, f"the blank, {blank}, must come last")
+
+
+@contextmanager
+def as_nemo_weights(stored: dict[str, Stored], names: dict[str, str]) -> Iterator[Weights]:
+    """Give the weights NeMo's names, and check at the end that all were taken. Errors use their own."""
+    weights = Weights({_rename(name, names): each for name, each in stored.items()})
+    try:
+        yield weights
         weights.check_all_taken()
-    except CheckpointError as error:  # name the weight as the user's file does
-        raise CheckpointError(_rename(str(error), {new: old for old, new in _NEMO_NAMES.items()})) from error
-    return Model(encoder, head, _vocabulary(files, options.blank))
+    except CheckpointError as error:
+        raise CheckpointError(_rename(str(error), {new: old for old, new in names.items()})) from error
 
 
 def _rename(text: str, names: dict[str, str]) -> str:
@@ -161,7 +174,7 @@ def _rename(text: str, names: dict[str, str]) -> str:
     return text
 
 
-def _vocabulary(files: Files, size: int) -> Vocabulary:
+def read_vocabulary(files: Files, size: int) -> Vocabulary:
     from tokenizers import Tokenizer  # only this layout needs it
 
     definition = files.json("tokenizer.json")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from portavox_models.checkpoints import parakeet, wav2vec2, whisper
+from portavox_models.checkpoints import nemotron, parakeet, wav2vec2, whisper
 from portavox_models.checkpoints.files import Files
 from portavox_models.checkpoints.options import unsupported, uses_transducer
 from portavox_models.checkpoints.tensors import read_pickles, read_safetensors
@@ -18,7 +18,15 @@ _ARCHITECTURES = {
     "parakeet_ctc": "ParakeetForCTC",
     "parakeet_rnnt": "ParakeetForRNNT",
     "parakeet_tdt": "ParakeetForTDT",
+    "nemotron_asr_streaming": "NemotronAsrStreamingForRNNT",
+    "nemotron3_5_asr": "Nemotron3_5AsrForRNNT",
     "whisper": "WhisperForConditionalGeneration",
+}
+_FAMILIES = {
+    "wav2vec2": wav2vec2.build,
+    "nemotron_asr_streaming": nemotron.build,
+    "nemotron3_5_asr": nemotron.build,
+    "whisper": whisper.build,
 }
 
 
@@ -40,9 +48,8 @@ def build(files: Files, decoder: str) -> Model:
     config = files.json(CONFIG)
     kind = check_architecture(config)
     ctc = kind in ("wav2vec2", "parakeet_ctc")
-    uses_transducer(decoder, has_transducer=kind in ("parakeet_rnnt", "parakeet_tdt"), has_ctc=ctc)
-    family = {"wav2vec2": wav2vec2.build, "whisper": whisper.build}.get(kind, parakeet.build)
-    return family(config, _feature_options(files), files, _tensors(files))
+    uses_transducer(decoder, has_transducer=not ctc and kind != "whisper", has_ctc=ctc)
+    return _FAMILIES.get(kind, parakeet.build)(config, _feature_options(files), files, _tensors(files))
 
 
 def _feature_options(files: Files) -> object:

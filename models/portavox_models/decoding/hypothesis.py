@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from portavox_models.results import Cutoff
 
 
@@ -25,3 +28,11 @@ class Hypothesis(NamedTuple):
     ends: list[int]  # in encoder frames, exclusive
     logprobs: list[float]  # the model's own, without any keyword bonus or language bias
     generation: Generation | None = None
+
+
+class PredictorState(NamedTuple):
+    """Where a transducer's search stands between two chunks of a stream."""
+
+    token: int  # the last that it emitted
+    lstm: NDArray[np.float32]  # [layers, hidden or cell, size]: the prediction network before that token
+    skipped_frames: int  # at the start of the next chunk, by TDT's duration or a big blank

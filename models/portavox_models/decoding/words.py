@@ -50,9 +50,8 @@ def group_words(
     """
     spellings = vocabulary.spell(ids) if spellings is None else spellings
     words = []
-    spans = (
-        _segmented_spans(spellings) if vocabulary.is_bytes else dict.fromkeys(_word_spans(spellings), True)
-    )
+    is_segmented = vocabulary.is_bytes or vocabulary.segments_words
+    spans = _segmented_spans(spellings) if is_segmented else dict.fromkeys(_word_spans(spellings), True)
     for span, space_before in spans.items():
         tokens: list[Token] = []
         first = last = None  # the first and last tokens that are not only a space

@@ -3,6 +3,7 @@
 Importing this package registers the built-in optimised kernels.
 """
 
+import portavox_models.kernels.cpu.native_chunk_attention
 import portavox_models.kernels.cpu.native_fused
 import portavox_models.kernels.cpu.native_kernels
 import portavox_models.kernels.cpu.onednn_kernels

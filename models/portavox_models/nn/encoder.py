@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from portavox_models.accelerator.placement import Placement
+from portavox_models.nn.language_prompt import LanguagePrompt
 from portavox_models.nn.packing import Count
 from portavox_models.steps import Steps, at_once
 
@@ -17,6 +18,7 @@ class Encoder(nn.Module):
     dim: int  # the size of each output frame
     frame_seconds: float
     window_samples: int | None = None  # if set, every clip is padded to this length, and none may be longer
+    language_prompt: LanguagePrompt | None = None  # if set, each frame ends with one, which `dim` includes
     placement = Placement()
     is_accurate_in_int8 = False  # whether INT8 was measured to be as accurate as FP32 for this architecture
 
@@ -31,6 +33,9 @@ class Encoder(nn.Module):
     def max_elements(self, samples: int) -> int:
         """Return the size of the largest intermediate tensor for one clip of this length, in elements."""
         raise NotImplementedError
+
+    def exercise_kernels(self, sample: Tensor) -> None:
+        """Call any kernels that `forward` does not, so that the self-test can record their inputs."""
 
     def forward(self, audio: Tensor, samples: Tensor | Sequence[int]) -> Tensor:
         """Encode zero-padded FP32 audio: [batch, samples] -> [batch, frames(audio.shape[1]), dim].

@@ -22,7 +22,7 @@ def transcription_options(model: Model, capabilities: Capabilities, task: Transc
     if task.detect_only and not capabilities.language_detection:
         raise InputError("This model cannot detect languages.")
     if not capabilities.generative:
-        return _NO_OPTIONS
+        return scoring_options(model, capabilities, task)
     if task.keywords or task.bias is not None:
         raise InputError("This model boosts no keywords and takes no language bias. It reads a prompt.")
     context = context_tokens(model.vocabulary, task.prompt, model.head.max_prompt_tokens)
@@ -33,7 +33,7 @@ def transcription_options(model: Model, capabilities: Capabilities, task: Transc
 
 def scoring_options(model: Model, capabilities: Capabilities, task: Score | Transcribe) -> DecodingOptions:
     """Return the options that hold a task's language and length. Raises InputError for another language."""
-    if not capabilities.generative:
+    if not (capabilities.generative or capabilities.language_prompt):
         return _NO_OPTIONS
     if task.language is not None and task.language not in capabilities.languages:
         raise unknown_language(task.language, capabilities.languages)

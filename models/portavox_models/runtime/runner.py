@@ -23,6 +23,7 @@ from portavox_models.errors import DeviceLostError, OutOfMemoryError
 from portavox_models.keywords.compiler import KeywordCompiler
 from portavox_models.keywords.keyword_list import KeywordList
 from portavox_models.nn.model import Model
+from portavox_models.nn.streaming_conformer import StreamingConformerEncoder
 from portavox_models.progress import load_progress
 from portavox_models.results import SAMPLE_RATE, Bias
 from portavox_models.runtime import batch
@@ -39,6 +40,7 @@ from portavox_models.runtime.handlers import (
 from portavox_models.runtime.probe import ProbeHandler
 from portavox_models.runtime.selftest import speaker_model
 from portavox_models.runtime.selftest.known_answer import KnownAnswer
+from portavox_models.runtime.streaming import StreamHandler
 from portavox_models.speaker_embedding.embedder import SpeakerEmbedder
 from portavox_models.starter import sample
 from portavox_models.steps import Steps, at_once, within
@@ -75,6 +77,14 @@ class Runner:
         self.capabilities = self.decoder.capabilities(model.languages)
         if self.window_samples:
             self.capabilities = replace(self.capabilities, window_seconds=self.window_samples / SAMPLE_RATE)
+        if model.encoder.language_prompt:
+            self.capabilities = replace(self.capabilities, language_prompt=True, language_bias=False)
+        self.streams: StreamHandler | None = None
+        if isinstance(model.encoder, StreamingConformerEncoder):
+            self.streams = StreamHandler(model.encoder, self.decoder, self.graphs)
+            self.capabilities = replace(
+                self.capabilities, streaming=True, latency_ms=model.encoder.latency_ms
+            )
         self.compile_keywords = KeywordCompiler(model)
         self.speaker_embedder = SpeakerEmbedder(
             placement, partial(speaker_model.convert_and_validate, requested=placement, report=report)
@@ -86,6 +96,7 @@ class Runner:
             ProbeHandler(model),
             ScoreHandler(model, self.capabilities),
             EmbedHandler(self.speaker_embedder),
+            *([self.streams] if self.streams else []),
         )
 
     def run(self, tasks: Sequence[Task[ResultType]]) -> list[ResultType]:
@@ -117,6 +128,8 @@ class Runner:
             if self.placement.fixed_shapes:
                 self.used_shapes.add((audio.shape[0], audio.shape[1]))
             encoded = yield from self.batch_encoder.encode(part.rows, audio, samples, preemptible)
+            if prompt := self.model.encoder.language_prompt:
+                prompt.overwrite(encoded, [clip.options.language for clip in part.rows])
             if any(clip.is_decoded for clip in part.rows):
                 decoder_input = _decoder_input(part, encoded, lengths, keyword_tables)
                 pending = yield from self.decoder.decode_in_steps(decoder_input)
@@ -157,6 +170,10 @@ class Runner:
             if self.max_batch_seconds < budget:  # memory ran out, which dropped all graphs so far
                 budget = self.max_batch_seconds
                 sizes_with_variants.clear()
+        if self.streams and self.placement.fixed_shapes:
+            for steps in self.streams.warm_up_batches(max_batch_size, speech):
+                load_progress.note_step()
+                self.compute(self.prepare(steps))
 
     def usual_entropy(self) -> float:
         """Return the mean entropy on the sample, which is clear English, as a baseline for this model."""
@@ -190,7 +207,7 @@ class Runner:
         self.graphs.clear()
         self.speaker_embedder.close()
         del self.model.encoder, self.model.head
-        del self.batch_encoder, self.decoder, self.compile_keywords, self._handlers
+        del self.batch_encoder, self.decoder, self.compile_keywords, self.streams, self._handlers
 
     def _clip_for(self, task: Task[Any]) -> Clip:
         for handler in self._handlers:

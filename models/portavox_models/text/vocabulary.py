@@ -21,6 +21,7 @@ class Vocabulary:
     """
 
     is_bytes = False
+    segments_words = False  # whether text in a script without spaces, such as Chinese, is split into words
 
     def __init__(
         self,
@@ -35,6 +36,7 @@ class Vocabulary:
         `tight_punctuation` removes one space before a mark that ends a word, as NeMo does.
         `single_spaces` collapses every run of spaces.
         """
+        self.tokens = tokens
         self._single_spaces = single_spaces
         self._tokenize = tokenize
         self.is_characters = tokenize is None
@@ -49,6 +51,15 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return len(self.pieces)
+
+    def with_language_tags(self) -> "Vocabulary":
+        """Return this vocabulary for a model of many scripts that writes tags such as `<de-DE>`.
+
+        A tag has no text, so the spaces on both sides of it must become one.
+        """
+        vocabulary = Vocabulary(self.tokens, self._tokenize, single_spaces=True)
+        vocabulary.segments_words = True
+        return vocabulary
 
     def spell(self, ids: Iterable[int]) -> list[str]:
         """Return the text that each token adds, given its neighbours.

@@ -240,7 +240,7 @@ class Ticket:
     def _forget(self, future: asyncio.Future[Any]) -> None:
         submission = self._pending.pop(future)
         self._scheduler.drop(submission, DropReason.ABANDONED)
-        if tracing.is_on() and submission.lane is not Lane.PARTIAL:
+        if tracing.is_on() and submission.lane not in (Lane.PARTIAL, Lane.STREAM):
             _record_spans(submission, self._scheduler.clock())
 
 

@@ -50,6 +50,9 @@ class LanePolicy:
     is_live: bool = False  # whether its tasks come from live sessions, which are never refused for load
     is_background: bool = False  # whether its tasks wait without limit, and do not count as load
     preempts: bool = False  # whether it interrupts other batches, and is itself never paused
+    # Whether its tasks are steps of streams. Each ends the running time slice, and fair queueing then says
+    # what runs next. They never expire, since a stream's later steps depend on them.
+    has_steps: bool = False
     time_cost: float = 1  # what each second on the device counts for in fair queueing
     credit_seconds: float = 0  # device time that the lane saves up while it is idle
     max_paused_batches: int = 1  # each holds its tensors, so further tasks stay in the queue
@@ -62,6 +65,15 @@ class Lane(Enum):
 
     # The final text of a live turn: someone is waiting to answer.
     FINAL = LanePolicy(priority=0, batching=Batching.WITHIN_LANE, is_live=True, preempts=True)
+    # A chunk for a streaming model. Streams can keep a device busy, so beside one other lane they get 4/5.
+    STREAM = LanePolicy(
+        priority=1,
+        batching=Batching.WITHIN_LANE,
+        is_live=True,
+        has_steps=True,
+        time_cost=0.25,
+        credit_seconds=2,
+    )
     # A file. Its tasks move to LONG_UPLOAD once it has submitted more than MAX_SHORT_UPLOAD_SECONDS.
     UPLOAD = LanePolicy(priority=1, credit_seconds=2)
     # Scoring and alignment, where one batch may take minutes.
@@ -134,7 +146,8 @@ class Entry:
     @property
     def can_expire(self) -> bool:
         """Return whether the queue timeout applies to it."""
-        return not (self.request.has_started or self.submitted_lane.policy.is_background)
+        policy = self.submitted_lane.policy
+        return not (self.request.has_started or policy.is_background or policy.has_steps)
 
     @property
     def waiting_since(self) -> float:
@@ -306,7 +319,7 @@ class Scheduler(Generic[EntryT, ComputationT]):
         if not policy.is_live:
             request.uploaded_samples += entry.samples
             request.is_long = request.uploaded_samples > MAX_SHORT_UPLOAD_SECONDS * self.config.sample_rate
-        if policy.preempts:
+        if policy.preempts or policy.has_steps:
             self.should_preempt = True
 
     def promote(self, entry: EntryT) -> None:
@@ -376,7 +389,7 @@ class Scheduler(Generic[EntryT, ComputationT]):
         self._drop_abandoned_batches()
         self.drop_unwanted()
         waiting = list(self._waiting)
-        if not self._paused:
+        if not self._paused and not any(entry.lane.policy.has_steps for entry in waiting):
             return self._start_batch(waiting)
         lanes = {entry.lane for entry in waiting} | {batch.lane for batch in self._paused}
         lane = self._fair_queue.next_lane(lanes)
@@ -502,8 +515,8 @@ class Scheduler(Generic[EntryT, ComputationT]):
     def _largest_batch_size(self, candidates: list[EntryT], budget_seconds: float) -> int:
         """Return how many of the first candidates fit the budget without too much padding, at least 1."""
         padded_seconds = self.models[candidates[0].model].padded_seconds
-        # Final texts go together whatever the padding, since one that was left out would wait for the rest.
-        allows_any_padding = candidates[0].lane.policy.preempts
+        # Final texts and steps go together whatever the padding: one that was left out would wait.
+        allows_any_padding = candidates[0].lane.policy.preempts or candidates[0].lane.policy.has_steps
         lengths = [entry.samples for entry in candidates]
         size = 1
         seconds_one_by_one = 0.0

@@ -15,6 +15,7 @@ from portavox.pipeline.resolved_request import ResolvedRequest
 from portavox.pipeline.stages import create_stages
 from portavox.pipeline.stitching import missed_speech_warnings
 from portavox.streaming.buffer import Buffer
+from portavox.streaming.cache_aware import CacheAwareTurn, can_stream
 from portavox.streaming.events import Event, Failed, Final, Stable
 from portavox.streaming.partials import PartialPacer
 from portavox.streaming.redecoding import RedecodingTurn
@@ -146,7 +147,8 @@ class Session:
 
     def _open_turn(self) -> Turn:
         context = TurnContext(self._ticket, self.resolved, self._stages, self.pacer, self._final_lane)
-        turn = RedecodingTurn(next(self._turn_numbers), context)
+        turn_class = CacheAwareTurn if can_stream(self.resolved) else RedecodingTurn
+        turn = turn_class(next(self._turn_numbers), context)
         self._turns.append(turn)
         self._changed.set()
         return turn

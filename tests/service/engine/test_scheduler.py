@@ -332,6 +332,28 @@ def test_a_long_file_keeps_its_share_of_the_time_however_long_it_ran_alone(rival
     assert lanes.count(Lane.LONG_UPLOAD) / len(lanes) == pytest.approx(share, abs=0.01)
 
 
+def test_steps_of_streams_end_a_time_slice_go_together_and_never_expire():
+    simulation = Simulation(queue_timeout=1)
+    simulation.padded_seconds = lambda lengths: 8 if len(lengths) > 4 else len(lengths) / 2
+    simulation.submit(9)
+    time_slice = simulation.start()
+    simulation.submit(*[0.5] * 5, lane=Lane.STREAM)
+    assert time_slice.should_end()
+    simulation.end(time_slice, 5, is_complete=False)
+    assert (simulation.run_all(), simulation.dropped) == ([[0.5] * 5, [9]], [])
+
+
+def test_streams_that_keep_the_device_busy_leave_a_fifth_of_it_to_a_queue_of_uploads():
+    simulation = Simulation(is_cpu=False, max_batch_size=1)
+    simulation.submit(*[5] * 250)
+    lanes = [Lane.STREAM]
+    for _ in range(500):
+        if lanes[-1] is Lane.STREAM:
+            simulation.submit(0.5, lane=Lane.STREAM)
+        lanes.append(simulation.run(1).lane)
+    assert lanes.count(Lane.UPLOAD) / len(lanes) == pytest.approx(1 / 5, abs=0.02)
+
+
 def test_short_scoring_overtakes_long_scoring_but_not_for_ever():
     simulation = Simulation()
     simulation.submit(60, lane=Lane.SCORING)

@@ -74,6 +74,7 @@ def trace(model: Model, sample: Tensor, fixed_shapes: bool) -> Trace:
                 )
             if hasattr(module, "placement"):
                 vars(module)["placement"] = on_cpu
+        model.encoder.exercise_kernels(sample)
         encoded = encode(model, sample, on_cpu)
         scores = decoder_for(model.head).exercise_kernels(encoded)
     if not encoded.isfinite().all() or scores.isnan().any():

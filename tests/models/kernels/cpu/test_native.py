@@ -15,6 +15,7 @@ from portavox_models.accelerator.placement import Placement
 from portavox_models.decoding.decoder import DecoderInput, decoder_for
 from portavox_models.kernels import fusion
 from portavox_models.kernels.attention import Attention, CachedAttention, RelativeAttention
+from portavox_models.kernels.chunk_attention import ChunkAttention
 from portavox_models.kernels.convolution import Conv2d, GatedConv, WideConv
 from portavox_models.kernels.cpu import native
 from portavox_models.kernels.cpu.native import build
@@ -84,6 +85,24 @@ def test_float_products(library, dtype):
         bias = torch.randn(outputs)
         expected = x.double() @ weight.double().mT + bias
         assert snr_db(FloatPanels(library, weight, bias)(x), expected) > FP32_DB
+
+
+def test_chunk_attention(library):
+    for _ in range(CASES):
+        streams, heads = sizes(2, most=3)
+        [size], (queries, earlier) = sizes(1, most=129), sizes(2, most=17)
+        keys = queries + earlier - 1
+        cache, rows = torch.randn(40, 2 * heads * size), torch.randint(40, (streams, keys))
+        valid = torch.rand(streams, keys) < 0.7
+        valid[:, -queries] = True
+        reference = ChunkAttention(*torch.randn(2, heads, 1, size))
+        query, distances = (
+            torch.randn(streams, queries, heads * size),
+            torch.randn(heads, keys + queries - 1, size),
+        )
+        assert_matches_reference(reference, library, query, cache, rows, valid, distances)
+    with pytest.raises(RuntimeError, match="do not suit"):
+        optimise(reference, Placement(native=library))(query, cache, rows + 40, valid, distances)
 
 
 def test_int8_is_within_its_rounding_of_the_reference(library):
