@@ -41,9 +41,10 @@ STAGES = (
     Stage(55, (Step("jasper 16-bit", "kit.speed:time_portavox", ("jasper", "16-bit")),)),
     Stage(80, (Step("http", "kit.serving:load_test"),)),
     Stage(60, (Step("whisper 16-bit", "kit.speed:time_portavox", ("whisper", "16-bit")),)),
-    Stage(45, (Step("parakeet fp32", "kit.speed:time_portavox", ("parakeet", "fp32")),)),
-    Stage(40, (Step("jasper fp32", "kit.speed:time_portavox", ("jasper", "fp32")),)),
-    Stage(45, (Step("transformers", "kit.speed:time_transformers"),)),
+    Stage(30, (Step("training", "kit.training:time_steps"),)),
+    Stage(35, (Step("parakeet fp32", "kit.speed:time_portavox", ("parakeet", "fp32")),)),
+    Stage(30, (Step("jasper fp32", "kit.speed:time_portavox", ("jasper", "fp32")),)),
+    Stage(35, (Step("transformers", "kit.speed:time_transformers"),)),
 )
 
 

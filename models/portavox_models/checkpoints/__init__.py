@@ -3,11 +3,11 @@
 import logging
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-from portavox_models.checkpoints import nemo, transformers
+from portavox_models.checkpoints import low_rank, nemo, transformers
 from portavox_models.checkpoints.files import archive_files, content_digest, fingerprint, folder_files
 from portavox_models.checkpoints.languages import languages_of
 from portavox_models.checkpoints.options import uses_transducer
@@ -39,6 +39,12 @@ class Checkpoint:
     path: Path
     is_starter: bool = False
     published_as: str = ""  # its name on the Hub or on NGC
+    update: low_rank.UpdateFile | None = None  # from `portavox adapt`, to merge into the model at `path`
+
+    @property
+    def source(self) -> str:
+        """Return the name or path from which `find` locates the model again, in any working directory."""
+        return self.name if self.published_as else str(self.path)
 
     @property
     def fingerprint(self) -> str:
@@ -55,6 +61,10 @@ class Checkpoint:
 
         `latency_ms` applies only to a streaming model.
         """
+        if self.update:
+            base = replace(self, update=None).build(self.update.decoder_for(decoder), latency_ms)
+            self.update.merge_into(base)
+            return base
         try:
             model = self._read_or_repair("ctc" if self.is_starter else decoder)
             if latency_ms is not None and isinstance(model.encoder, StreamingConformerEncoder):
@@ -73,7 +83,8 @@ class Checkpoint:
 
     def _describe_files(self, describe: Callable[[Iterable[Path]], str]) -> str:
         try:
-            return describe(filter(Path.is_file, self.path.iterdir()) if self.path.is_dir() else [self.path])
+            paths = list(filter(Path.is_file, self.path.iterdir())) if self.path.is_dir() else [self.path]
+            return describe([*paths, self.update.path] if self.update else paths)
         except OSError as error:
             raise CheckpointError(f"Cannot load {self.name}: {error}") from error
 
@@ -116,6 +127,8 @@ def find(model: str | Path | None = None) -> Checkpoint:
         return _published(model)
     try:
         path = Path(model).expanduser()
+        if model and (path / low_rank.FILE_NAME).is_file():
+            return _adapted(path.absolute())
         if model and (path.is_file() or path.is_dir()):
             return Checkpoint(path.absolute().name.removesuffix(".nemo"), path.absolute())
     except (OSError, RuntimeError) as error:
@@ -126,6 +139,18 @@ def find(model: str | Path | None = None) -> Checkpoint:
         f"There is no model at {str(model)!r}. Give a .nemo file, a folder, a Hugging Face id "
         f"such as {PARAKEET}, or one of parakeet, jasper, whisper and starter."
     )
+
+
+def _adapted(folder: Path) -> Checkpoint:
+    """Return the base model that a folder from `portavox adapt` names, with that folder's update."""
+    update = low_rank.UpdateFile.open(folder)
+    try:
+        base = find(update.base_location)
+    except CheckpointError as error:
+        raise CheckpointError(
+            f"Cannot load {folder.name}, which needs the model {update.base}. {error} {update.link_advice}"
+        ) from error
+    return replace(base, name=folder.name, update=update)
 
 
 def _published(model: str | None) -> Checkpoint:

@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -27,3 +28,13 @@ def ctc_lattice(log_probs: Tensor, labels: Tensor, counts: list[int], blank: int
     # Equal neighbours rule out a skip: two blanks have a label between them, and a repeat needs its blank.
     weights[..., 2].masked_fill_((emitted[..., 0] == emitted[..., 2])[:, None], -math.inf)
     return Lattice(weights, _STEPS, [(len(log_probs) + 1, 2 * count) for count in counts])
+
+
+def ctc_loss(log_probs: Tensor, labels: Tensor, blank: int) -> Tensor:
+    """Return the negative log-likelihood in nats of labels [U], given FP32 log-probabilities [T, V]."""
+    lattice = ctc_lattice(log_probs, labels[None], [len(labels)], blank)
+    with torch.no_grad():
+        likelihood, _, posteriors = lattice.forward_backward()
+    # The likelihood's gradient at an arc is that arc's posterior. `expected` has the same gradient.
+    expected = (posteriors * lattice.weights.masked_fill(posteriors == 0, 0)).sum()
+    return expected.detach() - expected - likelihood[0]

@@ -180,7 +180,7 @@ class _SelfAttention(nn.Module):
                 sinusoids = sinusoids - sinusoids[size - 1]
             table = self.distance(sinusoids).unflatten(1, (self.config.heads, -1)).transpose(0, 1)
             table = self.attend.arrange_distances(table)
-            is_trainable = bool(list(self.distance.parameters()))
+            is_trainable = any(weight.requires_grad for weight in self.distance.parameters())
             if frames <= MAX_CACHED_DISTANCE_FRAMES and not is_trainable:
                 self._projected[self.distance] = table
         return table
@@ -375,8 +375,12 @@ class ConformerEncoder(Encoder, Fusible):
         for part in split_batch(audio, samples, self.placement):
             subsampled.append(self._subsample(*part))
             yield
-        x = self.embed(pack(subsampled))
+        layers = self.run_layers(self.embed(pack(subsampled)), packing)
         del subsampled
+        return (yield from layers)
+
+    def run_layers(self, x: Tensor, packing: Packing) -> Steps[Tensor]:
+        """Run the layers on packed frames, [rows, n], and return a padded batch."""
         masks = [
             _attention_mask(self.config, batch.shape[1], packing.valid, x.device)
             for batch in packing.batches(x)

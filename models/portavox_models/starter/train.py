@@ -36,6 +36,7 @@ from portavox_models.nn.heads import CtcHead, TransducerHead
 from portavox_models.nn.model import Model
 from portavox_models.starter.corpus import Clip, load_clips
 from portavox_models.text.vocabulary import Vocabulary
+from portavox_models.training.loop import Trainer
 
 TUNING_SPEAKERS = 4  # speakers of dev.jsonl that are held out from training
 EPOCHS = 8  # longer training memorises the text
@@ -189,18 +190,13 @@ def main() -> None:
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, LEARNING_RATE, sum(map(len, epochs)), pct_start=0.1
     )
-    for number, epoch in enumerate(epochs, 1):
-        total = 0.0
-        for clips in epoch:
-            optimizer.zero_grad()
-            loss = head.loss(clips)
-            loss.backward()
-            nn.utils.clip_grad_norm_(head.parameters(), 1.0)
-            optimizer.step()
-            schedule.step()
-            total += loss.item()
-        wer = word_error_rate(TransducerDecoder(head.export(args.out)), model.vocabulary, tuning)
-        print(f"Epoch {number}: loss {total / len(epoch):.4f}, WER {wer:.2%}", flush=True)
+
+    def validate() -> float:
+        return word_error_rate(TransducerDecoder(head.export(args.out)), model.vocabulary, tuning)
+
+    for epoch in Trainer(schedule, head.loss, validate).train(lambda index: epochs[index], EPOCHS):
+        print(f"Epoch {epoch.number}: loss {epoch.loss:.4f}, WER {epoch.score:.2%}", flush=True)
+    head.export(args.out)  # with the best epoch's weights
 
 
 if __name__ == "__main__":

@@ -20,7 +20,18 @@ from portavox.cli.options import Command, with_setting_flags
 from portavox_models.errors import PortavoxError
 from portavox_models.runtime.selftest.crash_marker import announce_exit
 
-COMMANDS = ("serve", "transcribe", "align", "evaluate", "score", "ensemble", "doctor", "bench", "loadtest")
+COMMANDS = (
+    "serve",
+    "transcribe",
+    "align",
+    "evaluate",
+    "score",
+    "ensemble",
+    "adapt",
+    "doctor",
+    "bench",
+    "loadtest",
+)
 # The load test parses its own flags, since it also runs as a script without typer.
 _CONTEXT_SETTINGS = {
     "loadtest": {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}

@@ -4,12 +4,14 @@ import json
 
 import pytest
 import torch
+from torch.optim.lr_scheduler import ConstantLR
 
 from portavox_models import Recognizer, checkpoints
 from portavox_models.checkpoints import starter_head
 from portavox_models.starter import sample
 from portavox_models.starter.corpus import load_clips
 from portavox_models.starter.train import TrainableHead
+from portavox_models.training.loop import Trainer
 from support import read_audio, short_clips
 
 
@@ -52,12 +54,8 @@ def test_the_recipe_learns_and_its_weights_load_as_the_same_function(tmp_path):
 
     torch.manual_seed(0)
     head = TrainableHead(model)
-    optimizer, losses = torch.optim.Adam(head.parameters(), 3e-3), []
-    for _ in range(30):
-        optimizer.zero_grad()
-        losses.append(head.loss(clips))
-        losses[-1].backward()
-        optimizer.step()
+    trainer = Trainer(ConstantLR(torch.optim.Adam(head.parameters(), 3e-3), 1), head.loss, validate=float)
+    losses = [trainer.step(clips) for _ in range(30)]
     assert losses[-1] < losses[0] / 2
 
     loaded, tokens = head.export(tmp_path / "head.safetensors"), clips[0].tokens[None, :20]

@@ -26,6 +26,7 @@ class Row:
     offset: float = 0.0  # seconds
     duration: float | None = None  # seconds; None, meaning to the end, unless the row also has an offset
     language: str | None = None
+    speaker: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,8 +73,9 @@ def _row(line: int, record: Record, folder: Path, need_text: bool) -> Row:
     offset = _seconds(record, "offset")
     duration = None if offset is None else _seconds(record, "duration")
     language = str(record.get("language") or "").strip() or None
+    speaker = None if record.get("speaker") is None else str(record["speaker"]).strip() or None
     path = _locate(audio.strip(), folder)
-    return Row(line, path, " ".join(text.split()), offset or 0.0, duration or None, language)
+    return Row(line, path, " ".join(text.split()), offset or 0.0, duration or None, language, speaker)
 
 
 def _seconds(record: Record, field: str) -> float | None:

@@ -15,6 +15,7 @@ _COLUMN_NAMES = {
               "path", "file_name", "file"),
     "text": ("text", "transcript", "transcription", "sentence"),
     "language": ("language", "lang", "locale"),
+    "speaker": ("speaker", "speaker_id", "client_id"),
     "offset": ("offset",),
     "duration": ("duration",),
 }  # fmt: skip
@@ -64,7 +65,7 @@ def _table_records(path: Path, lines: list[str], need_text: bool) -> Iterator[tu
     start, delimiter, header = _find_header(path, lines, need_text)
     columns = _columns(header)
     width = max(index for index, name in enumerate(header) if name.strip()) + 1
-    last_needed = max(index for field, index in columns.items() if field != "language")
+    last_needed = max(index for field, index in columns.items() if field not in ("language", "speaker"))
     while start < len(lines):
         number = start + 1
         try:
