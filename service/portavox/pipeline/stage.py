@@ -37,7 +37,8 @@ class Stage(Generic[Config]):
     """One feature of the pipeline. An instance serves one recording or one live session.
 
     Every hook does nothing by default, so a stage overrides only those that it needs. Live turns pass through
-    `prepare_task`, `on_queued`, `process_chunk`, `process_turn` and `finish`. Files skip only `process_turn`.
+    `prepare_task`, `on_queued`, `process_chunk` and `finish`, and through three hooks that files skip:
+    `process_turn`, `process_interim` and `label_turn`.
     """
 
     held_since = math.inf  # the start of the earliest segment that `process_segments` is holding back
@@ -80,9 +81,24 @@ class Stage(Generic[Config]):
         """Change or hold back a file's segments just before they are sent, all channels in order."""
         return segments
 
-    def process_turn(self, updates: WordUpdates, resolved: ResolvedRequest) -> WordUpdates:
+    def process_turn(
+        self, updates: WordUpdates, resolved: ResolvedRequest, channel: int | None = None
+    ) -> WordUpdates:
         """Change or hold back a live turn's words just before they are sent. Close `updates` at the end."""
         return updates
+
+    async def process_interim(self, words: Sequence[Word], channel: int | None) -> Sequence[Word]:
+        """Return what to show for now after an open turn's sent words, given its unstable ones.
+
+        It may begin with words that `process_turn` holds back, and must not affect what that yields later.
+        """
+        return words
+
+    async def label_turn(
+        self, words: Sequence[Word], waveform: Waveform, channel: int | None, lane: Lane
+    ) -> Sequence[Word]:
+        """Give the words of a finished turn their speakers. It is called only if those were asked for."""
+        return words
 
     async def finish(self, transcription: Transcription, resolved: ResolvedRequest) -> Transcription:
         """Add warnings or labels to a whole recording or live turn. Its text may have been sent already."""

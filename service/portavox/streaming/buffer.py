@@ -121,7 +121,7 @@ class Buffer:
         if rest is None:
             return False
         self._unassigned[:0] = rest.tobytes()
-        self._close(turn)
+        self._close(turn, is_split=True)
         self._start_turn(self._unassigned_start)
         self._assign_until(self._endpointer.turn_audio_end, self._endpointer.pause_start)
         return True
@@ -177,10 +177,10 @@ class Buffer:
         self.turn.follows_closely = max(gap_in_audio, gap_on_clock) < MIN_PAUSE_SECONDS
         return self.turn
 
-    def _close(self, turn: Turn) -> None:
+    def _close(self, turn: Turn, is_split: bool = False) -> None:
         end = self._unassigned_start / SAMPLE_RATE
         if self._sent_speech_started:
-            self._emit(SpeechStopped(turn.number, end))
+            self._emit(SpeechStopped(turn.number, end, is_split))
         self._emit(Committed(turn.number, self._previous_number))
         self.turn = None
         self._sent_speech_started = False
@@ -191,7 +191,10 @@ class Buffer:
     def _assign_until(self, position: int, pause_start: int | None) -> Turn:
         """Give the audio before `position` to the open turn, or to a new one if none is open."""
         turn = self.turn or self._open()
-        turn.add(self._pop_until(position), pause_start)
+        block = self._pop_until(position)
+        turn.add(block, pause_start)
+        if turn.resolved.request.speakers:
+            turn.kept_audio.append(block)
         return turn
 
     def _pop_until(self, position: int) -> Waveform:

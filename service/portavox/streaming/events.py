@@ -19,6 +19,7 @@ class SpeechStopped(NamedTuple):
 
     turn: int
     time: float  # from the start of the session
+    is_split: bool = False  # whether it was only too long, so that the next turn starts at once
 
 
 class Committed(NamedTuple):
@@ -36,8 +37,18 @@ class Stable(NamedTuple):
     is_first: bool  # whether these are the turn's first words
 
 
+class Interim(NamedTuple):
+    """The current guess at what follows an open turn's stable words. It replaces the guess before it."""
+
+    turn: int
+    words: Sequence[Word]  # timed from the start of the turn
+
+
 class Final(NamedTuple):
-    """A turn's final transcript, which consists of the words of all its `Stable` events."""
+    """A turn's final transcript, which consists of the words of all its `Stable` events.
+
+    With diarization, they now have their speakers.
+    """
 
     turn: int
     words: Sequence[Word]
@@ -53,4 +64,4 @@ class Failed(NamedTuple):
     error: Exception
 
 
-Event = SpeechStarted | SpeechStopped | Committed | Stable | Final | Failed
+Event = SpeechStarted | SpeechStopped | Committed | Stable | Interim | Final | Failed

@@ -21,6 +21,9 @@ from portavox_models.results import SAMPLE_RATE
 # The bounds on the new audio between two partials.
 MIN_INTERVAL_SECONDS = 0.5
 MAX_INTERVAL_SECONDS = 5.0
+# With interim results, partials come this often early in a turn: they are cheap, and the first may be wrong.
+OPENING_INTERVAL_SECONDS = 0.25
+OPENING_SECONDS = Span(0.75, 1.5)
 BUSY_INTERVAL_SECONDS = 3.0  # from this interval up the device counts as busy; one session on a CPU is below
 INTERVAL_PER_LATENCY = 2  # the interval is this many times a partial's latency, to leave a device half free
 # A busy device is forgotten after this long, since turns shorter than the interval never measure it again.
@@ -33,7 +36,9 @@ class PartialPacer:
     It belongs to the session and not to a turn, or else each new turn would crowd a busy device again.
     """
 
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, clock: Callable[[], float] = time.monotonic, sends_interim: bool = False) -> None:
+        self._sends_interim = sends_interim
+        self._affordable_seconds = 0.0  # the interval that the last partial's latency allows, without bounds
         self.interval_seconds = MIN_INTERVAL_SECONDS
         self._clock = clock
         self._recorded_at = -math.inf
@@ -42,8 +47,12 @@ class PartialPacer:
     def is_busy(self) -> bool:
         return self.interval_seconds >= BUSY_INTERVAL_SECONDS
 
-    def is_due(self, new_seconds: float) -> bool:
-        """Return whether this much audio since the last partial calls for another."""
+    def is_due(self, new_seconds: float, turn_seconds: float = math.inf) -> bool:
+        """Return whether this much audio since the last partial calls for another, this far into a turn."""
+        if self._sends_interim and OPENING_SECONDS.start <= turn_seconds < OPENING_SECONDS.end:
+            return new_seconds >= min(
+                max(OPENING_INTERVAL_SECONDS, self._affordable_seconds), self.interval_seconds
+            )
         return new_seconds >= self.interval_seconds
 
     def record(self, latency_seconds: float, queue_seconds: float) -> None:
@@ -52,6 +61,7 @@ class PartialPacer:
         Time in the queue is added once more, because it shows that other clients want the device.
         """
         interval = INTERVAL_PER_LATENCY * latency_seconds + queue_seconds
+        self._affordable_seconds = interval
         self.interval_seconds = min(max(MIN_INTERVAL_SECONDS, interval), MAX_INTERVAL_SECONDS)
         self._recorded_at = self._clock()
 
@@ -142,7 +152,9 @@ class Speculator:
         """Start a partial, unless one is pending or the turn has grown too little since the last."""
         if not self._transcriber.has_partials or self._is_partial_pending:
             return
-        if self._pacer.is_due((turn_samples - self._latest_partial_samples) / SAMPLE_RATE):
+        if self._pacer.is_due(
+            (turn_samples - self._latest_partial_samples) / SAMPLE_RATE, turn_samples / SAMPLE_RATE
+        ):
             self._note_partial(turn_samples)
             self._partial = self._start(lane)
             self._is_partial_pending = self._partial is not None

@@ -41,7 +41,9 @@ class RedecodingTurn(Turn):
 
     def __init__(self, number: int, context: TurnContext) -> None:
         super().__init__(number, context)
-        self._transcriber = create_chunk_transcriber(context.ticket, context.resolved, context.stages)
+        self._transcriber = create_chunk_transcriber(
+            context.ticket, context.resolved, context.stages, context.channel
+        )
         self._pacer = context.pacer
         self._final_lane = context.final_lane
         self._changed = asyncio.Event()  # wakes `stable_words`
@@ -61,6 +63,7 @@ class RedecodingTurn(Turn):
             lambda: self._with_left_context(self._chunker.held()),
             self._changed.set,
         )
+        self._shown_early_final: Speculation | None = None  # the last one that gave `unstable_words`
         self._words_at_pause: asyncio.Future[Sequence[Word]] | None = None  # while the session waits for them
 
     @property
@@ -119,6 +122,8 @@ class RedecodingTurn(Turn):
                     yield self._publish(await self._transcribe_chunk(self._chunks.popleft()))
                 elif speculation := self._speculator.take_finished(self._pause_start):
                     yield self._publish(self._accept_partial(speculation, split))
+                elif self._show_early_final():
+                    yield self._publish(())
                 else:
                     self._speculate()
                     self._changed.clear()
@@ -129,6 +134,7 @@ class RedecodingTurn(Turn):
             raise
         finally:
             self._speculator.cancel_all()
+            self._shown_early_final = None
             self._answer_words_at_pause(None)
 
     def _close(self) -> None:
@@ -156,6 +162,18 @@ class RedecodingTurn(Turn):
         elif speculator.early_final.task.done():
             self._answer_words_at_pause(speculator.early_final.result)
 
+    def _show_early_final(self) -> bool:
+        """Take the unstable words from an early final that has just finished, and return whether one has."""
+        early_final = self._speculator.early_final
+        if not early_final or not early_final.result or early_final is self._shown_early_final:
+            return False
+        self._shown_early_final = early_final
+        self._guess_from(early_final.result)
+        return True
+
+    def _guess_from(self, result: ChunkResult) -> None:
+        self.unstable_words = self._prefix.new_words(drop_hallucinated_ending(result.words))
+
     def _answer_words_at_pause(self, result: ChunkResult | None) -> None:
         """Give a caller who waits in `words_at_pause` this turn's words from an early final, or none."""
         if self._words_at_pause and not self._words_at_pause.done():
@@ -169,6 +187,7 @@ class RedecodingTurn(Turn):
         if not result:
             return ()
         end = result.span.end
+        self._guess_from(result)
         if self._is_context_harmful(result, ignore_last_word=speculation.skips_retries):
             has_enough_words = len(self._prefix.new_words(result.words)) >= MIN_WORDS_TO_REJECT_CONTEXT
             if has_enough_words or end >= MIN_PAUSE_SECONDS:
@@ -237,7 +256,14 @@ class RedecodingTurn(Turn):
         )
 
     def _publish(self, words: Sequence[Word]) -> Sequence[Word]:
-        """Remember the last stable word, and return the words with no start before the turn's own."""
+        """Note the newly stable words, which are no longer among the unstable ones, and return them."""
         if words:
             self._last_stable_word = words[-1]
-        return [replace(word, start=max(word.start, 0.0)) for word in words]
+            self.unstable_words = self._prefix.new_words(self.unstable_words)
+        self.unstable_words = _within_turn(self.unstable_words)
+        return _within_turn(words)
+
+
+def _within_turn(words: Sequence[Word]) -> list[Word]:
+    """Return the words with no start before the turn's own, which left context can give them."""
+    return [replace(word, start=max(word.start, 0.0)) for word in words]

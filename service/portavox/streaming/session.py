@@ -9,14 +9,17 @@ from contextlib import aclosing
 from functools import partial
 from typing import NoReturn
 
+import numpy as np
+
 from portavox.engine import Lane, Ticket
 from portavox.formats.sentences import split_sentences
 from portavox.pipeline.resolved_request import ResolvedRequest
+from portavox.pipeline.stage import Stages
 from portavox.pipeline.stages import create_stages
 from portavox.pipeline.stitching import missed_speech_warnings
 from portavox.streaming.buffer import Buffer
 from portavox.streaming.cache_aware import CacheAwareTurn, can_stream
-from portavox.streaming.events import Event, Failed, Final, Stable
+from portavox.streaming.events import Event, Failed, Final, Interim, Stable
 from portavox.streaming.partials import PartialPacer
 from portavox.streaming.redecoding import RedecodingTurn
 from portavox.streaming.semantic_endpointing import required_silence_ms
@@ -42,8 +45,17 @@ class Session:
         max_seconds: float,
         send: Callable[[Event], Awaitable[None]],
         max_backlog_seconds: Callable[[], float] = lambda: MAX_BACKLOG_SECONDS,
+        *,
+        sends_interim: bool = False,
+        channel: int | None = None,
+        stages: Stages | None = None,
     ) -> None:
-        """`max_seconds` limits a turn's length. `max_backlog_seconds` gives the session's current limit."""
+        """`max_seconds` limits a turn's length. `max_backlog_seconds` gives the session's current limit.
+
+        A call's separate channels have a session each, and share one ticket and one list of `stages`.
+        """
+        self._sends_interim = sends_interim
+        self._channel = channel
         self._ticket = ticket
         self.resolved = resolved  # a new value applies from the next turn on
         self._send = send
@@ -52,8 +64,8 @@ class Session:
         self._outbox: deque[Event] = deque()
         self._sending = asyncio.Lock()
         self.buffer = Buffer(self._open_turn, max_seconds, self._outbox.append)
-        self.pacer = PartialPacer()
-        self._stages = create_stages(ticket, resolved, is_live=True)
+        self.pacer = PartialPacer(sends_interim=sends_interim)
+        self._stages = stages or create_stages(ticket, resolved, is_live=True)
         self._turn_numbers = itertools.count(1)
         self._turns: deque[Turn] = deque()  # the first is being transcribed, and the last may still be open
         self._changed = asyncio.Event()  # wakes `_wait_until`
@@ -66,7 +78,7 @@ class Session:
         not depend on the speed of the device.
         """
         self.buffer.append(block)
-        if len(block):
+        if len(block) and not self._channel:  # audio counts once, however many channels it has
             self._ticket.count_audio(len(block) / SAMPLE_RATE)
         await self._flush()
         while True:
@@ -104,6 +116,8 @@ class Session:
             turn = self._turns[0]
             try:
                 words = await self._send_stable_words(turn, previous_turn)
+                if turn.kept_audio and not turn.discarded:
+                    words = await self._label_speakers(turn, words)
                 transcription = await self.annotate(words, turn.resolved, turn.seconds, turn.missed)
                 outcome: Event = Final(
                     turn.number, words, turn.seconds, transcription.warnings, transcription.redactions
@@ -124,29 +138,47 @@ class Session:
         self, words: Sequence[Word], resolved: ResolvedRequest, seconds: float, missed: Sequence[Span] = ()
     ) -> Transcription:
         """Have the pipeline's stages add their warnings and labels to the words of a finished turn."""
-        segments = [Segment(sentence) for sentence in split_sentences(words)]
+        segments = [Segment(sentence, channel=self._channel) for sentence in split_sentences(words)]
         warnings = resolved.warnings + missed_speech_warnings(missed)
         transcription = Transcription(segments, seconds, warnings, resolved.language)
         for stage in self._stages:
             transcription = await stage.finish(transcription, resolved)
         return transcription
 
-    async def _send_stable_words(self, turn: Turn, previous_turn: Turn | None) -> list[Word]:
+    async def _send_stable_words(self, turn: Turn, previous_turn: Turn | None) -> Sequence[Word]:
         """Send a turn's words as they become stable, and return them all when it has ended."""
         sent: list[Word] = []
         updates = turn.stable_words(previous_turn, partial(self.buffer.split, turn))
         for stage in self._stages:
-            updates = stage.process_turn(updates, turn.resolved)
+            updates = stage.process_turn(updates, turn.resolved, self._channel)
         async with aclosing(updates):
             async for words in updates:
                 self._changed.set()
                 if words and not turn.discarded:
                     await self._flush(Stable(turn.number, words, is_first=not sent))
                     sent += words
+                if self._sends_interim and not turn.ended.is_set():
+                    await self._send_interim(turn)
         return sent
 
+    async def _send_interim(self, turn: Turn) -> None:
+        words = turn.unstable_words
+        for stage in self._stages:
+            words = await stage.process_interim(words, self._channel)
+        if not turn.discarded:
+            await self._flush(Interim(turn.number, words))
+
+    async def _label_speakers(self, turn: Turn, words: Sequence[Word]) -> Sequence[Word]:
+        waveform = np.concatenate(turn.kept_audio)[: turn.samples]  # a split has given the rest to the next
+        turn.kept_audio.clear()
+        for stage in self._stages:
+            words = await stage.label_turn(words, waveform, self._channel, self._final_lane())
+        return words
+
     def _open_turn(self) -> Turn:
-        context = TurnContext(self._ticket, self.resolved, self._stages, self.pacer, self._final_lane)
+        context = TurnContext(
+            self._ticket, self.resolved, self._stages, self.pacer, self._final_lane, self._channel
+        )
         turn_class = CacheAwareTurn if can_stream(self.resolved) else RedecodingTurn
         turn = turn_class(next(self._turn_numbers), context)
         self._turns.append(turn)

@@ -27,6 +27,7 @@ class TurnContext(NamedTuple):
     stages: Stages
     pacer: PartialPacer
     final_lane: Callable[[], Lane]  # returns the lane for work that must not be dropped
+    channel: int | None  # None where the channels are mixed
 
 
 class Turn(ABC):
@@ -42,6 +43,7 @@ class Turn(ABC):
         self.samples = 0
         self.unstable_words: Sequence[Word] = ()  # the current guess at what follows the stable words
         self.missed: list[Span] = []  # speech that got no words
+        self.kept_audio: list[Waveform] = []  # all its blocks, which the buffer keeps only for diarization
         self.follows_closely = False  # whether it began soon enough after the previous turn to continue it
         self.discarded = False
         self.ended = asyncio.Event()

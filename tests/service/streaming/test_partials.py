@@ -123,3 +123,16 @@ async def test_a_partial_that_covers_the_turn_becomes_its_final_text(answered):
         await speak(2, wait=answered)
         await session.finish()
     assert (words_of(events, Final), model.clip_seconds) == (["0", "1", "2", "3"], [2])
+
+
+def test_interim_results_hurry_the_opening_of_a_turn_unless_the_device_is_slow():
+    assert not PartialPacer().is_due(0.25, turn_seconds=0.75)
+    pacer = PartialPacer(sends_interim=True)
+    assert [pacer.is_due(0.25, turn_seconds) for turn_seconds in (0.4, 0.75, 1.25, 2)] == [
+        False,
+        True,
+        True,
+        False,
+    ]
+    pacer.record(0.2, queue_seconds=0)
+    assert not pacer.is_due(0.25, turn_seconds=0.75)

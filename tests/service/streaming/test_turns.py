@@ -12,13 +12,13 @@ from portavox.streaming.endpointing import EndpointingOptions
 from portavox.streaming.events import Committed, Final, SpeechStarted, SpeechStopped, Stable
 from portavox.streaming.left_context import WITHIN_TURN_START_SECONDS, quietest_start
 from portavox.streaming.session import Session
-from portavox_models.results import Word
 from portavox_models.tasks import (
     Transcribe,
 )
 from support import clips
-from support.fake_model import FakeModel, resolved_for, running_engine, synchronous, timed_words
+from support.fake_model import resolved_for, running_engine, synchronous, timed_words
 from support.live import RATE, silence
+from support.scripted_model import ScriptedModel, stamped
 
 SPEECH = np.concatenate([clip["audio"] for clip in clips()], dtype=np.float32)
 CLIP = clips()[4]["audio"]
@@ -27,34 +27,6 @@ CLIP_SECONDS = len(CLIP) / RATE
 
 def text_of(words):
     return " ".join(word.word for word in words)
-
-
-class ScriptedModel(FakeModel):
-    """Recognises those words of `script` that lie wholly inside a clip.
-
-    `Client` writes each sample's time in the session, in hundredths of a second, into its lowest 12 bits.
-    """
-
-    def __init__(self, script):
-        super().__init__(script)
-        self.starts = []  # the time in the session at which each clip starts
-
-    def words_in(self, times):
-        """Return the words of a clip, given the time in the session of each 10 ms of it."""
-        seconds_into_clip = {}
-        for index, time in enumerate(times):
-            seconds_into_clip.setdefault(time, index * 0.01)
-        words = []
-        for word in self.script:
-            start = seconds_into_clip.get(round(100 * word.start))
-            if start is not None and round(100 * word.end) in seconds_into_clip:
-                words.append(Word(word.word, start, start + word.end - word.start, word.confidence))
-        return words
-
-    def transcribe(self, task):
-        times = (task.waveform.view(np.int32)[::160] & 0xFFF).tolist()
-        self.starts.append(times[0] / 100)
-        return self.words_in(times)
 
 
 class Client:
@@ -71,8 +43,7 @@ class Client:
         """Send audio in blocks of `step` seconds, and after each wait until the device has nothing to do."""
         audio = np.concatenate(parts)
         size = round(step * RATE)
-        times = (self.session.buffer.position + np.arange(len(audio), dtype=np.int32)) // 160
-        audio = (audio.view(np.int32) & ~0xFFF | times).view(np.float32)
+        audio = stamped(audio, self.session.buffer.position)
         for start in range(0, len(audio), size):
             await self.session.append(audio[start : start + size])
             await asyncio.sleep(step if real_time else 0)

@@ -11,6 +11,8 @@ class DiarizationConfig(StageConfig):
 
     # A streamed reply holds back this much audio, because it takes time to tell the speakers apart.
     stream_hold_seconds: float = 120.0
+    # A live session clusters again after each turn, so only about the last five minutes of speech take part.
+    max_live_runs: int = 300
 
     # The runs that are clustered, which are called seeds. All other words go to the nearest speaker.
     min_seed_seconds: float = 0.8  # shorter runs resemble each other more than they resemble their speakers

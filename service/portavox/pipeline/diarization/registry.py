@@ -35,6 +35,10 @@ class SpeakerRegistry:
         runs = Clusters.singletons(embeddings, seconds, channels=[0] * len(embeddings))
         self._enrolled[name] = runs.merged(labels=np.zeros(len(runs), int))
 
+    def forget_old_runs(self, max_runs: int) -> None:
+        """Keep only the latest runs. A speaker who has none left is still known by their last cluster."""
+        del self._runs[:-max_runs]
+
     def label(self, segments: Sequence[tuple[Segment, list[Run]]], is_last: bool) -> list[Segment]:
         """Return the segments with a speaker on each word, split wherever the speaker changes."""
         for _, runs in segments:

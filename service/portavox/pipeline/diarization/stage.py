@@ -10,14 +10,21 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from anyio import to_thread
 
-from portavox.engine import Ticket
+from portavox.engine import Lane, Ticket
+from portavox.formats.sentences import split_sentences
 from portavox.pipeline.chunking import ChunkResult
 from portavox.pipeline.diarization.config import DiarizationConfig
-from portavox.pipeline.diarization.runs import Run, even_boundaries, split_runs, word_boundaries
+from portavox.pipeline.diarization.runs import (
+    END_PADDING_SECONDS,
+    Run,
+    even_boundaries,
+    split_runs,
+    word_boundaries,
+)
 from portavox.pipeline.resolved_request import ResolvedRequest
 from portavox.pipeline.stage import Stage
-from portavox.transcript import Segment
-from portavox_models.results import Waveform, Word
+from portavox.transcript import Segment, Span
+from portavox_models.results import SAMPLE_RATE, Waveform, Word
 from portavox_models.tasks import Embed, EmbedResult
 
 if TYPE_CHECKING:
@@ -48,6 +55,7 @@ class Diarization(Stage[DiarizationConfig]):
         super().__init__(config, ticket, resolved, is_live)
         self._max_hold_seconds = config.stream_hold_seconds if resolved.request.stream else math.inf
         self._held: list[_HeldChunk] = []
+        self._labelling = asyncio.Lock()  # the channels of a live session share the registry
 
     async def start(self) -> None:
         """Load the speaker embedding model, and enroll the request's known speakers."""
@@ -70,6 +78,25 @@ class Diarization(Stage[DiarizationConfig]):
             return await self._release(is_last=False)
         return []
 
+    async def label_turn(
+        self, words: Sequence[Word], waveform: Waveform, channel: int | None, lane: Lane
+    ) -> Sequence[Word]:
+        """Label a live turn at once. Each sentence is embedded by itself, since a turn may last minutes."""
+        queued = []
+        for sentence in split_sentences(words):
+            runs = split_runs(sentence)
+            span = Span(sentence[0].start, sentence[-1].end + END_PADDING_SECONDS)
+            excerpt = waveform[round(span.start * SAMPLE_RATE) : round(span.end * SAMPLE_RATE)]
+            embedding = self._embed(excerpt, word_boundaries(runs, span), lane)
+            queued.append(_HeldChunk([(Segment(sentence, channel=channel), runs)], embedding))
+        embedded = [segment for each in queued for segment in await each.with_embeddings()]
+        if not embedded:
+            return words
+        async with self._labelling:
+            self._registry.forget_old_runs(self.config.max_live_runs)
+            labelled = await asyncio.to_thread(self._registry.label, embedded, is_last=False)
+        return [word for segment in labelled for word in segment.words]
+
     async def _release(self, is_last: bool) -> list[Segment]:
         """Label and return all the segments that are held."""
         held = self._held
@@ -88,6 +115,8 @@ class Diarization(Stage[DiarizationConfig]):
         speakers = self.resolved.request.speakers
         return SpeakerRegistry(speakers if isinstance(speakers, int) else None, self.config)
 
-    def _embed(self, waveform: Waveform, runs: Sequence[tuple[float, ...]]) -> asyncio.Future[EmbedResult]:
+    def _embed(
+        self, waveform: Waveform, runs: Sequence[tuple[float, ...]], lane: Lane | None = None
+    ) -> asyncio.Future[EmbedResult]:
         self.ticket.metrics.embedded_speech.inc(sum(run[-1] - run[0] for run in runs))
-        return self.ticket.submit(Embed(waveform, tuple(runs)))
+        return self.ticket.submit(Embed(waveform, tuple(runs)), lane)

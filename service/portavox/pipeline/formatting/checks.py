@@ -5,6 +5,7 @@ from portavox.pipeline.formatting.numbers import NUMBER_LANGUAGES, read_digits
 from portavox.pipeline.formatting.redaction import vocabulary
 from portavox.pipeline.formatting.rules import compile_replacements
 from portavox.pipeline.resolved_request import ResolvedRequest
+from portavox.transcript import UNDETERMINED
 
 
 def check_formatting(resolved: ResolvedRequest, language_param: str = "language") -> None:
@@ -32,6 +33,13 @@ def check_redactable(language: str, param: str = "language") -> None:
         readable = ", ".join(sorted(NUMBER_LANGUAGES))
         message = f"Speech in {language!r} cannot be redacted. Numbers can be read only in {readable}."
         raise RequestError(message, "unsupported_language", param)
+
+
+def language_of_rules(identified: str, resolved: ResolvedRequest) -> str:
+    """Return the language whose rules apply. With redaction on, raise if the text is in an unreadable one."""
+    if resolved.request.redact and identified != UNDETERMINED:
+        check_redactable(identified)
+    return identified if resolved.translates or resolved.language == UNDETERMINED else resolved.language
 
 
 def _hides_secret(keyword: str, redacts_emails: bool) -> bool:

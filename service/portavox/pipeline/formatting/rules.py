@@ -1,5 +1,6 @@
 """Applies a request's text rules in order: fillers, numbers and replacements. They never touch a marker."""
 
+import copy
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import groupby
@@ -47,6 +48,12 @@ class TextRules:
             else:
                 rest = list(run)
         return ready + self._rewrite(rest, language, is_last)
+
+    def preview(self, words: Sequence[Word], language: str) -> list[Word]:
+        """Return what `add` would if these were the last words, and change nothing."""
+        trial = copy.copy(self)
+        trial._held = [list(held) for held in self._held]
+        return trial.add(words, language, is_last=True)
 
     def _rewrite(self, words: list[Word], language: str, is_last: bool) -> list[Word]:
         for rule, held in zip(self._rules, self._held, strict=True):

@@ -2,17 +2,17 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
 from portavox.engine import Ticket
 from portavox.engine.text_work import run_text_work
-from portavox.pipeline.formatting.checks import check_redactable
+from portavox.pipeline.formatting.checks import language_of_rules
 from portavox.pipeline.formatting.formatter import Formatter
 from portavox.pipeline.formatting.redaction import Marker, Redactor
-from portavox.pipeline.formatting.rules import TextRules
-from portavox.pipeline.formatting.text_language import MAX_READ_WORDS, TextLanguage
+from portavox.pipeline.formatting.text_language import TextLanguage
+from portavox.pipeline.formatting.turn_formatter import TurnFormatter
 from portavox.pipeline.resolved_request import ResolvedRequest
 from portavox.pipeline.stage import Stage, StageConfig, WordUpdates
 from portavox.transcript import UNDETERMINED, Redaction, Segment, Transcription
@@ -29,6 +29,7 @@ class Formatting(Stage[StageConfig]):
         self._formatter = Formatter(resolved.request) if resolved.request.is_formatted else None  # for a file
         self._redactor: Redactor | None = None  # for a live session, whose numbers run across turns
         self._languages: defaultdict[int | None, TextLanguage] = defaultdict(TextLanguage)
+        self._open_turns: dict[int | None, TurnFormatter] = {}  # by channel
 
     async def process_text(self, segments: list[Segment], is_last: bool) -> list[Segment]:
         if self._formatter is None or not (segments or is_last):
@@ -36,7 +37,7 @@ class Formatting(Stage[StageConfig]):
         identified = []
         for segment in segments:
             language = await self._languages[segment.channel].identify(segment.words, self.resolved)
-            identified.append(replace(segment, language=_language_of_rules(language, self.resolved)))
+            identified.append(replace(segment, language=language_of_rules(language, self.resolved)))
             await asyncio.sleep(0)  # let other requests run: an hour of speech has a thousand segments
         if sum(len(segment.words) for segment in segments) > MAX_INLINE_WORDS:
             formatted = await run_text_work(self.ticket, self._formatter.add, identified, is_last)
@@ -45,8 +46,14 @@ class Formatting(Stage[StageConfig]):
         # The language detection stage has the last word on languages, since it sees the whole transcript.
         return [replace(segment, language=UNDETERMINED) for segment in formatted if segment.words]
 
-    def process_turn(self, updates: WordUpdates, resolved: ResolvedRequest) -> WordUpdates:
-        return self._format_turn(updates, resolved) if resolved.request.is_formatted else updates
+    def process_turn(
+        self, updates: WordUpdates, resolved: ResolvedRequest, channel: int | None = None
+    ) -> WordUpdates:
+        return self._format_turn(updates, resolved, channel) if resolved.request.is_formatted else updates
+
+    async def process_interim(self, words: Sequence[Word], channel: int | None) -> Sequence[Word]:
+        turn = self._open_turns.get(channel)
+        return await turn.preview(words) if turn else words
 
     async def finish(self, transcription: Transcription, resolved: ResolvedRequest) -> Transcription:
         if not resolved.request.redact:
@@ -59,45 +66,19 @@ class Formatting(Stage[StageConfig]):
         )
         return replace(transcription, redactions=redactions)
 
-    async def _format_turn(self, updates: WordUpdates, resolved: ResolvedRequest) -> WordUpdates:
-        rules = TextRules(resolved.request)
-        redactor = self._redactor_for(resolved)
-        language = UNDETERMINED
+    async def _format_turn(
+        self, updates: WordUpdates, resolved: ResolvedRequest, channel: int | None
+    ) -> WordUpdates:
+        turn = TurnFormatter(resolved, self._languages[channel], self._redactor_for(resolved), channel)
+        self._open_turns[channel] = turn
         try:
-            async with aclosing(self._with_language(updates, resolved)) as identified:
-                async for words, language in identified:
-                    if redactor and words:
-                        words = redactor.add_words(words, language, ends_turn=False)
-                    yield rules.add(words, language, is_last=False) if words else ()
-        finally:  # if the turn failed, its held words must not come out in the next one
-            rest = redactor.add_words((), language, ends_turn=True) if redactor else []
-        yield rules.add(rest, language, is_last=True)
-
-    async def _with_language(
-        self, updates: WordUpdates, resolved: ResolvedRequest
-    ) -> AsyncGenerator[tuple[Sequence[Word], str]]:
-        """Yield a turn's words with their language. Unless one was sent, the first wait until it shows."""
-        tracker = self._languages[None]
-        language = UNDETERMINED
-        # Without redaction, the language of the earlier turns is good enough to begin with.
-        is_waiting = resolved.language == UNDETERMINED and (
-            bool(resolved.request.redact) or not tracker.last_clear
-        )
-        recent: list[Word] = []
-        held: list[Word] = []
-        async with aclosing(updates):
-            async for words in updates:
-                if words:
-                    held += words
-                    recent = [*recent[-MAX_READ_WORDS:], *words]
-                    language = await tracker.identify(recent, resolved)
-                    is_waiting = is_waiting and not tracker.is_clear and len(held) < MAX_READ_WORDS
-                if is_waiting:
-                    yield (), UNDETERMINED  # the session still learns that the turn has advanced
-                else:
-                    yield held, _language_of_rules(language, resolved)
-                    held = []
-        yield held, _language_of_rules(language, resolved)
+            async with aclosing(updates):
+                async for words in updates:
+                    yield await turn.add(words)  # even with no words, the session learns that it has advanced
+            yield turn.finish()
+        finally:
+            turn.discard_held()
+            del self._open_turns[channel]
 
     def _redactor_for(self, resolved: ResolvedRequest) -> Redactor | None:
         if not resolved.request.redact:
@@ -105,10 +86,3 @@ class Formatting(Stage[StageConfig]):
         self._redactor = self._redactor or Redactor(())
         self._redactor.kinds = resolved.request.redact
         return self._redactor
-
-
-def _language_of_rules(identified: str, resolved: ResolvedRequest) -> str:
-    """Return the language whose rules apply. With redaction on, raise if the text is in an unreadable one."""
-    if resolved.request.redact and identified != UNDETERMINED:
-        check_redactable(identified)
-    return identified if resolved.translates or resolved.language == UNDETERMINED else resolved.language

@@ -1,14 +1,17 @@
 """Passes a conversation's words on with markers for its secrets, and holds back those that are undecided."""
 
-from collections import deque
+import copy
+from collections import defaultdict, deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from portavox.pacing import paced
+from portavox.pipeline.formatting.redaction import vocabulary
 from portavox.pipeline.formatting.redaction.digit_strings import DigitStringFinder, first_open_term
 from portavox.pipeline.formatting.redaction.emails import first_open_email_term, mark_emails
-from portavox.pipeline.formatting.redaction.terms import Term, add_digits, annotate
+from portavox.pipeline.formatting.redaction.terms import Term, add_digits, annotate, number_languages
+from portavox.pipeline.formatting.redaction.unreadable_numbers import unreadable_languages
 from portavox.pipeline.formatting.rewriting import split_punctuation
 from portavox.pipeline.words import mean_confidence
 from portavox.request import RedactionKind
@@ -36,6 +39,8 @@ class Redactor:
         self._context: list[Term] = []
         self._held: list[Term] = []
         self._held_segments: deque[Segment] = deque()
+        # Live channels speak at the same time, so each holds its own terms. They share the context.
+        self._held_by_channel: defaultdict[int | None, list[Term]] = defaultdict(list)
 
     def add_segments(self, segments: Sequence[Segment], is_last: bool) -> list[Segment]:
         """Take whole segments in order of time, each with its language, and return those that are decided."""
@@ -54,17 +59,33 @@ class Redactor:
         count = self._mark_all(may_go_on=False) if is_last else self._mark_decided()
         return ready + self._release_segments(count)
 
-    def add_words(self, words: Sequence[Word], language: str, ends_turn: bool) -> list[Word]:
+    def add_words(
+        self, words: Sequence[Word], language: str, ends_turn: bool, channel: int | None = None
+    ) -> list[Word]:
         """Take more words of a live turn, and return those that are decided.
 
         A turn's text cannot wait for the next turn, so at its end an unfinished number is redacted.
         """
-        self._held += annotate(words, None, self._last_term)
-        if ends_turn and (last := self._last_term):
+        self._held = self._held_by_channel[channel]
+        self._held += annotate(words, channel, self._last_term)
+        if ends_turn and (last := self._last_term) and last.channel == channel:
             last.ends_clause = last.ends_sentence = True
         add_digits(self._held, language)
         count = self._mark_all(may_go_on=True) if ends_turn else self._mark_decided()
         return _with_markers(self._release(count))
+
+    def preview(self, unstable: Sequence[Word], language: str, channel: int | None) -> list[Word]:
+        """Return what is safe to show of a turn's held and unstable words, and change nothing.
+
+        An unstable number may be misrecognised as a harmless one, so the preview ends before any number or
+        "at". It also leaves out the last word, which may be the first half of one.
+        """
+        trial = Redactor(self.kinds)
+        trial._finder = copy.deepcopy(self._finder)
+        trial._context = [replace(term) for term in self._context]
+        trial._held_by_channel[channel] = [replace(term) for term in self._held_by_channel[channel]]
+        harmless = list(takewhile(_is_harmless, unstable[:-1]))
+        return trial.add_words(harmless, language, ends_turn=False, channel=channel)
 
     @property
     def _last_term(self) -> Term | None:
@@ -97,7 +118,8 @@ class Redactor:
         return len(self._held)
 
     def _release(self, count: int) -> list[Term]:
-        released, self._held = self._held[:count], self._held[count:]
+        released = self._held[:count]
+        del self._held[:count]
         self._context = (self._context + released)[-CONTEXT_WORDS:]
         return released
 
@@ -109,6 +131,14 @@ class Redactor:
             count -= len(segment.words)
             ready.append(replace(segment, words=tuple(_with_markers(self._release(len(segment.words))))))
         return ready
+
+
+def _is_harmless(word: Word) -> bool:
+    key = split_punctuation(word.word).key
+    has_symbol = any(character.isdigit() or character == "@" for character in key)
+    return not (
+        has_symbol or key in vocabulary.AT_SIGNS or number_languages(key) or unreadable_languages(key)
+    )
 
 
 def _with_markers(terms: Sequence[Term]) -> list[Word]:

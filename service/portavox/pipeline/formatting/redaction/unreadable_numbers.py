@@ -28,8 +28,8 @@ _COMPOUNDS = {
 def unreadable_language_of_numbers(words: Sequence[Word]) -> str | None:
     """Return the language of the first numbers in a row that no readable language accounts for."""
     keys = [split_punctuation(word.word).key for word in words]
-    for language in sorted({language for key in keys for language in _languages_of(key)}):
-        marked = [(key, language in _languages_of(key)) for key in keys]
+    for language in sorted({language for key in keys for language in unreadable_languages(key)}):
+        marked = [(key, language in unreadable_languages(key)) for key in keys]
         for is_number, run in groupby(marked, lambda each: each[1]):
             row = [key for key, _ in run]
             if (
@@ -47,7 +47,8 @@ def _is_unmistakable(row: Sequence[str]) -> bool:
 
 
 @lru_cache(MAX_CACHED_WORDS)
-def _languages_of(key: str) -> frozenset[str]:
+def unreadable_languages(key: str) -> frozenset[str]:
+    """Return the languages that redaction cannot read in which a word stands for digits."""
     simple = {language for language, listed in _NUMBER_WORDS.items() if key in listed}
     return frozenset(
         simple | {language for language, pattern in _COMPOUNDS.items() if pattern.fullmatch(key)}
