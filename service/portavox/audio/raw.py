@@ -23,7 +23,7 @@ class RawDecoder:
     def feed(self, data: bytes) -> Waveform:
         """Decode the next bytes of the stream. An incomplete sample is kept for the next call."""
         if self._law:
-            return self._resample(_g711_table(self._law)[np.frombuffer(data, np.uint8)])
+            return self._resample(g711_table(self._law)[np.frombuffer(data, np.uint8)])
         data = self._partial_sample + data
         count = len(data) // 2
         self._partial_sample = data[2 * count :]
@@ -66,7 +66,7 @@ class InterleavedDecoder(RawDecoder):
 
 
 @cache
-def _g711_table(law: str) -> Waveform:
+def g711_table(law: str) -> Waveform:
     """Return the sample value of each of G.711's 256 codes."""
     return _read(bytes(range(256)), law)
 

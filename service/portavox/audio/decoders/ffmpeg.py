@@ -157,7 +157,7 @@ class _Track:
             if gap > 0:
                 limits.check_length(gap)
                 yield from _silence(round(gap * rate), channels, rate)
-            yield _samples(frame), rate
+            yield frame_samples(frame), rate
         self._check_end(timeline.now)
 
     def _packets(self) -> Iterator[Packet]:
@@ -328,7 +328,7 @@ def _silence(frames: int, channels: int, rate: int) -> Iterator[RawSamples]:
         yield np.zeros((channels, min(remaining, step)), np.float32), rate
 
 
-def _samples(frame: av.AudioFrame) -> NDArray[Any]:
+def frame_samples(frame: av.AudioFrame) -> NDArray[Any]:
     """Return a copy of the frame's samples as [channels, frames]."""
     dtype = SAMPLE_TYPES[frame.format.name.removesuffix("p")]
     planes: Sequence[Any] = frame.planes  # buffers, though PyAV's types do not say so
