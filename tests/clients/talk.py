@@ -57,13 +57,8 @@ async def livekit(url, model, keywords, paths, texts):
 
 async def pipecat(url, model, keywords, paths, texts):
     """Run Pipecat. Its live service sends keywords only as a prompt; its other service uploads each turn."""
-    from pipecat.audio.vad.silero import SileroVADAnalyzer
-    from pipecat.frames.frames import EndFrame, InputAudioRawFrame, TranscriptionFrame
-    from pipecat.pipeline.pipeline import Pipeline
-    from pipecat.pipeline.worker import PipelineWorker
-    from pipecat.processors.audio.vad_processor import VADProcessor
+    from pipecat.frames.frames import TranscriptionFrame
     from pipecat.services.openai.stt import OpenAIRealtimeSTTService, OpenAISTTService
-    from pipecat.workers.runner import WorkerRunner
 
     if model == "gpt-transcribe":
         settings = OpenAISTTService.Settings(model=model, keywords=keywords)
@@ -74,10 +69,22 @@ async def pipecat(url, model, keywords, paths, texts):
         )
         address = f"{url.replace('http', 'ws', 1)}/v1/realtime"
         service = OpenAIRealtimeSTTService(base_url=address, api_key=KEY, settings=settings)
+    await run_pipecat(service, (TranscriptionFrame,), lambda frame: texts.append(frame.text), paths, texts)
+
+
+async def run_pipecat(service, kinds, on_frame, paths, texts):
+    """Speak through a VAD and a service, and call `on_frame` with its frames of these kinds."""
+    from pipecat.audio.vad.silero import SileroVADAnalyzer
+    from pipecat.frames.frames import EndFrame, InputAudioRawFrame
+    from pipecat.pipeline.pipeline import Pipeline
+    from pipecat.pipeline.worker import PipelineWorker
+    from pipecat.processors.audio.vad_processor import VADProcessor
+    from pipecat.workers.runner import WorkerRunner
+
     pipeline = Pipeline([VADProcessor(vad_analyzer=SileroVADAnalyzer()), service])
     worker, runner, started = PipelineWorker(pipeline, enable_rtvi=False), WorkerRunner(), asyncio.Event()
-    worker.set_reached_downstream_filter((TranscriptionFrame,))
-    worker.add_event_handler("on_frame_reached_downstream", lambda _, frame: texts.append(frame.text))
+    worker.set_reached_downstream_filter(kinds)
+    worker.add_event_handler("on_frame_reached_downstream", lambda _, frame: on_frame(frame))
     worker.add_event_handler("on_pipeline_error", lambda _, frame: texts.append(f"ERROR: {frame.error}"))
     worker.add_event_handler("on_pipeline_started", lambda *_: started.set())
 

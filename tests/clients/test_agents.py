@@ -1,4 +1,4 @@
-"""LiveKit Agents and Pipecat hold a conversation with `starter`, from the environment that make builds."""
+"""LiveKit Agents, Pipecat and Deepgram's SDK talk with `starter`, from the environment that make builds."""
 
 import json
 import os
@@ -38,6 +38,17 @@ def server(recordings):
         yield running
 
 
+def talk(script, *arguments):
+    """Run a script in the frameworks' environment, and return the JSON that it prints."""
+    command = [PYTHON, Path(__file__).with_name(script), *arguments]
+    result = subprocess.run(
+        command, capture_output=True, text=True, env=environment(**OFFLINE), timeout=PATIENCE
+    )
+    assert result.returncode == 0, result.stderr[-4000:]
+    assert "error" not in result.stderr.lower(), result.stderr[-4000:]
+    return json.loads(result.stdout)
+
+
 @pytest.mark.parametrize(
     ("framework", "model"),
     [
@@ -48,12 +59,20 @@ def server(recordings):
     ],
 )
 def test_each_turn_has_one_text_with_its_keyword(server, recordings, framework, model):
-    command = [PYTHON, Path(__file__).with_name("talk.py"), framework, server.url, model, " ".join(KEYWORDS)]
-    result = subprocess.run(
-        [*command, *recordings], capture_output=True, text=True, env=environment(**OFFLINE), timeout=PATIENCE
-    )
-    assert result.returncode == 0, result.stderr[-4000:]
-    assert "error" not in result.stderr.lower(), result.stderr[-4000:]
-    texts = json.loads(result.stdout)
+    texts = talk("talk.py", framework, server.url, model, " ".join(KEYWORDS), *recordings)
     for text, said, keyword in zip(texts, SAID.values(), KEYWORDS, strict=True):
         assert keyword in text.split() and jiwer.wer(said, text) <= 0.2, texts
+
+
+@pytest.mark.parametrize("client", ["sdk", "livekit", "pipecat"])
+def test_deepgrams_clients_get_interim_results_and_word_times(server, recordings, client):
+    results = talk("talk_deepgram.py", client, server.url, " ".join(KEYWORDS), *recordings)
+    finals = [result for result in results if result["is_final"]]
+    text = " ".join(final["text"] for final in finals)
+    assert set(KEYWORDS) <= set(text.split()) and jiwer.wer(" ".join(SAID.values()), text) <= 0.2, text
+    assert any(result["text"] and not result["is_final"] for result in results)
+    assert all(len(result["times"]) == len(result["text"].split()) for result in results)
+    # Times count from the start of the call, which begins with a second of silence.
+    starts = [start for final in finals for start, _ in final["times"]]
+    spoken_seconds = sum(soundfile.info(path).duration for path in recordings)
+    assert starts == sorted(starts) and 1 < starts[0] < 2.5 and starts[-1] > spoken_seconds

@@ -7,6 +7,7 @@ import logging
 import re
 import time
 from collections.abc import Mapping
+from itertools import pairwise
 from urllib.parse import unquote
 
 from starlette.datastructures import Headers
@@ -21,6 +22,8 @@ from portavox_models.errors import PortavoxError
 log = logging.getLogger(__name__)
 
 KEY_SUBPROTOCOL = "openai-insecure-api-key."  # browsers cannot set a header on a WebSocket
+# Deepgram's clients use the second. In a browser they offer the scheme and the key as two subprotocols.
+_SCHEMES = "bearer", "token"
 RELOAD_INTERVAL_SECONDS = 1.0  # between checks for a changed file
 # A key file that is being rewritten may lack a key for this long without ending that key's sessions.
 _REWRITE_GRACE_SECONDS = 0.5
@@ -126,10 +129,12 @@ def _log_reload(kind: str, **count: int) -> None:
 def _offered_keys(scope: Scope) -> list[str]:
     """Return the keys in a request's Authorization header and WebSocket subprotocols."""
     scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
-    keys = [key.strip(" ")] if scheme.lower() == "bearer" else []
-    named = [name for name in scope.get("subprotocols", ()) if name.startswith(KEY_SUBPROTOCOL)]
+    keys = [key.strip(" ")] if scheme.lower() in _SCHEMES else []
+    subprotocols = scope.get("subprotocols", ())
+    named = [name.removeprefix(KEY_SUBPROTOCOL) for name in subprotocols if name.startswith(KEY_SUBPROTOCOL)]
+    named += [key for scheme, key in pairwise(subprotocols) if scheme in _SCHEMES]
     if named:  # percent-encoded, since a subprotocol cannot hold the `=` or `/` of a base64 key
-        keys.append(unquote(named[0].removeprefix(KEY_SUBPROTOCOL), "latin-1"))
+        keys.append(unquote(named[0], "latin-1"))
     return keys
 
 

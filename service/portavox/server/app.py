@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from portavox.server import web
 from portavox.server.api_keys import Keys
 from portavox.server.lazy_jobs import LazyJobs
+from portavox.server.listen import route as listen
 from portavox.server.middleware.access import AccessMiddleware
 from portavox.server.middleware.cors import Cors
 from portavox.server.middleware.request_context import RequestContextMiddleware
@@ -40,6 +41,7 @@ _ROUTERS = (
     subtitles.router,
     scripts.router,
     realtime.router,
+    listen.router,
     usage.router,
     status.router,
     web.router,

@@ -17,8 +17,8 @@ from starlette.types import ASGIApp
 
 from portavox.server.api_keys import Keys
 from portavox.server.http_connection import HttpConnection
-from portavox.server.realtime.connection import WebSocketConnection
 from portavox.server.realtime.route import MAX_MESSAGE_BYTES
+from portavox.server.sockets.connection import WebSocketConnection
 from portavox.settings import Settings, misspelt_variables
 from portavox_models.errors import PortavoxError
 

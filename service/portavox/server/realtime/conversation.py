@@ -38,7 +38,6 @@ class Conversation:
         settings = service.settings
         self._id = uuid.uuid4().hex[:24]
         self._ticket = ticket
-        self.client = ticket.client
         self._models = service.engine.models
         self._model = model
         self._settings = settings
@@ -165,6 +164,10 @@ class Conversation:
                 }
             case events.Failed(_, error):
                 return {"type": f"{_TRANSCRIPTION}.failed", **part, **as_api_error(error).body}
+            case events.Interim():
+                raise AssertionError(
+                    "The protocol cannot take a word back, so no interim results are asked for."
+                )
 
     def _item_id(self, turn: int | None) -> str | None:
         return None if turn is None else f"item_{self._id[:16]}{turn:08x}"

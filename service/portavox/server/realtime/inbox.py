@@ -11,8 +11,8 @@ from portavox.engine import Client
 from portavox.errors import RequestError
 from portavox.server.errors import ApiError
 from portavox.server.realtime import protocol
-from portavox.server.realtime.connection import FRAGMENT_BYTES
 from portavox.server.realtime.protocol import Message, StoredAudio
+from portavox.server.sockets.connection import FRAGMENT_BYTES
 from portavox.server.uploads.spool import spool
 from portavox.settings import Settings
 

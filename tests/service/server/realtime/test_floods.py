@@ -8,7 +8,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import Frame, Opcode
 
-from portavox.server.realtime.connection import MAX_DATALESS_FRAMES
+from portavox.server.sockets.connection import MAX_DATALESS_FRAMES
 from support import clips
 from support.live import pcm, session
 from support.server import wait_until

@@ -12,6 +12,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from support import clips
 from support.faulty_server import POISON
+from support.listen import listening
 from support.live import COMMITTED, COMPLETED, DELTA, FAILED, STARTED, session, silence
 from support.server import PATIENCE, Faults, serve, wait_until
 
@@ -183,3 +184,20 @@ def test_sigterm_finishes_the_turn_that_is_being_spoken(short_lived):
         assert client.until("error")["error"]["code"] == "draining"
         assert close_code(client) == 1012
         assert server.process.wait(PATIENCE) == 0
+
+
+def test_deepgrams_socket_has_the_same_keys_origins_and_slots(guarded):
+    def status(**options):
+        with pytest.raises(InvalidStatus) as caught, listening(guarded, **options):
+            pass
+        return caught.value.response.status_code
+
+    token = {"additional_headers": {"Authorization": f"Token {KEY}"}}
+    assert status() == status(subprotocols=["token", "no"]) == 401
+    assert status(origin="https://other.example", **token) == 403
+    with (
+        listening(guarded, subprotocols=["token", quote(KEY, safe="")]) as browser,
+        session(guarded, **token),
+    ):
+        assert browser.subprotocol == "token"
+        assert status(**token) == 429

@@ -10,7 +10,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import Frame, Opcode
 from websockets.protocol import SERVER, Protocol
 
-from portavox.server.realtime.connection import FRAGMENT_BYTES, Fragmenter
+from portavox.server.sockets.connection import FRAGMENT_BYTES, Fragmenter
 from support import clips
 from support.live import COMPLETED, pcm, session, silence
 from support.server import wait_until

@@ -82,7 +82,7 @@ class WebSocketConnection(WebSocketsSansIOProtocol):
     One read can hold 40,000 tiny frames, and uvloop makes up to 32 reads in a row. So frames are parsed a
     few at a time, and nothing more is read or parsed until the application has taken them.
 
-    A fragment is a `websocket.receive` with `bytes`, `is_text` and `more`, which `Inbox` joins.
+    A fragment is a `websocket.receive` with `bytes`, `is_text` and `more`, which each protocol joins.
     """
 
     def __init__(self, *args: Any, stall_timeout: float, **kwargs: Any) -> None:
