@@ -1,6 +1,6 @@
 """Tests that the page sends the options that the user set, and no others."""
 
-import json
+from urllib.parse import parse_qs, urlsplit
 
 from playwright.sync_api import expect
 
@@ -22,7 +22,6 @@ from .steps import (
     talk,
     timed,
     upload,
-    wait_for,
     with_file,
 )
 
@@ -68,8 +67,8 @@ def test_a_second_sound_track_can_be_chosen_for_its_own_file(visit, locked):
 
 def test_formatting_is_sent_only_when_it_is_set_and_live_too(visit, locked):
     page = visit(locked, permissions=["microphone"])
-    forms, frames = sent_forms(page), []
-    page.on("websocket", lambda socket: socket.on("framesent", lambda frame: frames.append(frame)))
+    forms, addresses = sent_forms(page), []
+    page.on("websocket", lambda socket: addresses.append(socket.url))
     with_file(page)
     assert forms()[0].keys() == {"file", "response_format", "stream", "timestamp_granularities"}
     page.get_by_text("Formatting and redaction").click()
@@ -88,8 +87,16 @@ def test_formatting_is_sent_only_when_it_is_set_and_live_too(visit, locked):
     }
     assert {name: forms()[1][name] for name in formatting} == formatting
     press(page, "Speak")
-    wait_for(page, lambda: frames)
-    assert json.loads(frames[0])["session"]["audio"]["input"]["transcription"] == formatting
+    expect(page.locator("#facts")).to_have_text("Listening…")
+    assert parse_qs(urlsplit(addresses[0]).query) == {
+        "encoding": ["linear16"],
+        "sample_rate": ["16000"],
+        "interim_results": ["true"],
+        "numerals": ["true"],
+        "filler_words": ["false"],
+        "replace[]": formatting["replace"],
+        "redact": formatting["redact"],
+    }
 
 
 def test_redacted_speech_does_not_come_back_through_a_check_or_a_script(visit, locked):

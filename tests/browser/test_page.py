@@ -1,5 +1,6 @@
 """The page, as a person uses it."""
 
+import json
 import re
 
 import jiwer
@@ -134,6 +135,50 @@ def test_the_microphone_gives_live_words_and_then_a_recording(visit, starter):
     shown = " ".join(page.locator(".word").all_inner_texts())
     assert jiwer.process_words(TEXT, shown).hits >= 7
     assert starter.metric("portavox_sessions") == 0
+
+
+def test_interim_words_are_grey_and_replace_each_other_until_they_are_final(visit, locked):
+    def send(transcript, is_final=False):
+        result = {"type": "Results", "start": 0, "duration": 1, "is_final": is_final}
+        sockets[0].send(json.dumps(result | {"channel": {"alternatives": [{"transcript": transcript}]}}))
+
+    def colour(selector):
+        return page.locator(selector).first.evaluate("word => getComputedStyle(word).color")
+
+    page, sockets = visit(locked, permissions=["microphone"]), []
+    page.route_web_socket("**/v1/listen*", lambda socket: sockets.append(socket))
+    page.reload()
+    press(page, "Speak")
+    expect(page.locator("#facts")).to_have_text("Listening…")
+    send("I scream")
+    expect(page.locator(".word.interim")).to_have_text(["I", "scream"])
+    send("Ice cream", is_final=True)
+    send("please")
+    expect(page.locator(".word")).to_have_text(["Ice", "cream", "please"])
+    expect(page.locator(".word.interim")).to_have_text(["please"])
+    assert colour(".word.interim") != colour(".word")
+    sockets[0].send(json.dumps({"type": "Error", "description": "It broke."}))
+    expect(page.get_by_role("alert")).to_contain_text("It broke.")
+    expect(page.locator(".word.interim")).to_have_count(0)
+
+
+RECORD_UNTIL_TEXT = """async () => {
+  const recorder = new MediaRecorder(await navigator.mediaDevices.getUserMedia({ audio: true }));
+  const socket = new WebSocket(`ws://${location.host}/v1/listen`);
+  recorder.ondataavailable = ({ data }) => data.size && socket.send(data);
+  socket.onopen = () => recorder.start(100);
+  const { data } = await new Promise((resolve) => (socket.onmessage = resolve));
+  const { mimeType } = recorder;
+  recorder.stop();
+  socket.close();
+  return [mimeType, JSON.parse(data)];
+}"""
+
+
+def test_the_browsers_own_recorder_is_transcribed_while_it_records(visit, starter):
+    mime_type, result = visit(starter, permissions=["microphone"]).evaluate(RECORD_UNTIL_TEXT)
+    assert mime_type == "audio/webm;codecs=opus"
+    assert jiwer.process_words(TEXT, result["channel"]["alternatives"][0]["transcript"]).hits >= 5
 
 
 def test_errors_are_put_in_words(visit, starter):

@@ -61,12 +61,12 @@ export async function sample() {
   return new File([await call("static/sample.wav", { responseType: "blob" })], "sample.wav");
 }
 
-/** Return an open WebSocket to /v1/realtime. */
-export async function connect() {
+/** Return an open WebSocket to /v1/listen, with the options in `fields` that are not empty. */
+export async function connect(fields) {
   await backends(); // browsers do not say why a socket was refused, so check the key over HTTP first
-  const address = new URL("v1/realtime", location.href).href.replace(/^http/, "ws");
+  const address = new URL(`v1/listen?${new URLSearchParams(entriesOf(fields))}`, location.href).href.replace(/^http/, "ws");
   const token = encodeURIComponent(key).replaceAll("(", "%28").replaceAll(")", "%29");
-  const socket = new WebSocket(address, key ? ["realtime", `openai-insecure-api-key.${token}`] : []);
+  const socket = new WebSocket(address, key ? ["token", token] : []);
   const refused = "The server refused a live session. It may be full, or a proxy may not pass WebSockets.";
   return new Promise((resolve, reject) => {
     socket.onopen = () => resolve(socket);
@@ -96,9 +96,14 @@ async function streamTranscription(file, fields, request, onSegments) {
 /** Return a form without the fields that are empty. */
 function form(file, fields, fileName = "upload") {
   const body = new FormData();
-  for (const [name, values] of Object.entries(fields)) for (const value of [values].flat().filter(Boolean)) body.append(name, value);
+  for (const [name, value] of entriesOf(fields)) body.append(name, value);
   body.append("file", file, fileName);
   return body;
+}
+
+/** Return a [name, value] for each value of each field, which may be a list, unless it is empty. */
+function entriesOf(fields) {
+  return Object.entries(fields).flatMap(([name, values]) => [values].flat().filter(Boolean).map((value) => [name, value]));
 }
 
 async function call(path, { mayAskForKey = true, ...request } = {}) {

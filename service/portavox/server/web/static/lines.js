@@ -46,8 +46,14 @@ export function fromAlignment({ words, segments }, keepsLines) {
 }
 
 /** Return a line for text that has no word times. Its words are spread evenly from `start` to `end`. */
-export function untimedLine(text, start, end) {
+function untimedLine(text, start, end) {
   return { id: newId(), text, words: spread(splitWords(text), start, end), start, end, unchecked: true };
+}
+
+/** Return the line for a turn that is being spoken. The words of `interim`, which follow `text`, are marked as such. */
+export function liveLine(text, interim, start, end) {
+  const line = untimedLine(joinTexts(text, interim), start, end);
+  return { ...line, words: withOffsets(line).map(({ word, to }) => (to > text.length ? { ...word, interim: true } : word)) };
 }
 
 /** Return the line with new text. Words that changed only in style keep their times; new ones share the time of those they replace. */

@@ -1,8 +1,9 @@
-// Streams the microphone to /v1/realtime, and keeps the audio for playback.
+// Streams the microphone to /v1/listen, and keeps the audio for playback.
 
 import { connect } from "./api.js";
 import { UserError } from "./errors.js";
 import { RATE, wav } from "./wav.js";
+import { joinTexts } from "./words.js";
 
 const CHUNK_SAMPLES = 800;
 const ERROR_MESSAGES = {
@@ -12,7 +13,8 @@ const ERROR_MESSAGES = {
 
 /**
  * Start recording, and return a function that stops and gives the recording as a WAV file.
- * `onText(text, start, end)` takes a turn's text each time that it grows; `onBreak(message)` means the session broke.
+ * `onText(text, start, end, interim)` takes a turn's final text so far, and the interim text after it, whenever either changes.
+ * `onBreak(message)` means the session broke.
  */
 export async function record({ model, language, keywords, numbers, fillers, replace, redact }, { onLevel, onText, onBreak }) {
   const stream = await openMicrophone();
@@ -27,22 +29,30 @@ export async function record({ model, language, keywords, numbers, fillers, repl
     socket?.close();
   };
   try {
-    socket = await connect();
     const capture = await createCaptureNode(context, stream);
-    handleEvents(socket, (text, start, end = recorded()) => onText(text, start, end), onBreak);
-    const send = (event) => socket.readyState === WebSocket.OPEN && socket.send(JSON.stringify(event));
-    const chosen = Object.entries({ model, language, keywords, numbers, fillers, replace, redact }).filter(([, value]) => value.length);
-    const input = { format: { type: "audio/pcm", rate: RATE }, transcription: Object.fromEntries(chosen) };
-    send({ type: "session.update", session: { type: "transcription", audio: { input } } });
+    socket = await connect({
+      encoding: "linear16",
+      sample_rate: RATE,
+      interim_results: true,
+      model,
+      language,
+      keyterm: keywords,
+      numerals: numbers && String(numbers === "digits"),
+      filler_words: fillers && String(fillers === "keep"),
+      "replace[]": replace,
+      redact,
+    });
+    const keepInterim = handleMessages(socket, onText, onBreak);
     capture.port.onmessage = ({ data }) => {
       chunks.push(data);
-      send({ type: "input_audio_buffer.append", audio: btoa(String.fromCharCode(...new Uint8Array(data.buffer))) });
+      if (socket.readyState === WebSocket.OPEN) socket.send(data);
       onLevel(Math.max(...data) / 32768, recorded());
     };
     stream.getTracks()[0].onended = () => onBreak("The microphone was disconnected.");
     return () => {
       capture.port.onmessage = null;
       release();
+      keepInterim();
       return wav("Recording.wav", chunks);
     };
   } catch (error) {
@@ -73,16 +83,21 @@ async function createCaptureNode(context, stream) {
   return capture;
 }
 
-function handleEvents(socket, onText, onBreak) {
-  const turns = new Map();
+/** Pass on the server's results. Return a function that makes the last interim text final, for when no more can come. */
+function handleMessages(socket, onText, onBreak) {
+  let turn = null; // { text, start, end, interim }
   socket.onmessage = ({ data }) => {
-    const event = JSON.parse(data);
-    const turn = turns.get(event.item_id);
-    if (event.error) onBreak(event.error.message);
-    else if (event.type.endsWith(".speech_started")) turns.set(event.item_id, { start: event.audio_start_ms / 1000, text: "" });
-    else if (event.type.endsWith(".speech_stopped")) turn.end = event.audio_end_ms / 1000;
-    else if (event.type.endsWith(".delta")) onText((turn.text += event.delta), turn.start, turn.end);
-    else if (event.type.endsWith(".completed")) turns.delete(event.item_id);
+    const message = JSON.parse(data);
+    if (message.type === "Error") onBreak(message.description);
+    if (message.type !== "Results") return;
+    const [{ transcript }] = message.channel.alternatives;
+    turn ??= { text: "", start: message.start };
+    turn.end = message.start + message.duration;
+    if (message.is_final) turn.text = joinTexts(turn.text, transcript);
+    turn.interim = message.is_final ? "" : transcript;
+    onText(turn.text, turn.start, turn.end, turn.interim);
+    if (message.speech_final) turn = null;
   };
   socket.onclose = () => onBreak("The live connection to the server was lost.");
+  return () => turn?.interim && onText(joinTexts(turn.text, turn.interim), turn.start, turn.end);
 }

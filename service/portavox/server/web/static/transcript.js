@@ -133,7 +133,8 @@ function wordSpan(word) {
 
 /** Return a word's class and its tooltip. */
 function markOf(word) {
-  const { confidence, unsaid, accepted } = word;
+  const { confidence, unsaid, accepted, interim } = word;
+  if (interim) return ["interim", "May still change"];
   if (unsaid) return ["unsaid", "Not said, so left out of subtitles"];
   if (confidence === null) return ["unchecked", "Not checked"];
   if (!showsConfidence(word)) return ["", accepted ? "Accepted" : "Sounds like what was said"];

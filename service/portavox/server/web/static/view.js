@@ -14,7 +14,7 @@ import * as transcript from "./transcript.js";
 import { isLowConfidence, isUnsupported } from "./words.js";
 
 const PLACEHOLDERS = {
-  listening: "Start speaking. Words appear as they settle.",
+  listening: "Start speaking. Grey words may still change.",
   working: "The text will appear here.",
   ready: "No speech was heard.",
   stopped: "There is no text yet.",

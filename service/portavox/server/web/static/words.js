@@ -1,6 +1,7 @@
 // Finds the words in a line's text, also in scripts that put no spaces between them, and says which words are marked.
 //
 // word: { word, start, end, confidence, typed, unsaid, soundsAlike, accepted }; `confidence` is null until it has been aligned
+// While the microphone is on, a word may also be `interim`. No such word is ever stored.
 
 export const LOW_CONFIDENCE = 0.5; // confidences below these are shaded
 export const MEDIUM_CONFIDENCE = 0.9;

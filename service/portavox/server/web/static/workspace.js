@@ -4,7 +4,7 @@
 import { hasWords, speakersOf } from "./document.js";
 import { Draft } from "./draft.js";
 import { UserError } from "./errors.js";
-import { fromTranscription, fromWords, untimedLine, withSpeakers } from "./lines.js";
+import { fromTranscription, fromWords, liveLine, withSpeakers } from "./lines.js";
 import { alignedScript, partialTranscript, wholeTranscript } from "./results.js";
 
 /** Sends "change" after every change, and "edit" too after one that the user made. */
@@ -74,8 +74,9 @@ export class Workspace extends EventTarget {
     const [task, editCount] = [this.#task, this.#editCount];
     const draft = new Draft({ name: "Recording", isRecordedHere: true, hasUnsavedAudio: true });
     const turns = new Map();
-    const onText = (text, start, end) => {
-      turns.set(start, untimedLine(text.trim(), start, end));
+    const onText = (text, start, end, interim = "") => {
+      if (text || interim) turns.set(start, liveLine(text, interim, start, end));
+      else turns.delete(start);
       draft.amend({ lines: [...turns.values()], isRedacted: options.redact.length > 0 });
     };
     const stop = await this.#services.record(options, { onText, onBreak });
