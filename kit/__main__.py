@@ -70,7 +70,9 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("out", type=Path, metavar="OUT_DIR", help="for the report, the profile and the log")
     parser.add_argument("--device", default="auto", help="as for portavox serve (default: auto)")
     parser.add_argument("--size", choices=SIZES, help="of the timed models (default: small on a CPU only)")
-    parser.add_argument("--minutes", type=float, default=plan.MINUTES, help="for the whole run (default: 9)")
+    parser.add_argument(
+        "--minutes", type=float, default=plan.MINUTES, help="for the whole run (default: 9.5)"
+    )
     parser.add_argument(
         "--only", action="append", metavar="STEP", help="run this step alone; repeat for more"
     )

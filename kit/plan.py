@@ -17,7 +17,7 @@ class Stage(NamedTuple):
     steps: tuple[Step, ...]
 
 
-MINUTES = 9  # the stages' times add up to a little less, which leaves time to unpack and to report
+MINUTES = 9.5  # the stages' times add up to a little less, which leaves time to unpack and to report
 DEVICE = Stage(30, (Step("device", "kit.checks:device"),))
 STAGES = (
     Stage(
@@ -45,6 +45,7 @@ STAGES = (
     Stage(35, (Step("parakeet fp32", "kit.speed:time_portavox", ("parakeet", "fp32")),)),
     Stage(30, (Step("jasper fp32", "kit.speed:time_portavox", ("jasper", "fp32")),)),
     Stage(35, (Step("transformers", "kit.speed:time_transformers"),)),
+    Stage(30, (Step("live", "kit.live:count_streams", ("parakeet",)),)),
 )
 
 

@@ -26,7 +26,7 @@ STEPS = {each.name: each for stage in (plan.DEVICE, *plan.STAGES) for each in st
 # These repeat the fixture, or another step in another precision.
 REPEATS = ("weights", "parity 16-bit", "parakeet fp32", "jasper 16-bit")
 # Between them, these import the server, the load test and the keyword code.
-WITH_STUBS = ("http", "graphs")
+WITH_STUBS = ("http", "live", "graphs")
 
 
 @pytest.fixture(scope="module")

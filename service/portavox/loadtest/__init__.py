@@ -1,4 +1,5 @@
 """The load test, which measures a running server's throughput, latency and errors.
 
-It needs only httpx, and matplotlib for charts, so that deploy/loadtest.py runs from a bare clone.
+Except for live streams, it needs only httpx, and matplotlib for charts, so that deploy/loadtest.py runs from
+a bare clone.
 """

@@ -17,7 +17,13 @@ def parse(arguments: Sequence[str] | None, program: str | None) -> argparse.Name
     options = parser.parse_args(arguments)
     if not options.url.startswith(("http://", "https://")):
         options.url = f"http://{options.url}"
-    if options.sweep and options.max_p95 is None and options.max_p99 is None:
+    if options.live and (options.rate or options.requests):
+        parser.error("--live takes --clients and --duration, not --rate or --requests")
+    if options.live and not all(map(importlib.util.find_spec, ("websockets", "soundfile"))):
+        parser.error("--live decodes the audio itself, so it needs Portavox to be installed")
+    if options.max_final_p95 and not options.live:
+        parser.error("--max-final-p95 needs --live")
+    if options.sweep and not (options.max_p95 or options.max_p99 or options.max_final_p95):
         parser.error("--sweep needs a latency target: --max-p95 or --max-p99")
     if options.chart and not importlib.util.find_spec("matplotlib"):
         parser.error("--chart needs matplotlib: pip install 'portavox[chart]'")
@@ -59,11 +65,19 @@ def _parser(program: str | None) -> argparse.ArgumentParser:
     _add_option(
         load, "--timeout", _positive_number, "SECONDS", "give up on a request (default: 120)", default=120
     )
+    load.add_argument(
+        "--live",
+        action="store_true",
+        help="each client speaks into a live stream, and latency is each word's",
+    )
     load.add_argument("--sweep", action="store_true", help="find the highest load that meets the thresholds")
 
     limits = parser.add_argument_group("thresholds")
     _add_option(limits, "--max-p95", _positive_number, "SECONDS", "95th percentile of latency")
     _add_option(limits, "--max-p99", _positive_number, "SECONDS", "99th percentile of latency")
+    _add_option(
+        limits, "--max-final-p95", _positive_number, "SECONDS", "95th percentile of a live final text's delay"
+    )
     _add_option(limits, "--max-error-rate", _share, "SHARE", "requests with no 200 (default: 0)", default=0.0)
     _add_option(limits, "--max-wer", _share, "SHARE", "word error rate against the manifest")
     _add_option(limits, "--min-rtfx", _positive_number, "N", "audio seconds transcribed a second")

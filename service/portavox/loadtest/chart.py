@@ -49,7 +49,7 @@ def _plot_against_load(throughput: Axes, latency: Axes, levels: Sequence[Summary
         latency.plot(loads, values, "o-", markersize=size, linewidth=size / 4, label=name)
     for axes in (throughput, latency):
         axes.set_xlabel(unit)
-        axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=unit == "clients"))
+        axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=unit != "requests/s"))
 
 
 def _plot_against_time(throughput: Axes, latency: Axes, run: Run) -> None:

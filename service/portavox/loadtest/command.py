@@ -45,13 +45,18 @@ async def _run_test(options: argparse.Namespace) -> bool:
         raise PortavoxError("--max-wer needs reference texts: give --audio a manifest")
     thresholds = Thresholds(**{field.name: getattr(options, field.name) for field in fields(Thresholds)})
     seconds = options.duration or (math.inf if options.requests else DEFAULT_DURATION_SECONDS)
-    unit = "requests/s" if options.rate else "clients"
+    unit = "streams" if options.live else "requests/s" if options.rate else "clients"
     levels: list[Summary] = []
     run = Run([], 0)
 
     async def passes(load: float) -> bool:
         nonlocal run
-        if options.rate:
+        if options.live:
+            from portavox.loadtest.live import LiveTarget  # it needs more than httpx
+
+            live = LiveTarget(target.url, clips, options.api_key, options.timeout)
+            run = await live.run_streams(int(load), seconds)
+        elif options.rate:
             run = await target.run_rate(load, seconds, options.requests)
         else:
             run = await target.run_clients(int(load), seconds, options.requests)

@@ -20,6 +20,7 @@ class Thresholds:
     max_error_rate: float | None = None
     max_wer: float | None = None
     min_rtfx: float | None = None
+    max_final_p95: float | None = None
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,16 @@ class Summary:
     p99: float | None
     wer: float | None
     failures: dict[str, str]
+    final_p95: float | None = None  # live only: the delay of turns' final results
 
     def describe(self, unit: str) -> str:
         """Return a line of results, and a further line for each missed threshold."""
-        parts = [f"{self.requests} requests in {self.seconds:.1f} s", f"RTFx {self.rtfx:.1f}"]
+        sent = "clips" if unit == "streams" else "requests"
+        parts = [f"{self.requests} {sent} in {self.seconds:.1f} s", f"RTFx {self.rtfx:.1f}"]
         if self.p50 is not None:
             parts.append(f"p50 {self.p50:.3f} s, p95 {self.p95:.3f} s, p99 {self.p99:.3f} s")
+        if self.final_p95 is not None:
+            parts.append(f"final p95 {self.final_p95:.3f} s")
         if self.wer is not None:
             parts.append(f"WER {self.wer:.2%}")
         errors = ", ".join(f"{count} x {status}" for status, count in self.errors.items())
@@ -58,7 +63,7 @@ class Summary:
 
 def summarize(load: float, run: Run, thresholds: Thresholds) -> Summary:
     answered = [outcome for outcome in run.outcomes if outcome.ok]
-    latencies = sorted(outcome.latency for outcome in answered)
+    latencies = sorted(latency for outcome in answered for latency in outcome.latencies)
     audio_seconds = sum(outcome.audio_seconds for outcome in answered)
     errors = Counter(outcome.status for outcome in run.outcomes if not outcome.ok)
     summary = Summary(
@@ -75,6 +80,7 @@ def summarize(load: float, run: Run, thresholds: Thresholds) -> Summary:
         p99=percentile(latencies, 99),
         wer=word_error_rate(answered),
         failures={},
+        final_p95=percentile(sorted(delay for outcome in answered for delay in outcome.final_delays), 95),
     )
     return replace(summary, failures=_missed_thresholds(summary, thresholds))
 
@@ -111,7 +117,7 @@ def _missed_thresholds(summary: Summary, thresholds: Thresholds) -> dict[str, st
     """Return a message for each missed threshold, by name. A value that is unknown misses its threshold."""
     failures = {}
     if summary.p50 is None:
-        failures["answered"] = "no request was answered"
+        failures["answered"] = "no request was answered" if summary.final_p95 is None else "no word came back"
     for name, limit in vars(thresholds).items():
         if limit is None:
             continue

@@ -21,7 +21,10 @@ FAILURE_PAUSE_SECONDS = 0.1  # after a failed request, so that clients do not sp
 
 @dataclass(frozen=True)
 class Outcome:
-    """The result of one request. `status` is the HTTP status, or "timeout", "connection" or "malformed"."""
+    """The result of one request. `status` is the HTTP status, or "timeout", "connection" or "malformed".
+
+    In a live stream it is that of one clip, whose `latency` is the longest delay of a word.
+    """
 
     clip: Clip
     status: str
@@ -30,10 +33,17 @@ class Outcome:
     text: str = ""
     audio_seconds: float = 0.0
     retry_after: float = 0.0
+    word_delays: Sequence[float] | None = None  # live only: from the end of each word until it first showed
+    final_delays: Sequence[float] = ()  # live only: from the end of each turn to its final result
 
     @property
     def ok(self) -> bool:
         return self.status == "200"
+
+    @property
+    def latencies(self) -> Sequence[float]:
+        """Return what it adds to the percentiles: a request's latency, or a live clip's word delays."""
+        return [self.latency] if self.word_delays is None else self.word_delays
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from portavox.loadtest.chart import draw
 from portavox.loadtest.clips import Clip, find_clips
 from portavox.loadtest.command import main
+from portavox.loadtest.live import Delays
 from portavox.loadtest.summary import Thresholds, percentile, summarize, word_error_rate
 from portavox.loadtest.sweep import sweep
 from portavox.loadtest.traffic import Outcome, Run, Target
@@ -256,3 +257,18 @@ def test_bad_options_are_named(scripted, tmp_path, monkeypatch, capsys, options,
         status = stop.code
     assert status == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_live_word_is_timed_until_it_first_shows_however_it_is_spelled():
+    def result(is_final, *spans):
+        words = [{"start": start, "end": end} for start, end in spans]
+        fields = {"is_final": is_final, "speech_final": is_final, "start": 0.5, "duration": 3}
+        return {"channel": {"alternatives": [{"words": words}]}, **fields}
+
+    delays = Delays()
+    delays.add(result(False, (1, 1.4)), arrival=1.75)
+    delays.add(result(False), arrival=2)
+    delays.add(result(False, (1, 1.5), (2, 2.1)), arrival=2.25)  # only the beginning of the second word
+    delays.add(result(True, (1, 1.5), (2, 3)), arrival=4)
+    assert [delay for _, delay in delays.words] == [0.25, 1]
+    assert delays.finals == [(3.5, 0.5)]

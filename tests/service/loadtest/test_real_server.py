@@ -18,7 +18,7 @@ KEY = "load-test-key"
 
 @pytest.fixture(scope="module")
 def server():
-    with serve("--api-key", KEY) as server:
+    with serve("--api-key", KEY, "--max-sessions", 2) as server:
         yield server
 
 
@@ -93,3 +93,18 @@ def test_a_closed_port_stops_the_test(capsys):
         reserved.bind(("127.0.0.1", 0))
         assert main([f"127.0.0.1:{reserved.getsockname()[1]}"]) == 2
     assert "no Portavox at" in capsys.readouterr().err
+
+
+def test_live_streams_are_timed_and_scored_and_a_refused_one_is_an_error(server, tmp_path, capsys):
+    clip = clips()[4]
+    (tmp_path / "one.jsonl").write_text(
+        json.dumps({"audio_filepath": str(clip["path"]), "text": clip["text"]})
+    )
+    seconds = len(clip["audio"]) / 16_000
+    options = ["--live", "--clients", "3", "--duration", str(seconds), "--audio", str(tmp_path / "one.jsonl")]
+    assert main([server.url, "--api-key", KEY, "--json", *options]) == 1
+    report = json.loads(capsys.readouterr().out)
+    [level] = report["levels"]
+    assert (report["unit"], level["errors"], level["wer"]) == ("streams", {"429": 1}, 0)
+    assert level["audio_seconds"] == pytest.approx(2 * seconds)
+    assert level["p50"] <= level["p99"] and level["final_p95"] > 0
