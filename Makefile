@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start the program dozens of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install serve test lint test-kernels test-native test-simulated test-real test-peers test-clients test-device device-kit test-deploy test-jobs test-bulk test-images test-browser soak
+.PHONY: install serve test lint test-kernels test-native test-arm test-simulated test-real test-peers test-clients test-device device-kit test-deploy test-jobs test-bulk test-images test-browser soak
 
 # BACKEND=cpu|cuda|rocm|xpu overrides the choice of torch build.
 install:
@@ -45,6 +45,16 @@ test-native: .venv/installed
 	PORTAVOX_TEST_NATIVE=.venv/sanitized ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so.6)" \
 		$(BIN)/pytest --capture=no tests/models/kernels/cpu/test_native.py $(ARGS)
+
+# The Arm kernels, cross-compiled and emulated.
+ARM := .venv/arm
+$(ARM)/installed: scripts/arm-tools.sh .venv/installed
+	scripts/arm-tools.sh $(ARM)
+	@touch $@
+
+test-arm: $(ARM)/installed
+	CC=aarch64-linux-gnu-gcc $(BIN)/python $(NATIVE)/build.py $(ARM)/native
+	scripts/test-arm.sh $(ARM) $(ARGS)
 
 # The simulated GPU takes over its process, so its tests cannot share one with the others.
 test-simulated: .venv/installed

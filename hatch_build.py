@@ -13,7 +13,7 @@ PACKAGE = "portavox_models/kernels/cpu/native"
 
 class NativeKernels(BuildHookInterface):
     def initialize(self, version, build_data):
-        if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        if sys.platform != "linux":
             return
         source = Path(self.root, "models", PACKAGE)
         build_all = runpy.run_path(str(source / "build.py"))["build_all"]
@@ -23,4 +23,4 @@ class NativeKernels(BuildHookInterface):
         self.scratch = tempfile.TemporaryDirectory()  # an image's build may not write beside the source
         for library in build_all(Path(self.scratch.name)):
             build_data["force_include"][str(library)] = f"{PACKAGE}/{library.name}"
-            build_data.update(pure_python=False, tag="py3-none-linux_x86_64")
+            build_data.update(pure_python=False, tag=f"py3-none-linux_{platform.machine()}")

@@ -1,5 +1,6 @@
 """Finds the devices that PyTorch can use, and resolves a name such as `auto` or `rocm:1` to one of them."""
 
+import ctypes
 import platform
 import re
 from collections.abc import Mapping
@@ -15,6 +16,9 @@ _NAMES = re.compile(r"(auto|gpu|cpu|cuda|rocm|hip|dcu|xpu|mps)(?::([0-9]+))?")
 _ALIASES = {"hip": "rocm", "dcu": "rocm"}
 # These are CDNA, and RDNA 3 and later. torch.cuda.is_bf16_supported() says yes to every AMD card.
 _AMD_WITH_BF16 = re.compile(r"gfx(908|90a|9[45].|1[1-9]..)")
+# The entry of Linux's auxiliary vector, and the bit in it, that tell of each Arm feature.
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+_ARM_FEATURE_BITS = {"dotprod": (_AT_HWCAP, 20), "i8mm": (_AT_HWCAP2, 13), "bf16": (_AT_HWCAP2, 14)}
 
 
 @dataclass(frozen=True)
@@ -120,7 +124,9 @@ def cards() -> list[Device]:
 
 
 def cpu_features() -> Mapping[str, Any]:
-    """Return the CPU's name, architecture and feature flags, as PyTorch names them."""
+    """Return the CPU's name, architecture and feature flags, as PyTorch names them, or on Arm as GCC does."""
+    if (platform.system(), platform.machine()) == ("Linux", "aarch64"):
+        return _arm_features()
     if hasattr(torch.cpu, "get_capabilities"):
         return torch.cpu.get_capabilities()
     # PyTorch 2.10 has no such call. Linux lists the same features by the same names.
@@ -129,6 +135,15 @@ def cpu_features() -> Mapping[str, Any]:
     flags = fields.get("flags", fields.get("Features", "")).split()
     named = {"architecture": platform.machine(), "cpu_name": fields.get("model name")}
     return dict.fromkeys(flags, True) | named
+
+
+def _arm_features() -> dict[str, Any]:
+    """Ask Linux what this process may use. Under emulation, /proc/cpuinfo can describe the host instead."""
+    getauxval = ctypes.CDLL(None).getauxval
+    getauxval.argtypes, getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
+    flags = {name: bool(getauxval(entry) >> bit & 1) for name, (entry, bit) in _ARM_FEATURE_BITS.items()}
+    described = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    return {"architecture": "aarch64", "cpu_name": described.get("cpu_name"), **flags}
 
 
 def _nvidia(index: int) -> Device:

@@ -42,15 +42,16 @@ def _word(argument: Argument) -> int:
 class Library:
     """The native kernels, compiled for one instruction set."""
 
-    def __init__(self, path: Path, does_matmul: bool = True):
+    def __init__(self, path: Path, does_matmul: bool = True, needs_trial: bool = False):
         self.does_matmul = does_matmul  # False leaves the matrix products to oneDNN
+        self.needs_trial = needs_trial  # its speed is unknown, so a timed trial decides whether it runs
         self.name = path.name.partition("-")[0]
         self.has_bf16 = self.name.endswith("_bf16")  # the others emulate it, which is no faster than FP32
         self._functions = ctypes.CDLL(str(path))
         self.columns: int = self._functions.panel_columns()  # outputs in one panel of packed weights
 
     def __repr__(self) -> str:
-        return f"Library({self.name}, does_matmul={self.does_matmul})"
+        return f"Library({self.name}, does_matmul={self.does_matmul}, needs_trial={self.needs_trial})"
 
     def __deepcopy__(self, memo: object) -> "Library":
         return self

@@ -67,6 +67,8 @@ def start(
             build, torch.as_tensor(sample), requested, key, precision, force_precision, trials, library
         )
     memory.trim_heap()  # weights that were stored in 16 bits have passed through the heap in FP32
+    if any(choice.operation == native.OPERATION for choice in found.kernels):
+        native_choice = None  # a trial chose, and its result is reported instead
     if native_choice and library and not found.placement.native:
         native_choice = replace(native_choice, running="plain", reason="A check failed with them.")
     report = DeviceReport(
@@ -106,7 +108,7 @@ def _choose_graphs(device: Device, wanted: bool, force: bool) -> tuple[bool, lis
 
 
 def _trials(device: Device, graphs: bool, *key: object) -> Trials | None:
-    """Set up the timed trials. A CPU has none, because fixed rules choose its kernels."""
+    """Set up the trials of Triton and spectral kernels. A CPU has none of these: see `native_trial`."""
     if device.backend == "cpu":
         return None
     marker_path = plan.cache_path(device, triton.installation(), *key)

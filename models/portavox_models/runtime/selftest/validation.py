@@ -20,7 +20,7 @@ from portavox_models.kernels.cpu import native
 from portavox_models.kernels.registry import Kernel, find_implementation, optimise, to_backend
 from portavox_models.kernels.spectral import SpectralConv
 from portavox_models.nn.model import Model
-from portavox_models.runtime.selftest import checks
+from portavox_models.runtime.selftest import checks, native_trial
 from portavox_models.runtime.selftest.checks import Call
 from portavox_models.runtime.selftest.known_answer import KnownAnswer
 from portavox_models.runtime.selftest.plan import KernelPlan
@@ -138,7 +138,7 @@ def _validate_kind(kind: Kind, calls: list[Call], plan: KernelPlan) -> Check:
 
 
 def _validate_native(trace: checks.Trace, with_native: Placement, plan: KernelPlan) -> None:
-    """Check the native kernels, and adopt `with_native` if all pass.
+    """Check the native kernels, and adopt `with_native` if all pass, and they win any trial that they need.
 
     They run in FP32, so that a failure can only be theirs. Their BF16 product is checked later, with the
     linear layers and the spectral convolutions.
@@ -153,8 +153,12 @@ def _validate_native(trace: checks.Trace, with_native: Placement, plan: KernelPl
     plan.checks += results
     if failed := [check for check in results if not check.passed]:
         plan.fallbacks.append(Fallback(native.OPERATION, "PyTorch's kernels", explain(failed[0])))
-    else:
-        plan.placement = with_native
+        return
+    if with_native.native and with_native.native.needs_trial:
+        plan.kernels.append(native_trial.run(trace.calls(), plan.placement, with_native))
+        if plan.kernels[-1].running == "plain":
+            return
+    plan.placement = with_native
 
 
 def _runs_natively(kernel: Kernel, placement: Placement) -> bool:

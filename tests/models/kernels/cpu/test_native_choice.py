@@ -9,6 +9,7 @@ from portavox_models.kernels import fusion
 from portavox_models.kernels.cpu import native
 from portavox_models.kernels.cpu.native import build
 from portavox_models.nn import conformer
+from portavox_models.runtime.selftest import native_trial
 from support import NEMO, clips
 from support.parity import reference
 
@@ -111,12 +112,28 @@ def test_a_fused_kernel_that_is_slightly_wrong_gives_way_to_its_parts(monkeypatc
         (dict.fromkeys(["avx2", "fma", "avx512f", "avx512bw", "avx512vl", "avx512dq"], True), "avx512"),
         (AVX2, "avx2"),
         ({"avx": True}, None),
-        ({"neon": True, "bf16": True}, None),
+        ({"dotprod": True, "i8mm": True, "bf16": True}, "i8mm_bf16"),
+        ({"dotprod": True, "i8mm": False, "bf16": False}, "dotprod"),
+        ({"dotprod": False, "bf16": True}, None),
     ],
 )
 def test_the_best_instruction_set_is_chosen(monkeypatch, features, best):
     monkeypatch.setattr(detection, "cpu_features", lambda: features)
     assert next(iter(native.supported_instruction_sets()), None) == best
+
+
+@pytest.mark.parametrize(("native_ms", "wins"), [(0.9, True), (0.97, False)])
+def test_kernels_of_unknown_speed_run_only_if_they_win_a_trial(monkeypatch, native_ms, wins):
+    library, choice = native.choose()
+    untried = Library(build.library_path(library.name), needs_trial=True)
+    monkeypatch.setattr(native, "choose", lambda: (untried, choice))
+    monkeypatch.setattr(native_trial, "_milliseconds", lambda _, where: native_ms if where.native else 1)
+    first, again = load(), load()
+    expected = ("int8", library.name, []) if wins else (PRECISION_WITHOUT_NATIVE, "plain", [])
+    assert outcome(first) == outcome(again) == expected
+    assert again.report.checks_cached
+    (reported,) = again.report.kernels
+    assert reported.fast_ms / reported.plain_ms == pytest.approx(native_ms)
 
 
 def test_with_amx_the_products_stay_with_onednn(monkeypatch):

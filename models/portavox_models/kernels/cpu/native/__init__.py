@@ -1,4 +1,4 @@
-"""The native library: kernels in C for x86-64, and the choice of the build that suits this processor.
+"""The native library: kernels in C for x86-64 and Arm, and the choice of the build that suits this processor.
 
 They run on PyTorch's own threads, because both load the OpenMP library by the same name.
 """
@@ -27,7 +27,12 @@ MAX_TAPS = 9
 
 def supported_instruction_sets() -> list[str]:
     """Return the instruction sets that this processor has, the best first."""
-    return [name for name, needs in build.INSTRUCTION_SETS.items() if all(map(detection.cpu_has, needs))]
+    return [
+        name
+        for instruction_sets in build.INSTRUCTION_SETS.values()
+        for name, needs in instruction_sets.items()
+        if all(map(detection.cpu_has, needs))
+    ]
 
 
 def choose() -> tuple[Library | None, KernelChoice]:
@@ -38,15 +43,16 @@ def choose() -> tuple[Library | None, KernelChoice]:
     if asked and asked not in possible:
         raise DeviceError(f"{VARIABLE} is {asked!r}, but here it can be {', '.join(['0', *possible])}.")
     if not possible:
-        return None, KernelChoice(OPERATION, "plain", "They need an x86-64 processor with AVX2.")
+        return None, KernelChoice(OPERATION, "plain", "They need x86-64 with AVX2, or Arm with dotprod.")
     for name in [asked] if asked else possible:
         if (path := build.library_path(name)).exists():
             has_amx = not asked and detection.cpu_has("amx_int8")
             reason = "Asked for." if asked else "The best that is built for this processor."
             if has_amx:
                 reason += " oneDNN does the matrix products, with AMX."
+            needs_trial = not asked and name in build.INSTRUCTION_SETS["aarch64"]
             try:
-                return _load(path, not has_amx), KernelChoice(OPERATION, name, reason)
+                return _load(path, not has_amx, needs_trial), KernelChoice(OPERATION, name, reason)
             except OSError as error:
                 return None, KernelChoice(OPERATION, "plain", f"They do not load: {error}")
     return None, KernelChoice(OPERATION, "plain", "They are not built: install again, on Linux with GCC.")

@@ -10,7 +10,9 @@
 
 // A tile has ROWS x VECTORS accumulators, which is as many as fit in the registers beside the operands.
 // An INT8 product's input bytes start at LOWEST_INPUT: they are unsigned or signed, as the instructions require.
-#ifdef __AVX512BW__
+#if defined __aarch64__
+enum { LANES = 4, ROWS = 6, VECTORS = 4, LOWEST_INPUT = -128 };
+#elif defined __AVX512BW__
 enum { LANES = 16, ROWS = 6, VECTORS = 4, LOWEST_INPUT = 0 };
 #else
 enum { LANES = 8, ROWS = 5, VECTORS = 2, LOWEST_INPUT = 0 };
@@ -49,7 +51,11 @@ INLINE void store_bytes(uint8_t *to, ints x);  // the lowest byte of each lane
 // Adds the tile's product to `sums`, which in INT8 hold integers. `format` and `rows` must be constants.
 INLINE void accumulate_tile(enum format format, int rows, struct tile t, floats sums[ROWS][VECTORS]);
 
+#ifdef __aarch64__
+#include "arm.h"
+#else
 #include "x86.h"
+#endif
 
 INLINE long least(long a, long b) { return a < b ? a : b; }
 INLINE long most(long a, long b) { return a > b ? a : b; }
