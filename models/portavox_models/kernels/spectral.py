@@ -16,7 +16,6 @@ from portavox_models.accelerator.placement import Placement
 from portavox_models.kernels.activations import Activation, activate
 from portavox_models.kernels.convolution import WideConv
 from portavox_models.kernels.cpu import native, onednn
-from portavox_models.kernels.cpu.native.panels import FloatPanels
 from portavox_models.kernels.registry import OptimisedKernel, copy_optional, implements
 
 # For layers of at least these sizes, `auto` means spectral on a CPU, and a timed trial on an accelerator.
@@ -32,6 +31,20 @@ def tile_size(width: int) -> int:
 def is_large(layer: WideConv) -> bool:
     """Return whether the layer is large enough that a spectral convolution may be faster."""
     return layer.width >= MIN_WIDTH_TAPS and min(layer.inputs, layer.outputs) >= MIN_CHANNELS
+
+
+def is_wanted(layer: WideConv, placement: Placement) -> bool:
+    """Return whether the layer should run as a spectral convolution."""
+    if not layer.is_centred:
+        return False
+    if placement.convolution == "auto":
+        return placement.device.type == "cpu" and is_large(layer)
+    return placement.convolution == "spectral"
+
+
+def runs_natively(layer: WideConv, placement: Placement) -> bool:
+    """Return whether the native kernels can compute the layer's spectral convolution."""
+    return placement.native_matmul is not None and placement.dtype_of(layer.kind) in native.FORMATS
 
 
 def size_label(layer: WideConv) -> str:
@@ -65,24 +78,33 @@ def _rounded(basis: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     return (basis * best).to(dtype), best
 
 
-def _tiling(
-    clip_rows: tuple[int, ...], width: int, dilation: int, device: torch.device
-) -> tuple[Tensor, ...]:
+def tile_spans(clip_rows: Sequence[int], width: int, dilation: int) -> list[tuple[int, int, int]]:
     """Cut packed clips into the overlapping tiles of frames that are each transformed as one.
 
-    Return the input row for each [frame within a tile, tile], which of those are padding, and where each
-    output row lies among the tiles. A tile never spans two clips, because the DFT spreads rounding errors
-    over a whole tile. A dilated convolution is a plain one over every `dilation`-th frame.
+    For each tile, return its clip's first row, the clip's length, and the frame of its first output.
+    A tile never spans two clips, because the DFT spreads rounding errors over a whole tile.
+    A dilated convolution is a plain one over every `dilation`-th frame.
     """
-    tile = tile_size(width)
-    valid = tile - width + 1
-    tiles = [
-        (start + phase, sum(clip_rows[:clip]), span)
+    valid = tile_size(width) - width + 1
+    return [
+        (sum(clip_rows[:clip]), span, start + phase)
         for clip, span in enumerate(clip_rows)
         for start in range(0, span, valid * dilation)
         for phase in range(dilation)
     ]
-    start, first, span = torch.tensor(tiles).T
+
+
+def _tiling(
+    clip_rows: tuple[int, ...], width: int, dilation: int, device: torch.device
+) -> tuple[Tensor, ...]:
+    """Return the indices that gather the tiles of packed clips, and put their outputs back in order.
+
+    They are the input row for each [frame within a tile, tile], which of those are padding, and where each
+    output row lies among the tiles.
+    """
+    tile = tile_size(width)
+    valid = tile - width + 1
+    first, span, start = torch.tensor(tile_spans(clip_rows, width, dilation)).T
     frame = start + torch.arange(tile)[:, None] * dilation
     written = torch.where(frame < span, first + frame, sum(clip_rows))[:valid].flatten()
     frame = frame - width // 2 * dilation
@@ -102,15 +124,11 @@ _permanent_tiling = functools.cache(_tiling)
 
 @implements(WideConv, backend="spectral")
 class SpectralConv(OptimisedKernel[WideConv]):
-    """Runs a centred convolution by overlap-save, with the fastest matrix product that the device has."""
+    """Runs a centred convolution by overlap-save, with oneDNN's matrix products or PyTorch's."""
 
     @classmethod
     def supports(cls, reference: WideConv, placement: Placement) -> bool:
-        if not reference.is_centred:
-            return False
-        if placement.convolution == "auto":
-            return placement.device.type == "cpu" and is_large(reference)
-        return placement.convolution == "spectral"
+        return is_wanted(reference, placement) and not runs_natively(reference, placement)
 
     def __init__(self, reference: WideConv, placement: Placement):
         super().__init__(reference, placement)
@@ -132,10 +150,7 @@ class SpectralConv(OptimisedKernel[WideConv]):
             (basis @ taps).view(-1, outputs, inputs).to(self.dtype)
             for basis in (_dft_matrix(tile, self.width, -1) / (gain * back_gain)).split(BINS_AT_A_TIME)
         )
-        self.panels = None
-        if (library := placement.native_matmul) and self.dtype in native.FORMATS:
-            self.panels = FloatPanels(library, torch.cat(list(parts)))
-        elif self.packed:
+        if self.packed:
             self.packed_bins = [onednn.pack(matrix) for part in parts for matrix in part]
         else:
             self.bins = torch.cat([part.to(device) for part in parts]).mT
@@ -163,8 +178,6 @@ class SpectralConv(OptimisedKernel[WideConv]):
 
     def _mix(self, spectrum: Tensor) -> Tensor:
         """Mix the channels of each frequency bin: [bins, tiles, in] -> [bins, tiles, out]."""
-        if self.panels:
-            return self.panels(spectrum).to(self.dtype)
         if self.packed:
             pairs = zip(spectrum.unbind(), self.packed_bins, strict=True)
             return torch.stack([onednn.linear(rows, weight, None) for rows, weight in pairs])

@@ -144,7 +144,7 @@ class _Block(nn.Module):
             yield
             x, after = layer(x, after)
         if self.residual is not None:
-            joined = torch.cat(list(inputs), 1)
+            joined = torch.cat([each.to(self.residual.dtype) for each in inputs], 1)
             if self.stride > 1:
                 joined = pack([batch[:, :: self.stride] for batch in packing.batches(joined)])
             x = x + self.residual(joined)

@@ -21,7 +21,6 @@ from portavox_models.kernels.convolution import WideConv
 from portavox_models.kernels.fusion import unfused
 from portavox_models.kernels.linear import Linear
 from portavox_models.kernels.registry import Kernel, OptimisedKernel, optimise
-from portavox_models.kernels.spectral import SpectralConv
 from portavox_models.results import SAMPLE_RATE
 from portavox_models.runtime.offline import run_batches
 from portavox_models.runtime.runner import Runner
@@ -77,7 +76,7 @@ class FlopCounter:
     def __call__(self, kernel: nn.Module, args: tuple[Any, ...], out: Tensor) -> None:
         if not isinstance(kernel, Kernel):
             return
-        if isinstance(kernel, SpectralConv):
+        if kernel.backend == "spectral":
             self.convolution = "spectral"
         elif isinstance(kernel, WideConv) and kernel.is_centred:
             self.convolution = self.convolution or "direct"

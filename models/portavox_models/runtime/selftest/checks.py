@@ -20,6 +20,7 @@ from portavox_models.decoding.decoder import decoder_for
 from portavox_models.errors import CheckpointError, DeviceLostError
 from portavox_models.kernels import fusion
 from portavox_models.kernels.convolution import WideConv
+from portavox_models.kernels.cpu.native_spectral import NativeSpectralConv
 from portavox_models.kernels.registry import Kernel, optimise
 from portavox_models.nn.model import Model
 
@@ -99,9 +100,11 @@ def check_kernels(operation: str, calls: Iterable[Call], placement: Placement, p
 def check_spectral(call: Call, optimised: Kernel, placement: Placement) -> Check:
     """Check a spectral convolution. It rounds only transformed weights, so the reference's stay unrounded."""
     ratios = _compare_kernels(call, call.kernel, optimised, placement)
-    return run_check(
-        "spectral_convolution", placement.precision_of(optimised.kind), KERNEL_FLOOR_DB, placement, ratios
-    )
+    if isinstance(optimised, NativeSpectralConv) and optimised.is_quantized:
+        precision, floor_db = "int8", INT8_FLOOR_DB
+    else:
+        precision, floor_db = placement.precision_of(optimised.kind), KERNEL_FLOOR_DB
+    return run_check("spectral_convolution", precision, floor_db, placement, ratios)
 
 
 @torch.inference_mode()

@@ -18,7 +18,6 @@ from portavox_models.kernels import fusion
 from portavox_models.kernels.attention import Attention
 from portavox_models.kernels.cpu import native
 from portavox_models.kernels.registry import Kernel, find_implementation, optimise, to_backend
-from portavox_models.kernels.spectral import SpectralConv
 from portavox_models.nn.model import Model
 from portavox_models.runtime.selftest import checks, native_trial
 from portavox_models.runtime.selftest.checks import Call
@@ -224,7 +223,7 @@ def _validate_spectral(model: Model, wide_convolutions: dict[str, Call], plan: K
     for name in list(wide_convolutions):
         call = wide_convolutions.pop(name)
         optimised = optimise(call.kernel, plan.placement)
-        if isinstance(optimised, SpectralConv):
+        if optimised.backend == "spectral":
             results.append(checks.check_spectral(call, optimised, plan.placement))
             if not results[-1].passed:
                 plan.convolutions[name] = "direct"

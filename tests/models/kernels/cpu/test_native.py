@@ -17,7 +17,7 @@ from portavox_models.kernels import fusion
 from portavox_models.kernels.attention import Attention, CachedAttention, RelativeAttention
 from portavox_models.kernels.chunk_attention import ChunkAttention
 from portavox_models.kernels.convolution import Conv2d, GatedConv, WideConv
-from portavox_models.kernels.cpu import native
+from portavox_models.kernels.cpu import native, native_spectral
 from portavox_models.kernels.cpu.native import build
 from portavox_models.kernels.cpu.native.panels import FloatPanels
 from portavox_models.kernels.cpu.native_kernels import NativeFloatLinear, NativeInt8Linear
@@ -240,13 +240,41 @@ def test_gated_convolution_keeps_packed_clips_apart(library):
         assert_matches_reference(layer, library, torch.randn(sum(clip_rows), 2 * channels) * 5, clip_rows)
 
 
-@pytest.mark.parametrize(("precision", "floor"), [("fp32", FP32_DB), ("bf16", 45)])
+def spectral(library, layer, precision):
+    in_precision = Placement(int8=True) if precision == "int8" else Placement(precision=precision)
+    optimised = optimise(layer, replace(in_precision, convolution="spectral", native=library))
+    assert isinstance(optimised, native_spectral.NativeSpectralConv)
+    return optimised
+
+
+@pytest.mark.parametrize(("precision", "floor"), [("fp32", FP32_DB), ("bf16", 48), ("int8", 36)])
 def test_spectral_convolution(library, precision, floor):
-    weight, x = (torch.randn(shape).bfloat16().float() for shape in ((24, 41, 11), (132, 41)))
-    layer = WideConv(weight, padding=5)
-    optimised = optimise(layer, Placement(precision=precision, convolution="spectral", native=library))
-    assert optimised.panels is not None
-    assert snr_db(optimised(x, (1, 131)), layer(x, (1, 131))) > floor
+    for width, dilation in [(3, 1), (5, 3), (11, 1), (13, 1), (25, 1), (29, 2)]:
+        (inputs, outputs), clip_rows = (n + 4 for n in sizes(2, 65)), (1, *sizes(2, 65), 70)
+        weight, x = torch.randn(outputs, inputs, width), torch.randn(inputs, sum(clip_rows)).T
+        geometry = {"padding": width // 2 * dilation, "dilation": dilation}
+        activation = random.choice([*native.ACTIVATIONS])
+        layer = WideConv(weight, or_none(torch.randn(outputs) * 3), activation=activation, **geometry)
+        assert snr_db(spectral(library, layer, precision)(x, clip_rows), layer(x, clip_rows)) > floor
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "int8"])
+def test_a_spectral_convolution_gives_a_clip_the_same_bits_in_any_batch(library, precision, monkeypatch):
+    layer = spectral(library, WideConv(torch.randn(17, 19, 3), padding=1), precision)
+    clip_rows = 1, 6, 7, 700  # more tiles than are convolved at once
+    x = torch.randn(sum(clip_rows), 19)
+    alone = torch.cat([layer(clip[None])[0] for clip in x.split(clip_rows)])
+    assert torch.equal(layer(x, clip_rows), alone)
+    monkeypatch.setattr(native_spectral, "SCRATCH_BYTES", 40_000)  # room for a few tiles
+    monkeypatch.setattr(native_spectral, "_scratch", lambda: torch.full([40_000], 255, dtype=torch.uint8))
+    assert torch.equal(layer(x, clip_rows), alone)
+
+
+def test_a_spectral_convolution_refuses_rows_that_do_not_suit_it(library):
+    layer = spectral(library, WideConv(torch.ones(2, 8, 3), padding=1), "fp32")
+    for shape in (5, 7), (4, 8):
+        with pytest.raises(RuntimeError, match="8 inputs was given"):
+            layer(torch.ones(shape), (2, 3))
 
 
 def test_layer_norm(library):

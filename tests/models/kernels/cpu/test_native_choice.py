@@ -55,6 +55,14 @@ def test_a_clip_gets_the_same_tokens_and_scores_in_any_batch():
     assert recognizer.transcribe(audio) == [recognizer.transcribe([clip])[0] for clip in audio]
 
 
+def test_jasper_gives_its_text_with_its_convolutions_in_int8():
+    recognizer = Recognizer.load(NEMO / "jasper.nemo", device="cpu", precision="int8", convolution="spectral")
+    (check,) = (check for check in recognizer.report.checks if check.operation == "spectral_convolution")
+    assert (check.precision, check.passed, recognizer.report.fallbacks) == ("int8", True, [])
+    found = recognizer.transcribe([clip["audio"] for clip in clips()])
+    assert [each.text for each in found] == [each.text for each in reference("jasper")[0]]
+
+
 def test_without_a_compiler_nothing_is_built_and_all_runs(monkeypatch, tmp_path, capsys):
     monkeypatch.setenv("CC", str(tmp_path / "absent"))
     assert build.build_all(tmp_path) == []

@@ -1,4 +1,4 @@
-// Implements the operations that vectors.h declares, for NEON with the dot-product instructions, and with i8mm and BF16.
+// Implements the operations that vectors.h declares, for NEON with dot products, and optionally i8mm and BF16.
 #pragma once
 #include <arm_neon.h>
 

@@ -31,7 +31,7 @@ INLINE bool allocate(struct arena *arena) {
 struct linear {
     long format, matrices, inputs, outputs, activation;
     const lane *panels;  // [matrices, outputs / COLUMNS, depth, COLUMNS]
-    const float *bias;  // may be NULL. This, `scales` and `sums` are padded to whole panels
+    const float *bias;  // may be NULL. This, and each matrix's `scales` and `sums`, are padded to whole panels
     const float *smoothing;  // a factor for each input. This and the rest are for INT8 only
     const float *scales;
     const int32_t *sums;

@@ -84,7 +84,10 @@ class FloatPanels(Panels):
 
 
 class Int8Panels(Panels):
-    """Packs a weight in INT8. Each input is multiplied by its `smoothing` factor, and its weights divided."""
+    """Packs a weight in INT8. Each input is multiplied by its `smoothing` factor, and its weights divided.
+
+    Only a spectral convolution may give several matrices, as [matrices, outputs, inputs].
+    """
 
     def __init__(
         self,
@@ -95,11 +98,15 @@ class Int8Panels(Panels):
         smoothing: Tensor,
     ):
         super().__init__(library, weight, bias, activation)
-        outputs, smoothing = self.outputs + self.padding, native.contiguous_fp32(smoothing)
+        smoothing = native.contiguous_fp32(smoothing)
+        matrices, panel_count = weight.shape[:-2].numel(), (self.outputs + self.padding) // library.columns
         depth = (self.inputs + 3) // 4  # four weights to a word
-        self.panels = huge_pages.empty((1, outputs // library.columns, depth, library.columns), torch.int32)
-        scales, sums = torch.empty(outputs, dtype=torch.float32), torch.empty(outputs, dtype=torch.int32)
-        weight = native.contiguous_fp32(weight)
+        self.panels = huge_pages.empty((matrices, panel_count, depth, library.columns), torch.int32)
+        if self.padding:
+            weight = F.pad(weight, (0, 0, 0, self.padding))
+        weight = native.contiguous_fp32(weight).view(-1, self.inputs)
+        scales = torch.empty(len(weight), dtype=torch.float32)
+        sums = torch.empty(len(weight), dtype=torch.int32)
         library("quantize_weights", weight, 1 / smoothing, *weight.shape, self.panels, scales, sums)
         self.struct = self._describe(native.INT8_FORMAT, smoothing, scales, sums)
 

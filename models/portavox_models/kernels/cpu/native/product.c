@@ -91,12 +91,12 @@ INLINE const lane *panel_at(const struct linear *layer, long n) { return layer->
 
 // Rescales a tile's sums, adds the bias, activates, and stores the first `width` columns.
 INLINE void finish_as(long activation, long width, const struct linear *layer, const float (*sums)[COLUMNS],
-                      const struct grid *grids, long rows, long column, float *out) {
+                      const struct grid *grids, long rows, long panel, long column, float *out) {
     long outputs = layer->outputs;
     for (long j = 0; j < width; j += LANES) {
         floats bias = layer->bias ? load(layer->bias + column + j, LANES) : all(0);
-        floats scales = grids ? load(layer->scales + column + j, LANES) : all(0);
-        ints weight_sums = (ints)(grids ? load((const float *)layer->sums + column + j, LANES) : all(0));
+        floats scales = grids ? load(layer->scales + panel * COLUMNS + j, LANES) : all(0);
+        ints weight_sums = (ints)(grids ? load((const float *)layer->sums + panel * COLUMNS + j, LANES) : all(0));
         for (long i = 0; i < rows; i++) {
             floats y = load(sums[i] + j, LANES);
             y = grids ? to_floats((ints)y - weight_sums * grids[i].zero) * (scales * grids[i].step) + bias : y + bias;
@@ -107,10 +107,10 @@ INLINE void finish_as(long activation, long width, const struct linear *layer, c
 
 // The loop unrolls into a version for each activation, so that the usual tile is finished without branches.
 static void finish(const struct linear *layer, const float (*sums)[COLUMNS], const struct grid *grids, long rows,
-                   long column, float *out) {
+                   long panel, long column, float *out) {
     long width = least(COLUMNS, layer->outputs - column);
     UNROLLED for (enum activation each = NONE; each <= GELU; each++)
-        if (layer->activation == each) finish_as(each, width, layer, sums, grids, rows, column, out);
+        if (layer->activation == each) finish_as(each, width, layer, sums, grids, rows, panel, column, out);
 }
 
 // Multiplies rows by one panel. Each tile prefetches part of the panel `ahead`, or a small batch would wait for
@@ -124,7 +124,7 @@ static void apply_panel(const struct linear *layer, struct operand input, long f
         long height = parts(first + rows - row, tiles);
         multiply(layer->format, &(struct tile){height, depth, input.x + row * input.stride, input.stride,
                                                panel_at(layer, panel), COLUMNS, sums[0], COLUMNS, ahead, pace});
-        finish(layer, sums, input.grids ? input.grids + row : NULL, height, column, out + row * layer->outputs);
+        finish(layer, sums, input.grids ? input.grids + row : NULL, height, panel, column, out + row * layer->outputs);
         row += height;
     }
 }
