@@ -20,6 +20,12 @@ OPERATION = "fused_kernels"
 Parts = TypeVar("Parts")
 
 
+class SubsamplingParts(NamedTuple):
+    """A Conformer's first convolution and its later stages, which may be a depthwise and a pointwise one."""
+
+    stages: list[nn.Module]
+
+
 class ConformerLayerParts(NamedTuple):
     """The kernels of a Conformer layer, in the order in which they run."""
 

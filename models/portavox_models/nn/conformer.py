@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from portavox_models.errors import CheckpointError
 from portavox_models.kernels.attention import Attention, RelativeAttention
 from portavox_models.kernels.convolution import Conv2d, GatedConv
-from portavox_models.kernels.fusion import ConformerLayerParts, ConformerParts, Fusible
+from portavox_models.kernels.fusion import ConformerLayerParts, ConformerParts, Fusible, SubsamplingParts
 from portavox_models.kernels.linear import Linear
 from portavox_models.kernels.norm import LayerNorm, ResidualNorm
 from portavox_models.nn.encoder import Encoder
@@ -29,7 +29,7 @@ BATCH_NORM_EPS = 1e-5
 MAX_WAVELENGTH_FRAMES = 10_000.0  # of the sinusoidal position embeddings
 # A CPU subsamples this many output frames at a time. The first stage writes 3 MB for each second of audio,
 # which would overflow the cache.
-SUBSAMPLING_CHUNK_FRAMES = 24
+SUBSAMPLING_CHUNK_FRAMES = 32
 MAX_CACHED_DISTANCE_FRAMES = 1024  # the projected distances of longer clips are too large to keep
 CPU_DISTANCE_STEP_FRAMES = 128  # a CPU's table of projected distances grows in steps of this size
 # A fused kernel runs several layers in one step, until their rows add up to this many.
@@ -60,18 +60,32 @@ class ConformerConfig:
     bias: bool = True
     out_dim: int | None = None
 
+    @property
+    def is_parakeet_600m(self) -> bool:
+        return (self.layers, self.dim, self.subsampling_factor) == PARAKEET_600M
+
+    @property
+    def has_sensitive_inputs(self) -> bool:
+        """Whether the subsampling and the projection of distances must stay out of INT8.
+
+        They were measured only on the large offline Parakeets, where they add under 0.5 dB to INT8's noise.
+        """
+        return self.causal_subsampling or not self.is_parakeet_600m
+
     def global_frames(self, frames: int) -> range:
         """Return the frames of a clip that are global tokens."""
         return range(0, min(frames, self.global_tokens * self.global_spacing), self.global_spacing)
 
 
-class Subsampling(nn.Module):
+class Subsampling(Fusible):
     """The convolutional front end. Each stage halves time and frequency.
 
     With `separable`, every stage but the first is a depthwise and a pointwise convolution.
     """
 
-    def __init__(self, weights: Weights, stages: int, channels: int, separable: bool, causal: bool):
+    def __init__(
+        self, weights: Weights, stages: int, channels: int, separable: bool, causal: bool, sensitive: bool
+    ):
         super().__init__()
         self.causal, self.channels, self.stages = causal, channels, nn.ModuleList()
         halving = partial(Conv2d, stride=(2, 2), padding=(0, 0) if causal else (1, 1))
@@ -84,11 +98,14 @@ class Subsampling(nn.Module):
             if stage and separable:
                 depthwise = halving(*take(3 * stage - 1, 1, 3), groups=channels)
                 weight, bias = take(3 * stage, channels, 1)
-                pointwise = Linear(weight.flatten(1), bias, "relu", sensitive=True)
+                pointwise = Linear(weight.flatten(1), bias, "relu", sensitive=sensitive)
                 self.stages.append(nn.Sequential(depthwise, pointwise))
             else:
                 weight, bias = take(2 * stage, channels if stage else 1, 3)
                 self.stages.append(halving(weight, bias, groups=1, activation="relu"))
+
+    def parts(self) -> SubsamplingParts:
+        return SubsamplingParts(list(self.stages))
 
     def _halved(self, size: Count) -> Count:
         return size // 2 + 1 if self.causal else (size + 1) // 2
@@ -117,6 +134,9 @@ class Subsampling(nn.Module):
         return torch.cat(chunks, 1)
 
     def _reduce(self, features: Tensor, lengths: Tensor | None) -> Tensor:
+        if self.fused and lengths is None:
+            reduced: Tensor = self.fused(features)
+            return reduced
         x = features[..., None]
         for stage in self.stages:
             x = stage(F.pad(x, (0, 0, 2, 1, 2, 1)) if self.causal else x)
@@ -152,7 +172,9 @@ class _SelfAttention(nn.Module):
         bias = torch.cat([part.take("bias", dim) for part in parts]) if config.bias else None
         weight = torch.cat([part.take("weight", dim, dim) for part in parts])
         self.qkv = Linear(weight, bias, magnitudes=norm.magnitudes())
-        self.distance = Linear(weights.take("linear_pos.weight", dim, dim), sensitive=True)
+        self.distance = Linear(
+            weights.take("linear_pos.weight", dim, dim), sensitive=config.has_sensitive_inputs
+        )
         u, v = (weights.take(f"pos_bias_{name}", heads, dim // heads)[:, None] for name in "uv")
         self.attend = RelativeAttention(u, v)
         self.attend_globally = Attention() if config.global_tokens else None
@@ -322,7 +344,7 @@ class ConformerEncoder(Encoder, Fusible):
             raise CheckpointError(f"d_model, {config.dim}, must be even and a multiple of n_heads.")
         self.config, self.dim = config, config.out_dim or config.dim
         self.frame_seconds = config.subsampling_factor * config.features.hop / SAMPLE_RATE
-        self.is_accurate_in_int8 = (config.layers, config.dim, config.subsampling_factor) == PARAKEET_600M
+        self.is_accurate_in_int8 = config.is_parakeet_600m
         self.features = MelFeatures(config.features, weights)
         weights = weights / "encoder"
         self.subsampling = Subsampling(
@@ -331,6 +353,7 @@ class ConformerEncoder(Encoder, Fusible):
             channels=config.subsampling_channels,
             separable=config.subsampling == "dw_striding",
             causal=config.causal_subsampling,
+            sensitive=config.has_sensitive_inputs,
         )
         self.embed = self._embedding(weights / "pre_encode.out")
         self.layers = nn.ModuleList(
@@ -346,7 +369,9 @@ class ConformerEncoder(Encoder, Fusible):
         bands = self.subsampling.reduced(self.config.features.mels)
         weight = weights.take("weight", dim, channels * bands).unflatten(1, (channels, bands)).mT.flatten(1)
         scale = math.sqrt(dim) if self.config.xscaling else 1.0
-        return Linear(weight * scale, weights.take("bias", dim) * scale, sensitive=True)
+        return Linear(
+            weight * scale, weights.take("bias", dim) * scale, sensitive=self.config.has_sensitive_inputs
+        )
 
     def parts(self) -> ConformerParts:
         return ConformerParts([cast(ConformerLayer, layer).parts() for layer in self.layers])
@@ -371,12 +396,12 @@ class ConformerEncoder(Encoder, Fusible):
 
     def encode(self, audio: Tensor, samples: Tensor) -> Steps[Tensor]:
         packing = Packing(self.frames(samples), self.frames(audio.shape[1]), self.placement)
-        subsampled = []
+        embedded = []
         for part in split_batch(audio, samples, self.placement):
-            subsampled.append(self._subsample(*part))
+            embedded.append(self.embed(pack([self._subsample(*part)]))[None])
             yield
-        layers = self.run_layers(self.embed(pack(subsampled)), packing)
-        del subsampled
+        layers = self.run_layers(pack(embedded), packing)
+        del embedded
         return (yield from layers)
 
     def run_layers(self, x: Tensor, packing: Packing) -> Steps[Tensor]:

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from portavox_models.accelerator.placement import full_precision
 from portavox_models.errors import CheckpointError
+from portavox_models.kernels.mel import MelSpectrum
 from portavox_models.nn.packing import Count, at_least_zero, valid_frames
 from portavox_models.nn.weights import Weights
 from portavox_models.results import SAMPLE_RATE
@@ -51,9 +52,6 @@ def mel_filters(mels: int, n_fft: int) -> Tensor:
 class MelFeatures(nn.Module):
     """Turns audio into normalised log-mel features. It has nothing to train."""
 
-    window: Tensor
-    filters: Tensor
-
     def __init__(self, config: MelConfig, weights: Weights):
         """Use the window and filters in `weights` if the checkpoint stores them, and else compute them."""
         super().__init__()
@@ -67,8 +65,10 @@ class MelFeatures(nn.Module):
         if "fb" in stored:
             filters = stored.take("fb", 1, *filters.shape)[0]
         padding = config.n_fft - config.window
-        self.register_buffer("window", F.pad(window, (padding // 2, padding - padding // 2)))
-        self.register_buffer("filters", filters.T.contiguous())
+        window = F.pad(window, (padding // 2, padding - padding // 2))
+        self.spectrum = MelSpectrum(
+            window, filters.T.contiguous(), config.hop, config.preemphasis, config.power
+        )
 
     def frames(self, samples: Count) -> Count:
         return at_least_zero(samples - self.config.n_fft % 2) // self.config.hop
@@ -84,13 +84,8 @@ class MelFeatures(nn.Module):
             return x * valid if self.config.normalize is None else self._normalize(x, valid.expand_as(x))
 
     def _log_mel(self, audio: Tensor, samples: Tensor) -> Tensor:
-        config, size = self.config, audio.shape[1]
-        audio = audio - config.preemphasis * F.pad(audio[:, :-1], (1, 0))
-        # Zero the padding again, because pre-emphasis leaks each clip's last sample into it.
-        audio = audio * valid_frames(samples, size)
-        windows = F.pad(audio, (config.n_fft // 2,) * 2).unfold(1, config.n_fft, config.hop)
-        spectrum = torch.view_as_real(torch.fft.rfft(windows[:, : self.frames(size)] * self.window)).square()
-        x = (spectrum[..., 0] + spectrum[..., 1]).pow(config.power / 2) @ self.filters
+        config = self.config
+        x: Tensor = self.spectrum(audio, samples, self.frames(audio.shape[1]))
         if not config.log:
             return x
         return (x.clamp(min=config.log_guard) if config.clamp else x + config.log_guard).log()

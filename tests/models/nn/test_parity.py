@@ -112,7 +112,7 @@ def test_no_rounding_reaches_a_clip_from_its_neighbours(name, fixed_shapes, int8
 
 @pytest.mark.parametrize("name", ["jasper", "conformer_rnnt", "fastconformer_tdt"])
 def test_computed_filters_are_the_stored_ones(name):
-    stored = load(name).features.filters.T
+    stored = load(name).features.spectrum.filters.T
     assert error(mel_filters(len(stored), 512), stored) < 1e-6
 
 

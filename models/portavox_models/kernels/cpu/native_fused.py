@@ -1,8 +1,9 @@
-"""Fused kernels in C: whole Conformer layers, and many steps of a transducer's search, both in INT8.
+"""Fused kernels in C: a Conformer's subsampling, its layers, and a transducer's search, all in INT8.
 
 For one short clip, Python would otherwise take a third of the time, between some 400 calls.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import cast
@@ -15,6 +16,7 @@ from portavox_models.kernels.cpu.native import contiguous_fp32
 from portavox_models.kernels.cpu.native_kernels import (
     NativeAdvance,
     NativeBestLabel,
+    NativeDepthwiseConv,
     NativeGatedConv,
     NativeInt8Linear,
     NativeLayerNorm,
@@ -27,6 +29,7 @@ from portavox_models.kernels.fusion import (
     ConformerParts,
     FusedKernel,
     SearchParts,
+    SubsamplingParts,
     fuses,
 )
 from portavox_models.kernels.transducer import Prediction
@@ -40,6 +43,47 @@ def _are_native_int8(*layers: nn.Module) -> bool:
 def _struct(kernel: nn.Module) -> Struct:
     """Return the C struct of a native kernel."""
     return cast(Struct, kernel.panels.struct if isinstance(kernel, NativeInt8Linear) else kernel.struct)
+
+
+def _halves_natively(layer: nn.Module) -> bool:
+    if not isinstance(layer, NativeDepthwiseConv):
+        return False
+    return (layer.taps, layer.stride, layer.padding) == ([3, 3], (2, 2), (1, 1))
+
+
+def _is_separable(stage: nn.Module) -> bool:
+    return isinstance(stage, nn.Sequential) and _halves_natively(stage[0]) and _are_native_int8(stage[1])
+
+
+@fuses(SubsamplingParts)
+class NativeSubsampling(FusedKernel[SubsamplingParts]):
+    """Runs the centred, separable subsampling of a FastConformer."""
+
+    @classmethod
+    def supports(cls, parts: SubsamplingParts) -> bool:
+        return (
+            len(parts.stages) > 1
+            and _halves_natively(parts.stages[0])
+            and all(map(_is_separable, parts.stages[1:]))
+        )
+
+    def __init__(self, parts: SubsamplingParts):
+        first = cast(NativeDepthwiseConv, parts.stages[0])
+        later = [
+            Struct(depthwise=_struct(depthwise), pointwise=_struct(pointwise))
+            for depthwise, pointwise in cast(list[nn.Sequential], parts.stages[1:])
+        ]
+        self.library, self.channels, self.factor = first.library, first.channels, 2 ** len(parts.stages)
+        self.struct = Struct(first=first.struct, stage_count=len(later), stages=pointers_to(later))
+
+    def __call__(self, features: Tensor) -> Tensor:
+        """[batch, frames, mels] -> [batch, frames, bands * channels], for clips without padding."""
+        batch, frames, mels = features.shape
+        height, bands = math.ceil(frames / self.factor), math.ceil(mels / self.factor)
+        out = torch.empty(batch, height, bands * self.channels, dtype=torch.float32)
+        for clip in range(batch):
+            self.library("subsample", self.struct, contiguous_fp32(features[clip]), out[clip], frames, mels)
+        return out
 
 
 def _is_native_layer(parts: ConformerLayerParts) -> bool:

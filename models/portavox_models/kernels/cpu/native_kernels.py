@@ -18,6 +18,7 @@ from portavox_models.kernels.cpu import native
 from portavox_models.kernels.cpu.native import contiguous_fp32
 from portavox_models.kernels.cpu.native.panels import FloatPanels, Int8Panels
 from portavox_models.kernels.linear import Linear
+from portavox_models.kernels.mel import MelSpectrum
 from portavox_models.kernels.norm import LayerNorm, ResidualNorm
 from portavox_models.kernels.registry import (
     Kernel,
@@ -92,6 +93,42 @@ class NativeFloatLinear(NativeKernel[Linear]):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.panels(x).to(self.dtype)
+
+
+@implements(MelSpectrum, backend="native")
+class NativeMelSpectrum(NativeKernel[MelSpectrum]):
+    """Takes a few frames at a time from samples to mels, and skips the zeros of each filter."""
+
+    @classmethod
+    def supports(cls, reference: MelSpectrum, placement: Placement) -> bool:
+        is_power_of_two = len(reference.window).bit_count() == 1
+        return placement.native is not None and is_power_of_two and reference.power == 2
+
+    def __init__(self, reference: MelSpectrum, placement: Placement):
+        super().__init__(reference, placement)
+        self.dtype = torch.float32
+        n_fft, (bins, self.mels) = len(reference.window), reference.filters.shape
+        reversed_indices = [int(f"{index:0{n_fft.bit_length() - 1}b}"[::-1], 2) for index in range(n_fft)]
+        roots = torch.exp(-2j * torch.pi * torch.arange(n_fft // 2, dtype=torch.float64) / n_fft)
+        is_used = (reference.filters != 0).byte()
+        self.struct = Struct(
+            n_fft=n_fft,
+            hop=reference.hop,
+            mels=self.mels,
+            preemphasis=float(reference.preemphasis),
+            window=contiguous_fp32(reference.window.clone()),
+            reversed=torch.tensor(reversed_indices),
+            roots=contiguous_fp32(torch.view_as_real(roots)),
+            filters=contiguous_fp32(reference.filters.T.clone()),
+            bands=torch.stack([is_used.argmax(0), bins - is_used.flip(0).argmax(0)], 1),
+        )
+
+    def forward(self, audio: Tensor, samples: Tensor, frames: int) -> Tensor:
+        batch, size = audio.shape
+        lengths = samples.long().expand(batch).contiguous()
+        out = torch.empty(batch, frames, self.mels, dtype=torch.float32)
+        self.library("mel_spectrum", self.struct, contiguous_fp32(audio), lengths, out, batch, size, frames)
+        return out
 
 
 @implements(Conv2d, backend="native")

@@ -22,10 +22,11 @@ from portavox_models.kernels.cpu.native import build
 from portavox_models.kernels.cpu.native.panels import FloatPanels
 from portavox_models.kernels.cpu.native_kernels import NativeFloatLinear, NativeInt8Linear
 from portavox_models.kernels.linear import Linear
+from portavox_models.kernels.mel import MelSpectrum
 from portavox_models.kernels.norm import LayerNorm, ResidualNorm
 from portavox_models.kernels.registry import optimise, to_backend
 from portavox_models.kernels.transducer import Advance, BestLabel, LstmCell, Prediction
-from portavox_models.nn.conformer import ConformerConfig, ConformerEncoder
+from portavox_models.nn.conformer import ConformerConfig, ConformerEncoder, Subsampling
 from portavox_models.nn.features import MelConfig
 from portavox_models.nn.heads import TransducerHead
 from portavox_models.nn.weights import Weights
@@ -222,6 +223,19 @@ def test_gelu_is_as_exact_as_fp32(library):
     torch.testing.assert_close(found, torch.nn.functional.gelu(x.double()).float(), rtol=1e-6, atol=5e-7)
 
 
+def test_mel_spectrum(library):
+    for _ in range(CASES):
+        n_fft, (hop, mels), (batch,) = random.choice([2, 16, 512]), sizes(2), sizes(1, 3)
+        filters = torch.randn(n_fft // 2 + 1, mels).sub(random.choice([0, 2])).relu()
+        layer = MelSpectrum(torch.rand(n_fft), filters, hop, random.choice([0, 0.97]), power=2.0)
+        [frames] = sizes(1, 65)
+        audio = torch.randn(batch, frames * hop + random.randrange(hop))
+        arguments = audio, torch.randint(-3, audio.shape[1] + 1, (batch,)), frames
+        optimised = optimise(layer, Placement(native=library))
+        assert optimised.library is library
+        assert snr_db(optimised(*arguments), layer(*arguments)) > FP32_DB
+
+
 def test_depthwise_convolution(library):
     for _ in range(CASES):
         (channels,), (batch, *taps), stride = sizes(1), sizes(3, 3), tuple(sizes(2, 2))
@@ -336,6 +350,19 @@ def fused(module, library):
     to_backend(module, Placement(int8=True, native=library))
     fusion.fuse(module)
     return module
+
+
+def test_fused_subsampling_gives_the_bits_of_its_parts(library):
+    for _ in range(CASES):
+        (channels,), (frames, mels), stages = sizes(1), sizes(2, 33), random.choice([2, 3])
+        layer = fused(
+            Subsampling(RandomWeights(), stages, channels, True, causal=False, sensitive=False), library
+        )
+        assert layer.fused
+        features = torch.randn(2, frames, mels)
+        with fusion.unfused(layer):
+            expected = layer(features, None)
+        assert torch.equal(layer(features, None), expected)
 
 
 CONFORMER = ConformerConfig(MelConfig(8), 3, 16, 2, 32, "dw_striding", 2, 4, conv_kernel=9)

@@ -4,6 +4,8 @@
 
 #include "kernels.h"
 
+enum { ROWS_AHEAD = 4 };  // are prefetched while a head is copied, since the processor does not foresee them
+
 struct matrix { float *at; long stride; };
 
 // One thread's copy of one head. Keys and distances are transposed: each is a column.
@@ -95,12 +97,15 @@ void attend_head(const struct relative_attention *layer, struct distances distan
     struct head h = take_head(&(struct arena){scratch, 0}, frames, size);
     const float *farthest = distances.table + start * distances.pitch + distances.zero - (frames - 1);
     for (long k = 0; k < size; k++) {
+        prefetch(farthest + (k + ROWS_AHEAD) * distances.pitch, 2 * frames - 1);
         copy_row(row(h.distances, k), farthest + k * distances.pitch, 2 * frames - 1);
         store(row(h.keys, k) + frames, LANES, all(0));
     }
-    for (long j = 0; j < frames; j++) copy_row(row(h.values, j), value + j * 3 * dim, size);
-    for (long j = 0; j < frames; j++)
+    for (long j = 0; j < frames; j++) {
+        for (int part = 0; part < 3; part++) prefetch(query + ((j + ROWS_AHEAD) * 3 + part) * dim, size);
+        copy_row(row(h.values, j), value + j * 3 * dim, size);
         for (long k = 0; k < size; k++) row(h.keys, k)[j] = key[j * 3 * dim + k];
+    }
     float scale = 1 / sqrtf(size), totals[ROWS];
     for (long first = 0; first < frames; first += ROWS) {
         long rows = least(ROWS, frames - first);

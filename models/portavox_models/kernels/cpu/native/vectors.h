@@ -77,6 +77,11 @@ INLINE void store(float *to, long left, floats x) {
     else memcpy(to, &(floats[]){x}, 4 * left);
 }
 
+// Starts to read these floats into the cache.
+INLINE void prefetch(const float *from, long count) {
+    for (long k = 0; k < count; k += 64 / sizeof(float)) __builtin_prefetch(from + k);
+}
+
 // Returns x with the lanes from `count` on replaced by `filler`.
 INLINE floats first_lanes(floats x, long count, float filler) {
     ints index = {0};
