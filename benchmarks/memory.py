@@ -3,11 +3,12 @@
 import random
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import soundfile
-from common import RATE, commands, describe, megabytes, reset_peak_memory, serve
+from common import RATE, commands, describe, megabytes, read_clips, reset_peak_memory, serve
 
 import support
 from support import live
@@ -23,11 +24,15 @@ ROUNDS = 8
 MAX_GROWTH = {"memory_mb": 40, "threads": mixed.CLIENTS, "descriptors": 0}
 
 
-def peak_during(server, route, file, fields):
-    reset_peak_memory(server.process.pid)
+def send(server, route, file, fields):
     server.client.post(
         f"/v1/audio/{route}", files={"file": file}, data=fields, timeout=None
     ).raise_for_status()
+
+
+def peak_during(server, route, file, fields):
+    reset_peak_memory(server.process.pid)
+    send(server, route, file, fields)
     return megabytes(server, "VmHWM")
 
 
@@ -70,6 +75,26 @@ def score(model: str = "parakeet", precision: str = "auto", seconds: int = 60):
     print(f"transcribing peaks at {transcribing} MB, and scoring {len(text)} characters adds {added} MB")
 
 
+def load(
+    manifest: Path,
+    model: str = "parakeet",
+    precision: str = "auto",
+    clients: int = 16,
+    clips: int = 64,
+    minutes: int = 15,
+):
+    """Measure one server's peak under many clients, and then on one long recording of the same clips."""
+    waveforms = [clip.audio for clip in read_clips(manifest)[:clips]]
+    with serve(model, precision, "--queue-timeout", 3600) as server, ThreadPoolExecutor(clients) as pool:
+        describe(server)
+        print(f"At rest: {megabytes(server)} MB")
+        reset_peak_memory(server.process.pid)
+        list(pool.map(lambda waveform: send(server, "transcriptions", wav(waveform), {}), waveforms))
+        print(f"{clients} clients: {megabytes(server, 'VmHWM')} MB")
+        recording = wav(np.resize(np.concatenate(waveforms), minutes * 60 * RATE))
+        print(f"{minutes} minutes: {peak_during(server, 'transcriptions', recording, {})} MB")
+
+
 def soak(requests: int = 50_000):
     """Send mixed traffic.
 
@@ -99,4 +124,4 @@ def soak(requests: int = 50_000):
 
 
 if __name__ == "__main__":
-    commands(upload, session, score, soak)
+    commands(upload, session, score, load, soak)

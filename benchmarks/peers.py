@@ -126,10 +126,19 @@ def race(contestants, clips, rounds):
         print(f"RTFx with {clients} at once, or at batch {batch_size}: {speeds}", flush=True)
 
 
-def speed(manifest: Path, contestants: list[str], model: str = PARAKEET, rounds: int = 3, threads: int = 2):
+def speed(
+    manifest: Path,
+    contestants: list[str],
+    model: str = PARAKEET,
+    served: str = "",
+    rounds: int = 3,
+    threads: int = 2,
+):
     """Time Portavox over HTTP and peers in process. Name them as in portavox:auto nemo:bf16 onnx-asr:int8.
 
     Every round has new clips of 5 to 10 s, of lengths that no contestant has seen.
+    --served names another model of the same size for Portavox, such as parakeet. On random weights its
+    repair stage would retry the nonsense, which the peers do not.
     whisper.cpp:q8_0 needs its parakeet-cli on the PATH, and MODEL-q8_0.bin, from its own converter and
     parakeet-quantize, beside MODEL.nemo.
     """
@@ -142,7 +151,8 @@ def speed(manifest: Path, contestants: list[str], model: str = PARAKEET, rounds:
         for contestant in contestants:
             name, precision = contestant.split(":")
             start = {"portavox": portavox_server, "whisper.cpp": whisper_cpp}.get(name, partial(peer, name))
-            started[contestant] = stack.enter_context(start(model, precision))
+            weights = served if served and name == "portavox" else model
+            started[contestant] = stack.enter_context(start(weights, precision))
         race(started, clips, rounds)
 
 
