@@ -10,6 +10,8 @@ import torch
 
 from portavox_models.accelerator import host
 
+MAX_UNTRIMMED_GROWTH_BYTES = 48 << 20
+
 
 def in_use(device: torch.device) -> int:
     """Return the bytes that PyTorch holds on a GPU, or this process's resident memory on the CPU."""
@@ -39,3 +41,22 @@ def trim_heap() -> None:
     """Give the operating system the pages that this process has freed."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+class HeapTrimmer:
+    """Trims the heap whenever the process has grown by MAX_UNTRIMMED_GROWTH_BYTES since the last time.
+
+    Batches of different sizes leave ever more freed pages behind. Trimming after every batch would cost a
+    short clip more, because the next one must have its pages zeroed again.
+    """
+
+    def __init__(self) -> None:
+        self._trimmed_bytes = self._resident_bytes()
+
+    def trim_if_grown(self) -> None:
+        if self._resident_bytes() > self._trimmed_bytes + MAX_UNTRIMMED_GROWTH_BYTES:
+            trim_heap()
+            self._trimmed_bytes = self._resident_bytes()
+
+    def _resident_bytes(self) -> int:
+        return in_use(torch.device("cpu"))

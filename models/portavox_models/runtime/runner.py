@@ -71,6 +71,7 @@ class Runner:
         self.known_answer = known_answer  # None if the model runs despite a failed self-test
         self.used_shapes: set[tuple[int, int]] = set()  # on an accelerator; the canary removes what it checks
         self.max_batch_seconds = math.inf  # of padded audio; running out of memory lowers it
+        self._heap = memory.HeapTrimmer() if placement.device.type == "cpu" else None
         self.graphs = Graphs(placement.device, report)
         self.decoder = decoder_for(model.head, self.graphs if placement.fixed_shapes else None)
         self.window_samples = model.encoder.window_samples
@@ -231,6 +232,8 @@ class Runner:
         outputs: Outputs = []
         for part in parts:
             outputs += yield from self._compute_or_halve(part, preemptible)
+        if self._heap:
+            self._heap.trim_if_grown()
         return outputs
 
     def _compute_or_halve(self, part: Part, preemptible: bool) -> Steps[Outputs]:
