@@ -42,13 +42,15 @@ class RelativeAttention(Kernel):
     """Computes attention whose scores also depend on the distance from query to key (Dai et al., 2019).
 
     Both biases are [heads, 1, size]. `key_bias` is added to a query before it is multiplied by the keys,
-    and `distance_bias` before it is multiplied by the distance embeddings.
+    and `distance_bias` before it is multiplied by the distance embeddings. With `tolerates_bf16`, a table of
+    those may be stored in BF16 beside INT8.
     """
 
     kind = "attention"
 
-    def __init__(self, key_bias: Tensor, distance_bias: Tensor):
+    def __init__(self, key_bias: Tensor, distance_bias: Tensor, tolerates_bf16: bool = False):
         super().__init__()
+        self.tolerates_bf16 = tolerates_bf16
         self.key_bias, self.distance_bias = nn.Parameter(key_bias), nn.Parameter(distance_bias)
         self.attend = Attention()
 

@@ -176,7 +176,7 @@ class _SelfAttention(nn.Module):
             weights.take("linear_pos.weight", dim, dim), sensitive=config.has_sensitive_inputs
         )
         u, v = (weights.take(f"pos_bias_{name}", heads, dim // heads)[:, None] for name in "uv")
-        self.attend = RelativeAttention(u, v)
+        self.attend = RelativeAttention(u, v, tolerates_bf16=not config.has_sensitive_inputs)
         self.attend_globally = Attention() if config.global_tokens else None
         self.out = Linear(*_affine(weights / "linear_out", config.bias, dim, dim))
         # The table is keyed by the kernel that made it, so that it is freed if that kernel is replaced.

@@ -278,6 +278,8 @@ class NativeRelativeAttention(NativeKernel[RelativeAttention]):
         super().__init__(reference, placement)
         self.fallback = optimise(reference, replace(placement, native=None))
         self.heads, _, self.size = reference.key_bias.shape
+        in_bf16 = reference.tolerates_bf16 and _is_beside_int8(reference, placement)
+        self.table_dtype = torch.bfloat16 if in_bf16 else self.dtype
         # Rounded to the layer's type first, so that both paths use the same values.
         key_bias, distance_bias = (
             contiguous_fp32(copy_weight(bias, placement.device, self.dtype))
@@ -287,7 +289,7 @@ class NativeRelativeAttention(NativeKernel[RelativeAttention]):
 
     def arrange_distances(self, distances: Tensor) -> Tensor:
         """Make the distance axis the innermost one in memory, which is how the C code reads the table."""
-        return distances.mT.contiguous().mT
+        return distances.to(self.table_dtype).mT.contiguous().mT
 
     def distances_struct(self, distances: Tensor, frames: int) -> Struct:
         """Return the C code's `struct distances`, for a table that is centred on 0 and reaches this far."""
@@ -295,9 +297,9 @@ class NativeRelativeAttention(NativeKernel[RelativeAttention]):
         if (heads, size) != (self.heads, self.size) or columns < 2 * frames - 1:
             raise RuntimeError(f"Distances of {distances.shape} do not suit {frames} frames.")
         pitch = distances.stride(2)
-        if distances.dtype != torch.float32 or distances.stride() != (size * pitch, 1, pitch):
+        if distances.dtype not in native.FORMATS or distances.stride() != (size * pitch, 1, pitch):
             distances, pitch = contiguous_fp32(distances.mT), columns
-        return Struct(table=distances, pitch=pitch, zero=columns // 2)
+        return Struct(table=distances, format=native.FORMATS[distances.dtype], pitch=pitch, zero=columns // 2)
 
     def forward(
         self, qkv: Tensor, distances: Tensor, mask: Tensor | None, global_tokens: range = NO_GLOBAL_TOKENS

@@ -170,7 +170,7 @@ def test_relative_attention(library):
     for _ in range(CASES):
         (batch, heads), (frames, size) = sizes(2, 3), sizes(2, 129)
         qkv = torch.randn(batch, frames, 3, heads, size).permute(2, 0, 3, 1, 4)
-        table = torch.randn(heads, size, 2 * frames + 5).mT[:, 3:-3]
+        table = torch.randn(heads, size, 2 * frames + 5).to(random.choice([*native.FORMATS])).mT[:, 3:-3]
         layer = RelativeAttention(*torch.randn(2, heads, 1, size))
         assert_matches_reference(layer, library, qkv, random.choice([table, table.contiguous()]), None)
 

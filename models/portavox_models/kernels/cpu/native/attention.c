@@ -78,15 +78,26 @@ static float soften(float *scores, const float *more, long count) {
     return total(sum);
 }
 
-// Copies a row and puts a vector of zeros after it, since a product reads past the end and junk may be slow.
-INLINE void copy_row(float *to, const float *from, long count) {
-    if (count < LANES) memcpy(to, from, count * sizeof(float));
+// Copies a row as FP32, and puts a vector of zeros after it, since a product reads past the end and junk may be slow.
+INLINE void copy_row(enum format format, float *to, const void *from, long count) {
+    if (count < LANES) store(to, LANES, load_as(format, from, 0, count));
     else
         for (long k = 0; k < count; k += LANES) {
             long at = least(k, count - LANES);  // the last vector overlaps the one before it
-            store(to + at, LANES, load(from + at, LANES));
+            store(to + at, LANES, load_as(format, from, at, LANES));
         }
     store(to + count, LANES, all(0));
+}
+
+// Copies the 2 * frames - 1 distances that a clip has, from `size` rows of the table.
+static void copy_distances(struct matrix to, struct distances distances, long first_row, long size, long frames) {
+    long bytes = distances.format == BF16 ? 2 : 4, count = 2 * frames - 1, pitch = distances.pitch * bytes;
+    const char *from = (const char *)distances.table + first_row * pitch + (distances.zero - (frames - 1)) * bytes;
+    for (long k = 0; k < size; k++, from += pitch) {
+        prefetch(from + ROWS_AHEAD * pitch, count * bytes);
+        if (distances.format == BF16) copy_row(BF16, row(to, k), from, count);
+        else copy_row(FP32, row(to, k), from, count);
+    }
 }
 
 void attend_head(const struct relative_attention *layer, struct distances distances, const float *qkv, long frames,
@@ -95,15 +106,11 @@ void attend_head(const struct relative_attention *layer, struct distances distan
     const float *query = qkv + start, *key = query + dim, *value = key + dim;
     const float *key_bias = layer->key_bias + start, *distance_bias = layer->distance_bias + start;
     struct head h = take_head(&(struct arena){scratch, 0}, frames, size);
-    const float *farthest = distances.table + start * distances.pitch + distances.zero - (frames - 1);
-    for (long k = 0; k < size; k++) {
-        prefetch(farthest + (k + ROWS_AHEAD) * distances.pitch, 2 * frames - 1);
-        copy_row(row(h.distances, k), farthest + k * distances.pitch, 2 * frames - 1);
-        store(row(h.keys, k) + frames, LANES, all(0));
-    }
+    copy_distances(h.distances, distances, start, size, frames);
+    for (long k = 0; k < size; k++) store(row(h.keys, k) + frames, LANES, all(0));
     for (long j = 0; j < frames; j++) {
-        for (int part = 0; part < 3; part++) prefetch(query + ((j + ROWS_AHEAD) * 3 + part) * dim, size);
-        copy_row(row(h.values, j), value + j * 3 * dim, size);
+        for (int part = 0; part < 3; part++) prefetch(query + ((j + ROWS_AHEAD) * 3 + part) * dim, size * sizeof(float));
+        copy_row(FP32, row(h.values, j), value + j * 3 * dim, size);
         for (long k = 0; k < size; k++) row(h.keys, k)[j] = key[j * 3 * dim + k];
     }
     float scale = 1 / sqrtf(size), totals[ROWS];

@@ -157,15 +157,6 @@ EXPORT long tiled_attention(long format, const struct layout *l, const float *qu
     return -failed;
 }
 
-// Loads the elements from `at` on, of which `left` remain in their row.
-INLINE floats load_as(enum format format, const void *from, long at, long left) {
-    if (format == FP32) return load((const float *)from + at, left);
-    uint16_t __attribute__((vector_size(2 * LANES))) halves = {0};
-    if (__builtin_expect(left >= LANES, 1)) memcpy(&halves, (const uint16_t *)from + at, sizeof halves);
-    else memcpy(&halves, (const uint16_t *)from + at, 2 * left);
-    return (floats)(__builtin_convertvector(halves, lanes) << 16);
-}
-
 INLINE void attend_one(enum format format, const struct layout *l, const float *query, const void *key,
                        const void *value, const bool *mask, float *out, long head, float *scores) {
     long size = l->size, keys_at = offset(l, l->key, head, 0), values_at = offset(l, l->value, head, 0);

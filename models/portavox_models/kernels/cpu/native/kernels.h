@@ -95,7 +95,7 @@ struct relative_attention {
 };
 
 // Projected distances, [heads * size, columns], in rows that are `pitch` apart. Column `zero` + n is for distance -n.
-struct distances { const float *table; long pitch, zero; };
+struct distances { const void *table; long format, pitch, zero; };
 
 // Returns the bytes of scratch memory that `attend_head` needs for up to this many frames.
 long attention_scratch_bytes(const struct relative_attention *layer, long frames);

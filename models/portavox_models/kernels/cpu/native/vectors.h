@@ -72,14 +72,23 @@ INLINE floats load_or(const float *from, long left, float filler) {
 
 INLINE floats load(const float *from, long left) { return load_or(from, left, 0); }
 
+// Loads the FP32 or BF16 elements from `at` on, of which `left` remain in their row.
+INLINE floats load_as(enum format format, const void *from, long at, long left) {
+    if (format == FP32) return load((const float *)from + at, left);
+    uint16_t __attribute__((vector_size(2 * LANES))) halves = {0};
+    if (__builtin_expect(left >= LANES, 1)) memcpy(&halves, (const uint16_t *)from + at, sizeof halves);
+    else memcpy(&halves, (const uint16_t *)from + at, 2 * left);
+    return (floats)(__builtin_convertvector(halves, lanes) << 16);
+}
+
 INLINE void store(float *to, long left, floats x) {
     if (__builtin_expect(left >= LANES, 1)) *(unaligned_floats *)to = x;
     else memcpy(to, &(floats[]){x}, 4 * left);
 }
 
-// Starts to read these floats into the cache.
-INLINE void prefetch(const float *from, long count) {
-    for (long k = 0; k < count; k += 64 / sizeof(float)) __builtin_prefetch(from + k);
+// Starts to read these bytes into the cache.
+INLINE void prefetch(const void *from, long bytes) {
+    for (long k = 0; k < bytes; k += 64) __builtin_prefetch((const char *)from + k);
 }
 
 // Returns x with the lanes from `count` on replaced by `filler`.
