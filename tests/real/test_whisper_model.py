@@ -39,6 +39,7 @@ def test_word_times_follow_the_speech_and_leave_out_the_silence_around_it(whispe
     plain, delayed = whisper.transcribe([SPEECH, np.concatenate([silence(7), SPEECH, silence(5)])])
     starts = [word.start + 7 for word in plain.words]
     assert [word.start for word in delayed.words] == pytest.approx(starts, abs=0.3)
+    assert delayed.words[0].start == pytest.approx(7.2, abs=0.07)  # where the voice begins
     assert delayed.words[-1].end < 7.3 + len(SPEECH) / SAMPLE_RATE
 
 
@@ -47,7 +48,12 @@ def test_a_word_does_not_include_the_pause_before_it(whisper):
     [transcript] = whisper.transcribe([np.concatenate([SPEECH[:cut], silence(3), SPEECH[cut:]])])
     assert transcript.text.startswith(SENTENCE)
     train, will = transcript.words[2:4]
-    assert train.end < 1.3 and will.start > 3.5
+    assert train.end < 1.3 and will.start > 3.75
+
+
+def test_a_sentence_that_is_said_nine_times_is_no_loop(whisper):
+    [result] = whisper.runner.run([Transcribe(np.tile(SPEECH, 9), language="en")])
+    assert result.transcript.text.count(SENTENCE) >= 4
 
 
 def test_a_prompt_sets_the_spelling(whisper):

@@ -6,6 +6,7 @@ reads the prompts in one pass, and then writes one token for every row in each s
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -23,8 +24,8 @@ from portavox_models.decoding.decoder import (
     decoder_for,
 )
 from portavox_models.decoding.hypothesis import Generation, Hypothesis
-from portavox_models.decoding.repetition import repeated_tokens
-from portavox_models.decoding.token_times import EXTRA_STEPS, PendingTimes, time_tokens
+from portavox_models.decoding.repetition import AttendedFrames, looped_tokens
+from portavox_models.decoding.token_times import EXTRA_STEPS, PendingTimes, attended_frames, time_tokens
 from portavox_models.nn.attention_head import AttentionHead, KvCache
 from portavox_models.steps import Steps, at_once
 
@@ -87,10 +88,11 @@ class AttentionDecoder(Decoder[AttentionHead]):
             tokens, logprobs = loop.run(self.graphs)
             for index, row in enumerate(rows):
                 if not row.is_done:
-                    row.extend(tokens[index], logprobs[index], self.head.prompt_format.end)
+                    head, first, frames = self.head, len(row.prompt) - 1, row.audio_frames
+                    attended = partial(attended_frames, head, loop.cache, index, first, frames)
+                    row.extend(tokens[index], logprobs[index], head.prompt_format.end, attended)
                     if row.is_done:
-                        first, count = len(row.prompt) - 1, len(row.ids)
-                        row.times = time_tokens(self.head, loop.cache, index, first, count, row.audio_frames)
+                        row.times = time_tokens(head, loop.cache, index, first, len(row.ids), frames)
 
     def _loop_for(self, rows: int, frames: int) -> "_Loop":
         """Return a new loop on a CPU. On an accelerator, one loop serves all batches with as many rows."""
@@ -156,7 +158,9 @@ class _Row:
         max_tokens = min(head.max_positions - len(prompt) - 1, audio_frames - EXTRA_STEPS)
         return cls(generation, prompt, audio_frames, max_tokens, is_done=options.detect_only)
 
-    def extend(self, tokens: Sequence[int], logprobs: Sequence[float], end: int) -> None:
+    def extend(
+        self, tokens: Sequence[int], logprobs: Sequence[float], end: int, attended: AttendedFrames
+    ) -> None:
         """Add the tokens of one run, up to the one at which the row is done."""
         for token, logprob in zip(tokens, logprobs, strict=True):
             if token == end:
@@ -167,8 +171,8 @@ class _Row:
             else:
                 self.ids.append(token)
                 self.logprobs.append(logprob)
-                if repeated := repeated_tokens(self.ids):
-                    del self.ids[-repeated:], self.logprobs[-repeated:]
+                if looped := looped_tokens(self.ids, attended):
+                    del self.ids[-looped:], self.logprobs[-looped:]
                     self.is_done = True
                     self.generation = replace(self.generation, cutoff="repetition")
             if self.is_done:

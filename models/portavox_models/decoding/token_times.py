@@ -18,8 +18,8 @@ MEDIAN_FILTER_FRAMES = 7
 EXTRA_STEPS = 2
 # The path gives a pause to the token after it. So a token of more than LONG_TOKEN_FRAMES begins at most
 # MAX_LEAD_FRAMES before the median of its attention, and lasts MAX_TOKEN_FRAMES at most.
-LONG_TOKEN_FRAMES = 20
-MAX_LEAD_FRAMES = 10
+LONG_TOKEN_FRAMES = 12
+MAX_LEAD_FRAMES = 2
 MAX_TOKEN_FRAMES = 50
 
 PendingTimes = Callable[
@@ -47,6 +47,15 @@ def time_tokens(
         return list(map(_start_after_pause, attention[1:], starts, ends)), ends
 
     return times
+
+
+def attended_frames(
+    head: AttentionHead, cache: KvCache, row: int, first_position: int, frames: int, tokens: range
+) -> list[int]:
+    """Return the frame to which each of a row's `tokens` attended most. The host waits for the device."""
+    steps = range(first_position + tokens.start, first_position + tokens.stop)
+    [peaks] = fetch(_attention_weights(head, cache, row, steps, frames).mean(0).argmax(1))()
+    return list(map(int, peaks))
 
 
 def monotonic_path(affinity: NDArray[np.float32]) -> list[int]:

@@ -9,7 +9,7 @@ from torch.nn.modules.module import register_module_forward_hook
 
 from portavox_models import InputError, Recognizer
 from portavox_models.decoding import attention
-from portavox_models.decoding.repetition import repeated_tokens
+from portavox_models.decoding.repetition import looped_tokens
 from portavox_models.decoding.token_times import monotonic_path
 from portavox_models.decoding.words import group_words
 from portavox_models.kernels.convolution import Conv1d
@@ -96,7 +96,7 @@ def test_a_loop_is_cut_to_one_copy_and_reported(whisper):
 
 
 def test_a_text_that_fills_the_decoder_is_reported(whisper, monkeypatch):
-    monkeypatch.setattr(attention, "repeated_tokens", lambda ids: 0)
+    monkeypatch.setattr(attention, "looped_tokens", lambda *_: 0)
     result = run(whisper, language="jv")
     assert (len(result.transcript.tokens), result.cutoff) == (43, "token_limit")
     assert run(whisper).cutoff is None
@@ -107,7 +107,21 @@ def test_a_text_that_fills_the_decoder_is_reported(whisper, monkeypatch):
     [([7] * 31, 0), ([1, *[7] * 32], 31), ([*range(20)] * 3, 0), ([99, *[*range(20)] * 4], 60), ([], 0)],
 )
 def test_only_many_copies_are_a_loop(ids, repeated):
-    assert repeated_tokens(ids) == repeated
+    assert looped_tokens(ids, lambda tokens: [12] * len(tokens)) == repeated
+
+
+@pytest.mark.parametrize(
+    ("places", "said"),
+    [
+        ([40, 120, 200, 280, 360], 5),
+        ([40, 120, 200, 475, 475], 4),  # the model lost count
+        ([40, 120, 200, 205, 300], 1),
+    ],
+)
+def test_copies_are_kept_while_the_attention_moves_on(places, said):
+    frames = np.repeat([0, *places], 8)
+    ids = [*range(100, 108), *[*range(8)] * 5]
+    assert looped_tokens(ids, lambda tokens: frames[tokens]) == (5 - said) * 8
 
 
 def test_the_path_is_the_best_division_of_the_frames():
