@@ -30,7 +30,7 @@ class FakeWhisper(FakeModel):
     `heard` has the languages' probabilities for each clip that it encodes. The last is for all that follow.
     """
 
-    languages = ("en", "fr", "ja", "ko", "zh")
+    languages = ("en", "fr", "is", "ja", "ko", "zh")
 
     def __init__(self, script=None, *heard, name="whisper", translation=False, **options):
         super().__init__(script, name=name, **options)

@@ -2,8 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from portavox.audio.source import Samples
@@ -120,6 +120,8 @@ class ChunkWork:
     lane: Lane
     stages: Stages
     retry_of: "ChunkWork | None" = None
+    # From the spoken language stage, which may have corrected those of `first_pass`.
+    language_probabilities: Mapping[str, float] = field(default_factory=dict, init=False)
 
     @property
     def is_partial(self) -> bool:

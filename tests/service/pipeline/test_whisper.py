@@ -6,6 +6,7 @@ import pytest
 from portavox.engine import Lane
 from portavox.pipeline.chunk_transcriber import ChunkTranscriber
 from portavox.pipeline.chunking import WindowChunker
+from portavox.pipeline.language.false_icelandic import QUIET_PEAK
 from portavox.pipeline.repair import generative
 from portavox.transcript import Span
 from support.fake_model import (
@@ -48,6 +49,33 @@ async def test_the_language_is_the_likeliest_of_those_sent(languages, heard, wri
 async def test_only_an_unclear_chunk_follows_the_last_clear_one(last, text):
     async with running_engine(FakeWhisper(None, {"ja": 1.0}, last), repair=False) as engine:
         assert (await transcribe(engine, np.r_[SPEECH, np.zeros(26 * RATE), SPEECH])).text == text
+
+
+@pytest.mark.parametrize(
+    ("languages", "second", "written", "windows"),
+    [
+        ([], {"ko": 0.9, "is": 0.1}, "ko", 2),
+        ([], {"is": 0.9, "ko": 0.1}, "is", 2),
+        (["ko"], {"ko": 0.9, "is": 0.1}, "ko", 2),  # and no warning that the speech is Icelandic
+        (["ja", "ko"], {"zh": 0.6, "ko": 0.4}, "ko", 2),
+        (["is", "ko"], {"ko": 0.9, "is": 0.1}, "is", 1),
+    ],
+)
+@synchronous
+async def test_icelandic_is_believed_if_sent_or_heard_twice(languages, second, written, windows):
+    model = FakeWhisper(None, {"is": 0.99, "ja": 0.01}, second)
+    async with running_engine(model) as engine:
+        result = await transcribe(engine, languages=languages)
+    assert (result.text, result.language, result.warnings, model.encoded) == (written, written, (), windows)
+
+
+@synchronous
+async def test_the_second_attempt_has_the_voice_alone_and_keeps_its_times():
+    model = FakeWhisper(None, {"is": 1.0}, {"ko": 1.0})
+    async with running_engine(model) as engine:
+        [word] = (await transcribe(engine, np.pad(SPEECH, 2 * RATE))).words
+    assert (word.start, word.end) == pytest.approx((2.1, 4.95), abs=0.15)
+    assert np.abs(model.tasks[1].waveform).max() == pytest.approx(QUIET_PEAK)
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,21 @@
 """The spoken language stage settles each chunk's language, for a model that detects languages itself.
 
 Such a model chooses among all of its languages, and goes by one chunk alone. This stage keeps it to the
-languages that were sent, and lets an unclear chunk, such as a "Yes.", follow the last clear one.
+languages that were sent, and lets an unclear chunk, such as a "Yes.", follow the last clear one. It also
+checks a chunk that is taken for Icelandic.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from portavox.engine import Ticket
+from portavox.pipeline.language.false_icelandic import Attempt, retry_if_icelandic
 from portavox.pipeline.language.identifier import likeliest
 from portavox.pipeline.language.lexicon import Languages
 from portavox.pipeline.resolved_request import ResolvedRequest
 from portavox.pipeline.stage import ChunkText, ChunkWork, Stage, StageConfig, task_for
+from portavox.pipeline.words import shift_into
+from portavox.transcript import Span
 from portavox_models.tasks import Transcribe
 
 
@@ -25,7 +29,7 @@ class SpokenLanguageConfig(StageConfig):
 
 
 class SpokenLanguage(Stage[SpokenLanguageConfig]):
-    """Sets `Word.language` to the language that was heard."""
+    """Sets `Word.language` to the language that was heard, and `ChunkWork.language_probabilities`."""
 
     def __init__(
         self, config: SpokenLanguageConfig, ticket: Ticket, resolved: ResolvedRequest, is_live: bool
@@ -41,15 +45,18 @@ class SpokenLanguage(Stage[SpokenLanguageConfig]):
     async def process_chunk(self, work: ChunkWork, text: ChunkText) -> ChunkText:
         assert work.first_pass
         result = work.first_pass.result()
-        probabilities = result.language_probabilities
-        if not probabilities:
+        if not result.language_probabilities:
             return text
+        task = task_for(work.chunk.waveform, work.resolved, [self])
+        span, task, result = await retry_if_icelandic(
+            work, Attempt(Span(0, work.chunk.span.seconds), task, result)
+        )
+        work.language_probabilities = probabilities = result.language_probabilities
         language = self._choose(probabilities, work)
-        words = text.words
         if language != result.transcript.language:
-            task = task_for(work.chunk.waveform, work.resolved, ())
-            again = await work.submit(replace(task, language=language, frames=result.frames))
-            words = again.transcript.words
+            task = replace(task, language=language, frames=result.frames, keep_frames=False)
+            result = await work.submit(task)
+        words = shift_into(result.transcript.words, span)
         best = likeliest(probabilities)
         heard = best if probabilities[best] >= self.config.min_other_probability else language
         return text._replace(words=[replace(word, language=heard) for word in words])

@@ -5,9 +5,12 @@ if that is a language which the first model lacks. So noise or an accent costs t
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
+from portavox.engine import Ticket
+from portavox.pipeline.language.false_icelandic import ICELANDIC
 from portavox.pipeline.language.identifier import likeliest
 from portavox.pipeline.language.spoken_language import among
 from portavox.pipeline.resolved_request import Fallback, ResolvedRequest
@@ -23,11 +26,17 @@ from portavox.pipeline.words import (
 )
 from portavox.transcript import Span, Transcription
 from portavox_models.results import Word
-from portavox_models.tasks import TranscribeResult
 
 
 class Routing(Stage[RoutingConfig]):
     """Also sets `Word.model`, for every request that is routed."""
+
+    def __init__(
+        self, config: RoutingConfig, ticket: Ticket, resolved: ResolvedRequest, is_live: bool
+    ) -> None:
+        super().__init__(config, ticket, resolved, is_live)
+        # Once the fallback has heard one of these itself, a made-up word in it is not worth another window.
+        self._confusable = set(config.languages_with_neighbours)
 
     async def process_chunk(self, work: ChunkWork, text: ChunkText) -> ChunkText:
         resolved = work.resolved
@@ -36,7 +45,8 @@ class Routing(Stage[RoutingConfig]):
         text = text._replace(words=_written_by(resolved, text.words))
         if not resolved.fallback:
             return text
-        stretches = await find_suspect_stretches(self.config, work, text)
+        confusable = () if work.is_partial else self._confusable  # a partial often ends in half a word
+        stretches = await find_suspect_stretches(self.config, work, text, confusable)
         if work.is_partial:
             # Words that have been sent cannot be taken back, so suspect ones wait for the final transcript.
             for stretch in stretches:
@@ -67,20 +77,26 @@ class Routing(Stage[RoutingConfig]):
             stretch = stretch.within(Span(0, stretch.start + window_seconds))
         excerpt = work.queue_excerpt(self, waveform, fallback.resolved)
         assert excerpt.first_pass
-        is_foreign = self._is_foreign(await excerpt.first_pass, work.resolved, fallback.resolved)
-        words, missed = await excerpt.run() if is_foreign else ChunkText(())
-        is_taken = self._is_credible(words, words_in(stretch, first))
+        is_foreign = partial(self._is_foreign, own=work.resolved, fallback=fallback.resolved)
+        heard = (await excerpt.first_pass).language_probabilities
+        words, missed = await excerpt.run() if is_foreign(heard) else ChunkText(())
+        heard = excerpt.language_probabilities or heard
+        if heard:
+            self._confusable.discard(likeliest(heard))
+        is_taken = is_foreign(heard) and self._is_credible(words, words_in(stretch, first))
         self.ticket.metrics.routed_audio.labels("taken" if is_taken else "declined").inc(stretch.seconds)
         if not is_taken:
             return None
         missed = [Span(stretch.start + start, stretch.start + end) for start, end in missed]
         return stretch, ChunkText(_written_by(fallback.resolved, shift_into(words, stretch)), missed)
 
-    def _is_foreign(self, result: TranscribeResult, own: ResolvedRequest, fallback: ResolvedRequest) -> bool:
+    def _is_foreign(
+        self, heard: Mapping[str, float], own: ResolvedRequest, fallback: ResolvedRequest
+    ) -> bool:
         """Return whether the fallback clearly heard a language that the request's own model lacks."""
-        if not result.language_probabilities:
+        if not heard:
             return False
-        probabilities = among(result.language_probabilities, fallback.languages)
+        probabilities = among(heard, fallback.languages)
         known = own.model.languages
         own_probability = sum(probabilities.get(language, 0) for language in known)
         return likeliest(probabilities) not in known and own_probability <= self.config.max_own_probability
@@ -90,8 +106,8 @@ class Routing(Stage[RoutingConfig]):
         if not words:
             return False
         confidence = mean_confidence(words)
-        if words[0].language in self.config.overdetected_languages and confidence < WEAK_CONFIDENCE:
-            return False
+        if words[0].language == ICELANDIC and confidence < WEAK_CONFIDENCE:
+            return False  # some speech in other languages is taken for it even at the second attempt
         return not replaced or mean_confidence(replaced) - confidence <= self.config.max_confidence_loss
 
 

@@ -6,9 +6,12 @@ import math
 import numpy as np
 import pytest
 
-from portavox.engine import Engine
+from portavox.engine import Engine, Lane
 from portavox.errors import RequestError
+from portavox.pipeline.chunk_transcriber import ChunkTranscriber
+from portavox.pipeline.chunking import Chunk
 from portavox.pipeline.routing.choice import resolve_routed
+from portavox.pipeline.stages import create_stages
 from portavox.request import TranscribeRequest
 from portavox.server.model_names import particular_model
 from portavox.settings import PipelineSettings
@@ -26,6 +29,11 @@ NONSENSE = "Takushi deuchi hekaerinas wa itenki."
 
 class English(FakeModel):
     vocabulary = Vocabulary(["▁"], lambda text: [0])
+
+
+class Spanish(FakeModel):
+    languages = ("es",)
+    vocabulary = Vocabulary(["▁"], lambda text: [0])  # its own, since the word lists are cached by it
 
 
 def writing(text, confidence):
@@ -64,7 +72,7 @@ async def test_the_model_goes_by_name_task_and_language(fields, model, fallback)
     [
         ({"languages": ["ja"], "model": "default"}, {}, "unsupported_language", "name no other model"),
         ({"languages": ["ja"]}, {"routing": False}, "unsupported_language", "it knows en. "),
-        ({"languages": ["zu"]}, {}, "unsupported_language", "it knows en, fr, ja, ko, zh.$"),
+        ({"languages": ["zu"]}, {}, "unsupported_language", "it knows en, fr, is, ja, ko, zh.$"),
         ({"task": "translate"}, {}, "unsupported_task", "--extra-model openai/whisper-large-v3"),
         ({"task": "translate", "model": "whisper"}, {}, "unsupported_task", "whisper cannot translate"),
         ({"task": "translate", "model": "ensemble"}, {}, "unsupported_task", "ensemble cannot translate"),
@@ -76,6 +84,16 @@ async def test_a_refusal_says_what_would_help(fields, settings, code, message):
         with pytest.raises(RequestError, match=message) as refusal:
             await transcribe(engine, **fields)
     assert refusal.value.code == code
+
+
+@pytest.mark.parametrize(("language", "model"), [("ja", "whisper"), ("zu", "unnamed")])
+@synchronous
+async def test_a_model_that_names_no_languages_gets_those_that_no_other_knows(language, model):
+    unnamed = FakeModel(name="unnamed")
+    unnamed.languages = ()
+    async with running_engine(English(name="default"), unnamed, FakeWhisper()) as engine:
+        resolved = resolve_routed(TranscribeRequest(languages=[language]), engine.models, engine.settings)
+    assert resolved.model.name == model
 
 
 @synchronous
@@ -102,7 +120,8 @@ async def test_openais_names_are_no_particular_model():
         (ENGLISH, 0.95, {"ja": 1.0}, 0, "default"),
         (ENGLISH, 0.7, {"ja": 1.0}, 0, "default"),  # unsure, but of real words
         (NONSENSE, 0.7, {"ja": 1.0}, 1, "whisper"),
-        (ENGLISH, 0.4, {"ja": 1.0}, 1, "whisper"),
+        (ENGLISH, 0.6, {"ja": 1.0}, 1, "whisper"),
+        ("Very well.", 0.6, {"ja": 1.0}, 0, "default"),  # too few words for their mean to say much
         (ENGLISH, 0.4, {"en": 0.9, "ja": 0.1}, 1, "default"),
         (ENGLISH, 0.4, {"zh": 0.55, "en": 0.45}, 1, "default"),  # an accent
     ],
@@ -129,7 +148,30 @@ async def test_being_sure_of_the_language_is_not_enough(language, confidence, mo
     whisper = FakeWhisper(spread("Hvað farar innan?", 0, 3, confidence), {language: 0.98, "en": 0.02})
     async with running_engine(writing(NONSENSE, 0.7), whisper) as engine:
         assert [segment.model for segment in (await transcribe(engine)).segments] == [model]
-    assert len(whisper.tasks) == 1
+    assert whisper.encoded == (2 if language == "is" else 1)
+
+
+@pytest.mark.parametrize(
+    ("second", "model"), [({"ko": 0.9, "en": 0.1}, "whisper"), ({"ko": 0.55, "en": 0.45}, "default")]
+)
+@synchronous
+async def test_a_false_icelandic_is_routed_by_the_second_attempt(second, model):
+    async with running_engine(writing(NONSENSE, 0.4), FakeWhisper(None, {"is": 1.0}, second)) as engine:
+        assert [segment.model for segment in (await transcribe(engine)).segments] == [model]
+
+
+@pytest.mark.parametrize(("word", "windows"), [("cuitante", 1), ("Cuitante", 0), ("ochenta", 0)])
+@synchronous
+async def test_one_made_up_word_is_suspect_in_spanish_until_whisper_has_heard_spanish(word, windows):
+    words = [*spread("Se instala en la ciudad en los años", 0, 2.5), *spread(word, 2.5, 3, 0.5)]
+    default, whisper = Spanish(words, name="default"), FakeWhisper(None, {"es": 1.0})
+    async with running_engine(default, whisper) as engine:
+        resolved = resolve_routed(TranscribeRequest(), engine.models, engine.settings)
+        ticket = engine.admit()
+        transcriber = ChunkTranscriber(ticket, resolved, create_stages(ticket, resolved))
+        for _ in range(2):
+            await transcriber.transcribe(Chunk(SPEECH, 0), Lane.FINAL)
+    assert len(whisper.tasks) == windows
 
 
 @synchronous
