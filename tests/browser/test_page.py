@@ -169,6 +169,7 @@ RECORD_UNTIL_TEXT = """async () => {
   socket.onopen = () => recorder.start(100);
   const { data } = await new Promise((resolve) => (socket.onmessage = resolve));
   const { mimeType } = recorder;
+  recorder.ondataavailable = null;
   recorder.stop();
   socket.close();
   return [mimeType, JSON.parse(data)];

@@ -9,7 +9,9 @@ from websockets.exceptions import ConnectionClosed
 
 from support import clips, wyoming_client
 from support.jobs import wav
+from support.listen import listening, until_closed
 from support.live import COMPLETED, RATE, session, silence
+from support.recordings import with_libsndfile
 from support.server import PATIENCE, serve, wait_until
 
 CLIP = clips()[4]
@@ -17,6 +19,7 @@ AUDIO, SECONDS = CLIP["path"].read_bytes(), len(CLIP["audio"]) / RATE
 LIMITS = {
     "quota": "max_audio_seconds_per_day = 0.5",
     "live": f"max_audio_seconds_per_day = {SECONDS + 0.01}",
+    "listen": "max_audio_seconds_per_day = 5",
     "single": "max_concurrent_requests = 1",
     "default": f"max_audio_seconds_per_day = {1.5 * SECONDS}",
     **dict.fromkeys(["routes", "stereo", "last"], ""),
@@ -114,6 +117,14 @@ def test_a_session_that_uses_up_the_quota_gets_its_text_and_ends(server):
         with pytest.raises(ConnectionClosed) as caught:
             client.socket.recv(PATIENCE)
     assert caught.value.rcvd.code == 1008
+
+
+def test_a_quota_also_stops_one_message_that_holds_much_audio(server):
+    with listening(server, {}, additional_headers=key("listen")) as socket:
+        socket.send(with_libsndfile(silence(600), "FLAC"))
+        [error] = until_closed(socket)
+    assert (error["code"], socket.close_code) == ("quota_exceeded", 1008)
+    assert server.metric("portavox_tenant_audio_seconds_total", tenant="listen") == pytest.approx(6, abs=1)
 
 
 def test_wyoming_is_the_default_tenant(server):

@@ -94,7 +94,8 @@ class ContainerDecoder:
         try:
             self._decode_stream(format_name)
         except av.FFmpegError:
-            outcome = _damaged()
+            is_cut_short = self._has_ended and self._rate > 0  # a recorder may stop inside its last packet
+            outcome = None if is_cut_short else _damaged()
         except Exception as error:
             outcome = error
         self._hand_over_audio()
@@ -109,15 +110,8 @@ class ContainerDecoder:
                 raise AudioError("no_audio_track", "The stream has no sound track.", "encoding")
             stream = container.streams.audio[0]
             stream.codec_context.thread_count = 1
-            for packet in container.demux(stream):
-                try:
-                    frames = packet.decode()
-                except av.FFmpegError:
-                    if self._has_ended:  # a recorder that is stopped may leave half of its last packet
-                        return
-                    raise
-                for frame in frames:
-                    self._add(frame)
+            for frame in container.decode(stream):
+                self._add(frame)
         if not self._has_ended:  # FFmpeg has given up, and what the client sends next would be lost
             raise _damaged()
 

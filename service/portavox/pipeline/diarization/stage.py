@@ -85,7 +85,10 @@ class Diarization(Stage[DiarizationConfig]):
         queued = []
         for sentence in split_sentences(words):
             runs = split_runs(sentence)
-            span = Span(sentence[0].start, sentence[-1].end + END_PADDING_SECONDS)
+            # It begins early too, so that a word at the very end of the turn still has some audio.
+            span = Span(
+                max(0, sentence[0].start - END_PADDING_SECONDS), sentence[-1].end + END_PADDING_SECONDS
+            )
             excerpt = waveform[round(span.start * SAMPLE_RATE) : round(span.end * SAMPLE_RATE)]
             embedding = self._embed(excerpt, word_boundaries(runs, span), lane)
             queued.append(_HeldChunk([(Segment(sentence, channel=channel), runs)], embedding))
