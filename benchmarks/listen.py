@@ -18,6 +18,7 @@ from websockets.asyncio.client import connect
 from portavox.text import whisper_normalized
 from support import listen, live
 from support.recordings import with_libsndfile
+from support.speaker_model import speaker_model
 
 
 def with_gaps(waveforms):
@@ -146,7 +147,7 @@ def speakers(
     rows, rng = read_rows(manifest), np.random.default_rng(seed)
     fields = {"speakers": "auto", "response_format": "verbose_json", "timestamp_granularities[]": "word"}
     recordings = {"live": [], "uploads": []}
-    with serve(model, precision) as server:
+    with serve(model, precision, "--speaker-model", speaker_model()) as server:
         for _ in range(count):
             audio, spans = conversation(rows, rng)
             found = {
