@@ -10,11 +10,18 @@ import torch
 from safetensors.torch import load_file
 
 from portavox_models import CheckpointError, InputError, Recognizer, checkpoints
+from portavox_models.accelerator.native import Library
+from portavox_models.accelerator.placement import Placement
 from portavox_models.decoding.decoder import decoder_for
 from portavox_models.decoding.hypothesis import Hypothesis
 from portavox_models.decoding.streaming import decode_chunks
 from portavox_models.errors import OutOfMemoryError
+from portavox_models.kernels import fusion
+from portavox_models.kernels.cpu import native
+from portavox_models.kernels.cpu.native import build
+from portavox_models.kernels.registry import to_backend
 from portavox_models.results import join_words
+from portavox_models.runtime.runner import Runner
 from portavox_models.stream import Stream
 from portavox_models.tasks import StreamStepResult, Transcribe
 from portavox_models.text.vocabulary import Vocabulary
@@ -242,3 +249,19 @@ def test_a_model_that_looks_ahead_or_far_back_does_not_stream(change, tmp_path, 
     assert "the latency does not apply" in caplog.text
     with pytest.raises(InputError, match="not trained for streaming"):
         recognizer.open_stream()
+
+
+@pytest.mark.skipif(not native.choose()[0], reason="the native kernels are not built")
+@pytest.mark.parametrize("latency_ms", [320, 1120])
+def test_the_fused_layers_give_the_same_bits_as_their_kernels_in_any_batch(latency_ms):
+    model = checkpoints.find(MULTILINGUAL).build(latency_ms=latency_ms)
+    placement = Placement(int8=True, native=Library(build.library_path(native.choose()[0].name)))
+    to_backend(model, placement)
+    recognizer = Recognizer("fused", Runner(model, placement, load().report))
+    waveforms = [SPEECH[:130_000], AUDIO[3], AUDIO[0]]
+    alone = [speak([Speaker(recognizer, each)], recognizer.runner.run)[0] for each in waveforms]
+    fusion.fuse(model)
+    assert model.encoder.chunk_layers.fused
+    together = speak([Speaker(recognizer, each) for each in waveforms], recognizer.runner.run, steps_apart=1)
+    for one, other in zip(alone, together, strict=True):
+        assert torch.equal(torch.cat(one.frames), torch.cat(other.frames))

@@ -50,6 +50,12 @@ class ConformerParts(NamedTuple):
     layers: list[ConformerLayerParts]
 
 
+class ChunkParts(NamedTuple):
+    """The kernels of a streaming Conformer's layers for one step, in which `attend` is a `ChunkAttention`."""
+
+    layers: list[ConformerLayerParts]
+
+
 class SearchParts(NamedTuple):
     """The kernels of one step of a transducer's greedy search, and the activation before `joint`."""
 

@@ -37,3 +37,12 @@ class ResidualNorm(Kernel):
         """Return the sum and the normalised sum. All tensors are [rows, dim]."""
         x = x.add(update, alpha=self.step)
         return x, self.norm.forward(x)
+
+
+class Silu(Kernel):
+    """Applies SiLU after a LayerNorm. It is a kernel so that a fused layer can give the same bits."""
+
+    kind = "normalization"
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.silu(x.to(self.dtype))

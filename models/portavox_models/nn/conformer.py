@@ -16,7 +16,7 @@ from portavox_models.kernels.attention import Attention, RelativeAttention
 from portavox_models.kernels.convolution import Conv2d, GatedConv
 from portavox_models.kernels.fusion import ConformerLayerParts, ConformerParts, Fusible, SubsamplingParts
 from portavox_models.kernels.linear import Linear
-from portavox_models.kernels.norm import LayerNorm, ResidualNorm
+from portavox_models.kernels.norm import LayerNorm, ResidualNorm, Silu
 from portavox_models.nn.encoder import Encoder
 from portavox_models.nn.features import MelConfig, MelFeatures
 from portavox_models.nn.packing import Count, Packing, pack, split_batch, valid_frames
@@ -241,7 +241,7 @@ class _Convolution(nn.Module):
         if config.conv_norm == "batch_norm":
             weight, bias = fold_batch_norm(weight, bias, weights / "batch_norm", BATCH_NORM_EPS)
         else:
-            self.rest.extend([_norm(weights / "batch_norm", dim), nn.SiLU()])
+            self.rest.extend([_norm(weights / "batch_norm", dim), Silu()])
         self.depthwise = GatedConv(weight, bias, left, silu=not self.rest)
         self.rest.append(Linear(*_affine(weights / "pointwise_conv2", config.bias, dim, dim, 1)))
 

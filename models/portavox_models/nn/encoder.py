@@ -34,8 +34,9 @@ class Encoder(nn.Module):
         """Return the size of the largest intermediate tensor for one clip of this length, in elements."""
         raise NotImplementedError
 
-    def exercise_kernels(self, sample: Tensor) -> None:
-        """Call any kernels that `forward` does not, so that the self-test can record their inputs."""
+    def exercise_kernels(self, sample: Tensor) -> Tensor:
+        """Call any kernels that `forward` does not, for the self-test. Return what they compute."""
+        return torch.empty(0)
 
     def forward(self, audio: Tensor, samples: Tensor | Sequence[int]) -> Tensor:
         """Encode zero-padded FP32 audio: [batch, samples] -> [batch, frames(audio.shape[1]), dim].

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from portavox_models.errors import CheckpointError
 from portavox_models.kernels.chunk_attention import ChunkAttention
+from portavox_models.kernels.fusion import ChunkParts, Fusible
 from portavox_models.nn.conformer import ConformerConfig, ConformerEncoder, ConformerLayer
 from portavox_models.nn.language_prompt import LanguagePrompt
 from portavox_models.nn.packing import ceil_div
@@ -62,6 +63,20 @@ class ChunkLayout:
         return (mels + _earlier_mels(factor)) // factor if mels else 0
 
 
+class _ChunkLayers(Fusible):
+    """The encoder's layers as a step runs them: each with an attention kernel that reads a cache."""
+
+    def __init__(self, layers: list[ConformerLayer]):
+        super().__init__()
+        self.layers = layers  # a plain list, since they are the encoder's modules
+        attends = (layer.attention.attend for layer in layers)
+        self.attentions = nn.ModuleList(ChunkAttention(each.key_bias, each.distance_bias) for each in attends)
+
+    def parts(self) -> ChunkParts:
+        pairs = zip(self.layers, self.attentions, strict=True)
+        return ChunkParts([layer.parts()._replace(attend=attention) for layer, attention in pairs])
+
+
 class StreamingConformerEncoder(ConformerEncoder):
     """A Conformer that was trained for streaming, at one latency or several. `ChunkEncoder` streams it."""
 
@@ -75,10 +90,7 @@ class StreamingConformerEncoder(ConformerEncoder):
         """`contexts` are all those that it was trained with, and `config.context` is the default."""
         super().__init__(config, weights)
         self._contexts = {self._latency_ms_of(each): each for each in [*contexts, config.context]}
-        attends = (cast(ConformerLayer, layer).attention.attend for layer in self.layers)
-        self.chunk_attentions = nn.ModuleList(
-            ChunkAttention(attend.key_bias, attend.distance_bias) for attend in attends
-        )
+        self.chunk_layers = _ChunkLayers(cast(list[ConformerLayer], list(self.layers)))
         self.language_prompt = language_prompt
         if language_prompt:
             self.dim += language_prompt.size
@@ -105,11 +117,11 @@ class StreamingConformerEncoder(ConformerEncoder):
     def with_prompt(self, frames: Tensor) -> Tensor:
         return self.language_prompt.append_auto(frames) if self.language_prompt else frames
 
-    def exercise_kernels(self, sample: Tensor) -> None:
+    def exercise_kernels(self, sample: Tensor) -> Tensor:
         layout = ChunkLayout.of(self.config, SELF_TEST_CONTEXT)
         chunks = ChunkEncoder(self, layout)
         window = F.pad(sample, (layout.lead_samples, layout.window_samples))[: layout.window_samples]
-        chunks(window[None], *torch.tensor([Position(SPARE_SLOT, 0, 0, len(sample))]).T)
+        return chunks(window[None], *torch.tensor([Position(SPARE_SLOT, 0, 0, len(sample))]).T)
 
     def _latency_ms_of(self, context: Context) -> int:
         return round((context[1] + 1) * self.frame_seconds * 1000)
@@ -168,14 +180,14 @@ class ChunkEncoder:
     def __init__(self, encoder: StreamingConformerEncoder, layout: ChunkLayout):
         self.encoder, self.layout = encoder, layout
         self.slots = 1
-        self._layers = cast(list[ConformerLayer], list(encoder.layers))
+        self._layers, self._attentions = encoder.chunk_layers.layers, encoder.chunk_layers.attentions
         config, device = encoder.config, encoder.placement.device
 
         def cache(past_frames: int, reader: nn.Module) -> RingCache:
             frame = torch.empty(2 * config.dim, dtype=cast(torch.dtype, reader.dtype), device=device)
             return RingCache(config.layers, past_frames, layout.frames, frame)
 
-        self._keys_and_values = cache(layout.left_frames, encoder.chunk_attentions[0])
+        self._keys_and_values = cache(layout.left_frames, self._attentions[0])
         self._convolution_inputs = cache(config.conv_kernel - 1, self._layers[0].convolution.depthwise)
         keys = self._keys_and_values.ring_frames
         self._distances = [
@@ -205,17 +217,28 @@ class ChunkEncoder:
         self, windows: Tensor, slots: Tensor, first_frames: Tensor, oldest_frames: Tensor, samples: Tensor
     ) -> Tensor:
         """Encode [streams, window_samples] to [streams, frames, dim]. The rest are `Position`'s fields."""
-        encoder, streams, chunk = self.encoder, len(windows), self.layout.frames
+        encoder = self.encoder
         key_frames, key_rows = self._keys_and_values.locate(slots, first_frames)
         is_key = (key_frames >= oldest_frames[:, None]) & (key_frames < encoder.frames(samples)[:, None])
         _, input_rows = self._convolution_inputs.locate(slots, first_frames)
+        x = encoder.embed(self._subsample(windows, first_frames, samples).flatten(0, 1))
+        if fused := encoder.chunk_layers.fused:
+            keys, inputs = self._keys_and_values.values, self._convolution_inputs.values
+            x = fused(x, keys, key_rows, is_key, self._distances, inputs, input_rows)
+        else:
+            x = self._run_layers(x, key_rows, is_key, input_rows)
+        return encoder.with_prompt(encoder.out(x).unflatten(0, (len(windows), -1)))
+
+    def _run_layers(self, x: Tensor, key_rows: Tensor, is_key: Tensor, input_rows: Tensor) -> Tensor:
+        """Do as each `ConformerLayer` does, but with the caches: [streams * frames, dim] -> the same."""
+        streams, chunk = len(key_rows), self.layout.frames
         new_key_rows, new_input_rows = key_rows[:, -chunk:].flatten(), input_rows[:, -chunk:].flatten()
         clip_rows = (input_rows.shape[1],) * streams
 
         def attend(index: int, qkv: Tensor) -> Tensor:
-            query, key_and_value = qkv.tensor_split([encoder.config.dim], 1)
+            query, key_and_value = qkv.tensor_split([self.encoder.config.dim], 1)
             cache = self._keys_and_values.write(index, new_key_rows, key_and_value)
-            attended: Tensor = encoder.chunk_attentions[index](
+            attended: Tensor = self._attentions[index](
                 query.unflatten(0, (streams, chunk)), cache, key_rows, is_key, self._distances[index]
             )
             return attended.flatten(0, 1)
@@ -226,7 +249,6 @@ class ChunkEncoder:
             out: Tensor = depthwise(inputs.index_select(0, input_rows.flatten()), clip_rows, None)
             return out.view(streams, -1, out.shape[1])[:, -chunk:].flatten(0, 1)
 
-        x = encoder.embed(self._subsample(windows, first_frames, samples).flatten(0, 1))
         for index, layer in enumerate(self._layers):
             attention, convolution = layer.attention, layer.convolution
             x, normalized = layer.after_first(x, layer.first(layer.before_first(x)))
@@ -234,14 +256,14 @@ class ChunkEncoder:
             convolved = convolution.rest(convolve(index, convolution.expand(normalized)))
             x, normalized = layer.after_convolution(x, convolved)
             _, x = layer.after_last(x, layer.last(normalized))
-        return encoder.with_prompt(encoder.out(x).unflatten(0, (streams, chunk)))
+        return x
 
     def _subsample(self, windows: Tensor, first_frames: Tensor, samples: Tensor) -> Tensor:
         """Return each chunk's subsampled frames. Each stage sees zeros before and after the stream."""
         layout, features = self.layout, self.encoder.features
         factor = self.encoder.config.subsampling_factor
         window_starts = first_frames * layout.frame_samples - layout.lead_samples
-        mels = features(windows, samples - window_starts)
+        mels = features(windows, (samples - window_starts).clamp(max=layout.window_samples))
         skipped = layout.lead_samples // features.config.hop - _earlier_mels(factor)
         x: Tensor = mels[
             :, skipped : skipped + _earlier_mels(factor) + 1 + (layout.frames - 1) * factor, :, None

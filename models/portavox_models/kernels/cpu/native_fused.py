@@ -86,19 +86,19 @@ class NativeSubsampling(FusedKernel[SubsamplingParts]):
         return out
 
 
-def _is_native_layer(parts: ConformerLayerParts) -> bool:
+def is_native_layer(parts: ConformerLayerParts, attention: type[nn.Module] = NativeRelativeAttention) -> bool:
     linears = *parts.first, parts.qkv, parts.attention_out, parts.expand, *parts.after_depthwise, *parts.last
     norms = parts.after_first, parts.after_attention, parts.after_convolution, parts.after_last
     return (
         _are_native_int8(*linears)
         and all(isinstance(norm, NativeResidualNorm) for norm in norms)
         and isinstance(parts.before_first, NativeLayerNorm)
-        and isinstance(parts.attend, NativeRelativeAttention)
+        and isinstance(parts.attend, attention)
         and isinstance(parts.depthwise, NativeGatedConv)
     )
 
 
-def _layer_struct(parts: ConformerLayerParts) -> Struct:
+def layer_struct(parts: ConformerLayerParts) -> Struct:
     first, last = (Struct(up=_struct(up), down=_struct(down)) for up, down in (parts.first, parts.last))
     [convolution_out] = parts.after_depthwise
     return Struct(
@@ -124,12 +124,12 @@ class NativeConformer(FusedKernel[ConformerParts]):
 
     @classmethod
     def supports(cls, parts: ConformerParts) -> bool:
-        return bool(parts.layers) and all(map(_is_native_layer, parts.layers))
+        return bool(parts.layers) and all(map(is_native_layer, parts.layers))
 
     def __init__(self, parts: ConformerParts):
         self.attend = cast(NativeRelativeAttention, parts.layers[0].attend)
         self.dim = self.attend.heads * self.attend.size
-        self.layers = [_layer_struct(layer) for layer in parts.layers]
+        self.layers = [layer_struct(layer) for layer in parts.layers]
 
     def __call__(self, x: Tensor, clip_rows: Sequence[int], distances: Mapping[int, Tensor]) -> Tensor:
         """[rows, dim] -> [rows, dim]. `distances` has the index of each layer to run, and its table."""

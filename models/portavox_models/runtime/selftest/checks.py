@@ -129,7 +129,8 @@ def check_fused(model: Model, sample: Tensor, placement: Placement, precision: s
     def transcribe() -> list[Tensor]:
         frames = encode(model, sample, placement)
         [found] = decoder_for(model.head).decode(frames, torch.tensor([frames.shape[1]]))
-        return [frames, torch.tensor([found.ids, found.starts, found.ends]), torch.tensor(found.logprobs)]
+        tokens = torch.tensor([found.ids, found.starts, found.ends])
+        return [frames, tokens, torch.tensor(found.logprobs), model.encoder.exercise_kernels(sample)]
 
     def ratios() -> Iterable[float]:
         with fusion.unfused(model):

@@ -1,10 +1,8 @@
 // Computes the attention of cache-aware streaming. It reads each key and value once, where it lies in the cache.
 #include <math.h>
 #include <omp.h>
-#include <stdbool.h>
-#include <stdlib.h>
 
-#include "vectors.h"
+#include "kernels.h"
 
 enum { QUERIES = 7 };  // that are scored together, each with its sum in a register
 
@@ -61,44 +59,63 @@ INLINE void attend(const struct block *b, long queries, float *out) {
     mix(b, queries, out);
 }
 
-// query and out are [streams, queries, heads, size], cache [any, 2, heads, size], rows and valid [streams, keys],
-// distances [heads, keys + queries - 1, size], and each bias [heads, size].
-EXPORT long chunk_attention(const float *query, const float *cache, const long *rows, const bool *valid,
-                            const float *distances, const float *key_bias, const float *distance_bias, float *out,
-                            long streams, long queries, long keys, long heads, long size) {
-    long dim = heads * size, failed = 0;
+static struct block take_block(struct arena *arena, const struct relative_attention *layer, long keys) {
+    long query_bytes = QUERIES * layer->size * sizeof(float);
+    struct block b = {.keys = keys, .size = layer->size, .dim = layer->heads * layer->size};
+    b.frames = take(arena, keys * sizeof(float *));
+    b.for_keys = take(arena, query_bytes);
+    b.for_distances = take(arena, query_bytes);
+    b.scores = take(arena, QUERIES * keys * sizeof(float));
+    return b;
+}
+
+long chunk_attention_scratch_bytes(const struct relative_attention *layer, long keys) {
+    struct arena arena = {0};
+    take_block(&arena, layer, keys);
+    return arena.used;
+}
+
+void attend_chunk_head(const struct relative_attention *layer, const struct key_cache *cache, long stream, long head,
+                       const float *query, long query_stride, float *out, char *scratch) {
+    struct block b = take_block(&(struct arena){scratch}, layer, cache->keys);
+    long queries = cache->queries, size = b.size, column = head * size;
     float scale = 1 / sqrtf(size);
-#pragma omp parallel reduction(| : failed)
-    {
-        struct block b = {.keys = keys, .size = size, .dim = dim, .frames = malloc(keys * sizeof(float *)),
-                          .for_keys = malloc(QUERIES * (2 * size + keys) * sizeof(float))};
-        failed = !b.frames || !b.for_keys;
-#pragma omp for schedule(dynamic)
-        for (long n = 0; n < streams * heads; n++) {
-            if (failed) continue;
-            long stream = n / heads, head = n % heads;
-            b.for_distances = b.for_keys + QUERIES * size, b.scores = b.for_distances + QUERIES * size;
-            for (long j = 0; j < keys; j++) {
-                b.frames[j] = valid[stream * keys + j] ? cache + rows[stream * keys + j] * 2 * dim + head * size : NULL;
-                // The rows are too far apart for the processor to foresee.
-                for (long k = 0; b.frames[j] && k < size; k += 16)
-                    __builtin_prefetch(b.frames[j] + k), __builtin_prefetch(b.frames[j] + dim + k);
-            }
-            for (long first = 0; first < queries; first += QUERIES) {
-                long count = least(QUERIES, queries - first), at = (stream * queries + first) * dim + head * size;
-                for (long i = 0; i < count; i++)
-                    for (long k = 0; k < size; k++) {
-                        b.for_keys[i * size + k] = (query[at + i * dim + k] + key_bias[head * size + k]) * scale;
-                        b.for_distances[i * size + k] = (query[at + i * dim + k] + distance_bias[head * size + k]) * scale;
-                    }
-                b.distances = distances + (head * (keys + queries - 1) + queries - 1 - first) * size;
-                // With a constant count, the compiler keeps the sums in registers.
-                if (count == QUERIES) attend(&b, QUERIES, out + at);
-                else if (count == 1) attend(&b, 1, out + at);
-                else attend(&b, count, out + at);
-            }
+    for (long j = 0, at = stream * b.keys; j < b.keys; j++, at++) {
+        b.frames[j] = cache->valid[at] ? cache->frames + cache->rows[at] * 2 * b.dim + column : NULL;
+        // The rows are too far apart for the processor to foresee.
+        for (long k = 0; b.frames[j] && k < size; k += 16) {
+            __builtin_prefetch(b.frames[j] + k, 0, 2);
+            __builtin_prefetch(b.frames[j] + b.dim + k, 0, 2);
         }
-        free(b.frames), free(b.for_keys);
     }
-    return -failed;
+    for (long first = 0; first < queries; first += QUERIES) {
+        long count = least(QUERIES, queries - first), row = stream * queries + first;
+        for (long i = 0; i < count; i++)
+            for (long k = 0; k < size; k++) {
+                float q = query[(row + i) * query_stride + column + k];
+                b.for_keys[i * size + k] = (q + layer->key_bias[column + k]) * scale;
+                b.for_distances[i * size + k] = (q + layer->distance_bias[column + k]) * scale;
+            }
+        b.distances = cache->distances + (head * (b.keys + queries - 1) + queries - 1 - first) * size;
+        float *to = out + row * b.dim + column;
+        // With a constant count, the compiler keeps the sums in registers.
+        if (count == QUERIES) attend(&b, QUERIES, to);
+        else if (count == 1) attend(&b, 1, to);
+        else attend(&b, count, to);
+    }
+}
+
+// query and out are [streams, queries, heads, size].
+EXPORT long chunk_attention(const struct relative_attention *layer, const struct key_cache *cache, const float *query,
+                            float *out, long streams) {
+    long bytes = chunk_attention_scratch_bytes(layer, cache->keys);
+    char *scratch = aligned_alloc(64, omp_get_max_threads() * bytes);
+    if (!scratch) return -1;
+#pragma omp parallel for collapse(2) schedule(dynamic)
+    for (long stream = 0; stream < streams; stream++)
+        for (long head = 0; head < layer->heads; head++)
+            attend_chunk_head(layer, cache, stream, head, query, layer->heads * layer->size, out,
+                              scratch + omp_get_thread_num() * bytes);
+    free(scratch);
+    return 0;
 }

@@ -67,6 +67,9 @@ void normalize_row(const struct norm *layer, const float *x, float *out);
 void add_and_normalize_row(const struct residual_norm *layer, const float *x, const float *update, float *sum,
                            float *normal);
 
+// Applies SiLU. `out` may be x.
+void silu_row(const float *x, long size, float *out);
+
 // ---- convolution.c ----
 
 struct axis { long taps, stride, padding; };
@@ -103,6 +106,23 @@ long attention_scratch_bytes(const struct relative_attention *layer, long frames
 // Computes one head of one clip. qkv is [frames, 3, heads, size], and out [frames, heads, size].
 void attend_head(const struct relative_attention *layer, struct distances distances, const float *qkv, long frames,
                  long head, float *out, char *scratch);
+
+// ---- chunk_attention.c ----
+
+// One layer's keys and values of some streams, as `ChunkAttention` describes them.
+struct key_cache {
+    long queries, keys;  // of each stream
+    float *frames;  // [any, 2, heads, size]
+    const int64_t *rows;  // [streams, keys]
+    const bool *valid;  // [streams, keys]
+    const float *distances;  // [heads, keys + queries - 1, size]
+};
+
+long chunk_attention_scratch_bytes(const struct relative_attention *layer, long keys);
+
+// Computes one head of one stream. query and out have a row for each query of every stream.
+void attend_chunk_head(const struct relative_attention *layer, const struct key_cache *cache, long stream, long head,
+                       const float *query, long query_stride, float *out, char *scratch);
 
 // ---- search.c ----
 

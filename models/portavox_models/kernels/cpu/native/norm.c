@@ -46,3 +46,13 @@ EXPORT long residual_norm(const struct residual_norm *layer, const float *x, con
     }
     return 0;
 }
+
+void silu_row(const float *x, long size, float *out) {
+    for (long k = 0; k < size; k += LANES) store(out + k, size - k, activate(load(x + k, size - k), SILU));
+}
+
+EXPORT long silu(const float *x, float *out, long rows, long size) {
+#pragma omp parallel for
+    for (long row = 0; row < rows; row++) silu_row(x + row * size, size, out + row * size);
+    return 0;
+}
