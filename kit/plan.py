@@ -24,6 +24,7 @@ STAGES = (
         100,
         (
             Step("weights", "kit.weights:write_all"),
+            Step("streaming weights", "kit.nemotron_weights:write_step"),
             *(
                 Step(f"parity {precision} {group}", "kit.checks:parity", (precision, group))
                 for precision in ("fp32", "16-bit")
@@ -37,15 +38,17 @@ STAGES = (
         ),
     ),
     # Each timed step is a stage of its own, so that it has the machine to itself.
-    Stage(70, (Step("parakeet 16-bit", "kit.speed:time_portavox", ("parakeet", "16-bit")),)),
-    Stage(55, (Step("jasper 16-bit", "kit.speed:time_portavox", ("jasper", "16-bit")),)),
-    Stage(80, (Step("http", "kit.serving:load_test"),)),
-    Stage(60, (Step("whisper 16-bit", "kit.speed:time_portavox", ("whisper", "16-bit")),)),
+    Stage(60, (Step("parakeet 16-bit", "kit.speed:time_portavox", ("parakeet", "16-bit")),)),
+    Stage(45, (Step("jasper 16-bit", "kit.speed:time_portavox", ("jasper", "16-bit")),)),
+    Stage(70, (Step("http", "kit.serving:load_test"),)),
+    Stage(50, (Step("whisper 16-bit", "kit.speed:time_portavox", ("whisper", "16-bit")),)),
+    Stage(30, (Step("streaming steps", "kit.streaming:check_and_time", ("16-bit",)),)),
     Stage(30, (Step("training", "kit.training:time_steps"),)),
     Stage(35, (Step("parakeet fp32", "kit.speed:time_portavox", ("parakeet", "fp32")),)),
     Stage(30, (Step("jasper fp32", "kit.speed:time_portavox", ("jasper", "fp32")),)),
-    Stage(35, (Step("transformers", "kit.speed:time_transformers"),)),
+    Stage(25, (Step("transformers", "kit.speed:time_transformers"),)),
     Stage(30, (Step("live", "kit.live:count_streams", ("parakeet",)),)),
+    Stage(20, (Step("streaming live", "kit.live:count_streams", ("nemotron",)),)),
 )
 
 

@@ -59,7 +59,7 @@ def _encoded(folder: Path, context: Context) -> Tensor:
 def _parakeet(folder: Path, context: Context) -> State:
     """Write a Parakeet in transformers' layout, with the blank's bias set for a realistic token rate."""
     layers, dim, channels, hidden, tokens = PARAKEET_SIZES[context.size_name]
-    state = _conformer(layers, dim, channels)
+    state = conformer_state(layers, dim, channels)
     state.weight("encoder_projector", hidden, dim, bias=True)
     state.weight("decoder.embedding", tokens + 1, hidden)
     for layer, source in itertools.product(range(2), ("ih", "hh")):
@@ -67,7 +67,7 @@ def _parakeet(folder: Path, context: Context) -> State:
         state[f"decoder.lstm.bias_{source}_l{layer}"] = torch.zeros(4 * hidden)
     state.weight("decoder.decoder_projector", hidden, hidden, bias=True)
     state.weight("joint.head", tokens + 1 + len(DURATION_BIASES), hidden, bias=True)
-    for name, content in _parakeet_files(layers, dim, channels, hidden, tokens).items():
+    for name, content in parakeet_files(layers, dim, channels, hidden, tokens).items():
         (folder / f"{name}.json").write_text(json.dumps(content))
     save_file(state, folder / "model.safetensors")
 
@@ -88,7 +88,7 @@ def _parakeet(folder: Path, context: Context) -> State:
     return state
 
 
-def _conformer(layers: int, dim: int, channels: int) -> State:
+def conformer_state(layers: int, dim: int, channels: int) -> State:
     state = State()
     for index, shape in {
         0: (1, 3, 3),
@@ -116,7 +116,7 @@ def _conformer(layers: int, dim: int, channels: int) -> State:
     return state
 
 
-def _parakeet_files(layers: int, dim: int, channels: int, hidden: int, tokens: int) -> dict[str, Any]:
+def parakeet_files(layers: int, dim: int, channels: int, hidden: int, tokens: int) -> dict[str, Any]:
     """Return the content of each JSON file by name. Keys that are left out default to Parakeet's values."""
     encoder = {"num_hidden_layers": layers, "hidden_size": dim, "intermediate_size": 4 * dim}
     encoder |= {"subsampling_conv_channels": channels, "num_mel_bins": 128}

@@ -16,6 +16,7 @@ from kit import build, checks, plan, step, weights
 from kit.context import SIZES, Context, Size
 from portavox_models.kernels.attention import RelativeAttention
 from portavox_models.kernels.registry import optimise
+from portavox_models.nn.streaming_conformer import RingCache
 from portavox_models.runtime import bench
 from portavox_models.runtime.runner import Runner
 from support import NEMO, ROOT
@@ -23,8 +24,8 @@ from support.packages import link_files, link_packages
 from support.server import PATIENCE, environment
 
 STEPS = {each.name: each for stage in (plan.DEVICE, *plan.STAGES) for each in stage.steps}
-# These repeat the fixture, or another step in another precision.
-REPEATS = ("weights", "parity 16-bit", "parakeet fp32", "jasper 16-bit")
+# These repeat the fixture, or another step in another precision or with another model.
+REPEATS = ("weights", "parity 16-bit", "parakeet fp32", "jasper 16-bit", "streaming live")
 # Between them, these import the server, the load test and the keyword code.
 WITH_STUBS = ("http", "live", "graphs")
 
@@ -123,6 +124,19 @@ def test_wrong_attention_fails(context, monkeypatch):
 
     monkeypatch.setattr("kit.attention.optimise", with_wrong_biases)
     assert "Below 80 dB" in failures("attention", context)[0]
+
+
+def test_a_stream_that_forgets_its_convolutions_inputs_fails(context, tmp_path, monkeypatch):
+    context = replace(context, work=tmp_path)
+    assert failures("streaming weights", context) == []
+    monkeypatch.setattr("kit.streaming.LATENCIES_MS", (560,))
+    locate = RingCache.locate
+    monkeypatch.setattr(
+        RingCache, "locate", lambda own, slots, first: locate(own, slots, first * (own.past_frames != 8))
+    )
+    assert failures("streaming steps", context) == [
+        "The streamed frames differ from those of the whole clip."
+    ]
 
 
 def test_a_fallback_fails(one_model, monkeypatch):
