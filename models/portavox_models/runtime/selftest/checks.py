@@ -20,7 +20,7 @@ from portavox_models.decoding.decoder import decoder_for
 from portavox_models.errors import CheckpointError, DeviceLostError
 from portavox_models.kernels import fusion
 from portavox_models.kernels.convolution import WideConv
-from portavox_models.kernels.cpu.native_spectral import NativeSpectralConv
+from portavox_models.kernels.native_spectral import NativeSpectralConv
 from portavox_models.kernels.registry import Kernel, optimise
 from portavox_models.nn.model import Model
 

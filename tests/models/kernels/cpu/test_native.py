@@ -13,11 +13,11 @@ import torch
 from portavox_models.accelerator.native import Library
 from portavox_models.accelerator.placement import Placement
 from portavox_models.decoding.decoder import DecoderInput, decoder_for
-from portavox_models.kernels import fusion
+from portavox_models.kernels import fusion, native_spectral
 from portavox_models.kernels.attention import Attention, CachedAttention, RelativeAttention
 from portavox_models.kernels.chunk_attention import ChunkAttention
 from portavox_models.kernels.convolution import Conv2d, GatedConv, WideConv
-from portavox_models.kernels.cpu import native, native_spectral
+from portavox_models.kernels.cpu import native
 from portavox_models.kernels.cpu.native import build
 from portavox_models.kernels.cpu.native.panels import FloatPanels
 from portavox_models.kernels.cpu.native_kernels import NativeFloatLinear, NativeInt8Linear
