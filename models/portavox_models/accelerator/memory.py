@@ -10,7 +10,7 @@ import torch
 
 from portavox_models.accelerator import host
 
-MAX_UNTRIMMED_GROWTH_BYTES = 48 << 20
+MAX_UNTRIMMED_GROWTH_BYTES = 16 << 20
 
 
 def in_use(device: torch.device) -> int:
