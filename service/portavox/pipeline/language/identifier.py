@@ -94,6 +94,7 @@ async def _load_once(loaded: MutableMapping[Key, Loaded], key: Key, load: Callab
 def _identifier_for(languages: Languages) -> LanguageIdentifier:
     """Build an identifier from the tables of these languages alone, so that the others' memory is freed."""
     full = LanguageIdentifier.from_model_file(MODEL_FILE)
-    full.set_languages(languages or [code for code in full.labels if len(code) == 2])
+    known = [code for code in languages if code in full.labels]  # it refuses a language that it lacks
+    full.set_languages(known or [code for code in full.labels if len(code) == 2])
     tables = full.nb_ptc, full.nb_pc, full.nb_classes, full.tk_nextmove, full.tk_output
     return LanguageIdentifier(*tables, norm_probs=True, tk_row=full.tk_row)

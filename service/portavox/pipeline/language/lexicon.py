@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from portavox.pipeline.language.lexicon_tables import load_tables, word_key
-from portavox.pipeline.scripts import script_of
+from portavox.pipeline.scripts import script_of, scripts_of_languages
 from portavox_models.results import Bias, Word
 from portavox_models.text.vocabulary import Vocabulary
 
@@ -16,13 +16,7 @@ OTHER_SCRIPT_PENALTY_NATS = 100.0  # so large that no such token is chosen
 TIE_NATS = 1.0  # two languages whose scores are this close fit equally well
 ENGLISH_PRIOR_SHARE = 0.5  # of the tokens that a model expects when it is unsure of the language
 
-_NON_LATIN_SCRIPTS = {"bg": "CYRILLIC", "el": "GREEK", "ru": "CYRILLIC", "uk": "CYRILLIC"}
-
 Languages = tuple[str, ...]  # ISO 639-1 codes
-
-
-def script_of_language(language: str) -> str:
-    return _NON_LATIN_SCRIPTS.get(language, "LATIN")
 
 
 class Lexicon:
@@ -97,7 +91,7 @@ class Lexicon:
         Every language writes some names in Latin letters, so those count only if they are the majority.
         """
         scripts = [script for script in self._scripts[_token_ids(words)].tolist() if script]
-        own = set(map(script_of_language, languages))
+        own = scripts_of_languages(*languages)
         others = [script for script in scripts if script not in own]
         return 2 * len(others) > len(scripts) or any(script != "LATIN" for script in others)
 
@@ -113,7 +107,7 @@ class Lexicon:
             expected = ENGLISH_PRIOR_SHARE * shares.get("en", mean) + (1 - ENGLISH_PRIOR_SHARE) * mean
             own = np.max([shares[language] for language in languages], 0)
             bias[:] = np.log(own / expected).clip(-MAX_TOKEN_PENALTY_NATS, 0)
-        bias[~np.isin(self._scripts, list(map(script_of_language, languages)))] = -OTHER_SCRIPT_PENALTY_NATS
+        bias[~np.isin(self._scripts, list(scripts_of_languages(*languages)))] = -OTHER_SCRIPT_PENALTY_NATS
         bias[~self._has_letters] = -np.inf
         return bias
 

@@ -13,9 +13,9 @@ from portavox.pipeline.language.identifier import (
     lexicon_of,
     likeliest,
 )
-from portavox.pipeline.language.lexicon import Languages, script_of_language
+from portavox.pipeline.language.lexicon import Languages
 from portavox.pipeline.resolved_request import ResolvedRequest
-from portavox.pipeline.scripts import scripts_of
+from portavox.pipeline.scripts import scripts_of, scripts_of_languages
 from portavox.transcript import UNDETERMINED, Segment
 from portavox_models.results import Word
 
@@ -129,8 +129,8 @@ def _is_short(segment: Segment) -> bool:
 def _guess(segment: Segment, probabilities: dict[str, float], neighbours: Sequence[str | None]) -> str:
     """Choose the language of an unclear segment. A short one takes a neighbour's, if that has its script."""
     scripts = scripts_of(segment.text)
-    alike = [code for code in neighbours if code and scripts <= {script_of_language(code), "LATIN"}]
+    alike = [code for code in neighbours if code and scripts <= scripts_of_languages(code) | {"LATIN"}]
     if alike and _is_short(segment):
-        return max(alike, key=probabilities.__getitem__)
+        return max(alike, key=lambda code: probabilities.get(code, 0))
     odds = {code: own * (NEIGHBOUR_ODDS if code in neighbours else 1) for code, own in probabilities.items()}
     return likeliest(odds) if len(set(odds.values())) > 1 else UNDETERMINED
