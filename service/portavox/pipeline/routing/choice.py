@@ -66,8 +66,7 @@ def choose_model(
 ) -> Choice:
     """Return the model that a request names, or else the first that can do its task and knows its language.
 
-    Next best is one that names no languages, and so takes any. Failing that, it returns the one whose
-    refusal says the most.
+    If none can, it returns the one whose refusal says the most.
     """
     if request.model is not None:
         if named := models.find(str(request.model)):
@@ -83,10 +82,8 @@ def choose_model(
     codes = language_codes(request.languages, param)
     if not codes or not able[0].languages:
         return able[0]
-    knowing = [model for model in able if not codes.isdisjoint(model.languages)]
-    unrestricted = [model for model in able if not model.languages]
     widest = max(able, key=lambda model: len(model.languages))
-    return next(iter(knowing + unrestricted), widest)
+    return next((model for model in able if not codes.isdisjoint(model.languages)), widest)
 
 
 def _fallback_for(own: "Recognizer", codes: set[str], models: ModelRegistry) -> "Recognizer | None":

@@ -3,14 +3,17 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Self
 
 from wyoming.asr import Transcript
 
 from portavox.audio.raw import InterleavedDecoder, RawDecoder
-from portavox.engine import Ticket
+from portavox.engine import ModelRegistry, Ticket
+from portavox.errors import RequestError
 from portavox.pipeline import vad
+from portavox.pipeline.language_tags import known_languages
 from portavox.pipeline.pipeline import audio_limits
 from portavox.pipeline.resolved_request import ResolvedRequest
 from portavox.pipeline.routing.choice import resolve_for_ticket
@@ -57,9 +60,8 @@ class Utterance:
         """Return a new utterance, with the model, language and keywords that `data` asks for."""
         models, settings = service.engine.models, service.settings
         await asyncio.to_thread(vad.load_network)  # the session uses the VAD to find pauses
-        model = particular_model(models, data.name or "")
         request = TranscribeRequest(
-            model, languages=[data.language or ""], keywords=_keywords(data, settings)
+            _model_for(data, models), languages=[data.language or ""], keywords=_keywords(data, settings)
         )
         resolved = await resolve_for_ticket(ticket, request, models, settings)
         return cls(ticket, resolved, service, send_partial)
@@ -108,6 +110,22 @@ class Utterance:
             await self._send_partial(self._text)
         elif isinstance(event, events.Failed):
             raise event.error
+
+
+def _model_for(data: TranscribeData, models: ModelRegistry) -> str | None:
+    """Return the name of the model that was asked for, or else of the first that knows the language.
+
+    Home Assistant names no model, but offers its users the languages of all of them. Unlike in routing, a
+    model that names no languages counts as knowing any, since `info` lists it so. With neither a name nor
+    a language, routing decides.
+    """
+    if data.name or not data.language:
+        return particular_model(models, data.name or "")
+    for model in models.choices.values():
+        with suppress(RequestError):
+            known_languages([data.language], model.languages)
+            return model.name
+    return None
 
 
 def _keywords(data: TranscribeData, settings: Settings) -> list[str]:

@@ -86,14 +86,13 @@ async def test_a_refusal_says_what_would_help(fields, settings, code, message):
     assert refusal.value.code == code
 
 
-@pytest.mark.parametrize(("language", "model"), [("ja", "whisper"), ("zu", "unnamed")])
 @synchronous
-async def test_a_model_that_names_no_languages_gets_those_that_no_other_knows(language, model):
-    unnamed = FakeModel(name="unnamed")
+async def test_an_extra_model_that_names_no_languages_is_not_taken_to_know_them():
+    unnamed = FakeModel(name="unnamed")  # as the English CTC Parakeet
     unnamed.languages = ()
-    async with running_engine(English(name="default"), unnamed, FakeWhisper()) as engine:
-        resolved = resolve_routed(TranscribeRequest(languages=[language]), engine.models, engine.settings)
-    assert resolved.model.name == model
+    async with running_engine(English(name="default"), unnamed) as engine:
+        with pytest.raises(RequestError, match="does not know the language 'ja'"):
+            resolve_routed(TranscribeRequest(languages=["ja"]), engine.models, engine.settings)
 
 
 @synchronous
