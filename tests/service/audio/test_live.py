@@ -21,6 +21,7 @@ OGG = with_ffmpeg(AUDIO, "ogg", "libopus", 48_000, page_duration="100000")
 # As from MediaRecorder, it has neither a length nor an index.
 WEBM = with_ffmpeg(AUDIO, "webm", "libopus", 48_000, live="1", cluster_time_limit="1000")
 STREAMS = {"ogg": OGG, "webm": WEBM, "wav": with_libsndfile(AUDIO), "flac": with_libsndfile(AUDIO, "FLAC")}
+LONG_FLAC = with_libsndfile(np.tile(AUDIO, 4), "FLAC")
 
 
 async def decoded(decoder, data, size, ends=True):
@@ -63,16 +64,30 @@ async def test_a_recorder_may_stop_inside_a_packet(name):
     assert len(samples) > len(AUDIO) - 0.3 * RATE
 
 
+def with_hole(data):
+    return data[: len(data) * 3 // 10] + data[len(data) * 6 // 10 :]
+
+
+@pytest.mark.parametrize("name", ["ogg", "webm"])
+@synchronous
+async def test_missing_packets_become_silence_so_that_later_audio_keeps_its_time(name):
+    [samples] = at_model_rate(await decoded(ContainerDecoder(AudioLimits()), with_hole(STREAMS[name]), 997))
+    assert len(samples) == pytest.approx(len(AUDIO), abs=RATE // 50)
+    assert np.sum(samples == 0) > len(AUDIO) / 4
+
+
 @pytest.mark.parametrize(
     ("data", "limits", "code"),
     [
         (AUDIO.tobytes(), AudioLimits(), "unsupported_audio"),
         (b"OggS" + bytes(200_000), AudioLimits(), "corrupt_audio"),
         (WEBM[:2000] + bytes(2 * MAX_BYTES_WITHOUT_AUDIO), AudioLimits(), "corrupt_audio"),
+        (with_hole(LONG_FLAC), AudioLimits(), "corrupt_audio"),
+        (LONG_FLAC[:20_000] + bytes(2) + LONG_FLAC[20_002:], AudioLimits(), "corrupt_audio"),
         (with_ffmpeg(None, "matroska", None, video=True), AudioLimits(), "no_audio_track"),
         (OGG, AudioLimits(max_sample_rate=16_000), "unsupported_sample_rate"),
     ],
-    ids=["raw", "header", "endless", "video", "rate"],
+    ids=["raw", "header", "endless", "hole", "checksum", "video", "rate"],
 )
 @synchronous
 async def test_a_bad_stream_is_refused_before_it_ends(data, limits, code):

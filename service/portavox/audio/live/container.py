@@ -14,6 +14,7 @@ import av
 import numpy as np
 
 from portavox.audio.decoders.ffmpeg import frame_samples
+from portavox.audio.decoders.timeline import MIN_GAP_SECONDS
 from portavox.audio.limits import AudioError, AudioLimits
 from portavox.audio.source import Block, Samples, to_float
 
@@ -24,6 +25,7 @@ _OPEN_OPTIONS = {"probesize": "32", "analyzeduration": "1", "max_probe_packets":
 _WAV_OPTIONS = {"ignore_length": "1", "max_size": "1024"}  # a live header cannot know the length
 MAX_BYTES_WITHOUT_AUDIO = 4 << 20  # FFmpeg may keep all that it reads while it looks for a packet
 MAX_BLOCK_SECONDS = 1
+MAX_GAP_SECONDS = 60  # a longer jump in the timestamps is a clock reset
 
 
 class ContainerDecoder:
@@ -42,6 +44,7 @@ class ContainerDecoder:
         self._decoded: list[Samples] = []
         self._decoded_frames = 0
         self._rate = 0
+        self._next_timestamp: float | None = None  # in seconds: where the last frame ended
         self._bytes_without_audio = 0
 
     async def decode(self, data: bytes | None) -> AsyncIterator[Block]:
@@ -110,19 +113,38 @@ class ContainerDecoder:
                 raise AudioError("no_audio_track", "The stream has no sound track.", "encoding")
             stream = container.streams.audio[0]
             stream.codec_context.thread_count = 1
+            if stream.codec_context.name == "flac":  # a frame with a wrong checksum would decode as noise
+                stream.codec_context.options = {"err_detect": "crccheck+explode"}
             for frame in container.decode(stream):
-                self._add(frame)
+                if format_name == "flac" and frame.pts is None:  # FFmpeg has lost count of the frames
+                    raise _damaged()
+                self._add_frame(frame)
         if not self._has_ended:  # FFmpeg has given up, and what the client sends next would be lost
             raise _damaged()
 
-    def _add(self, frame: av.AudioFrame) -> None:
-        self._limits.check_format(frame.sample_rate, frame.layout.nb_channels)
-        samples = to_float(frame_samples(frame))
-        if self._decoded and (frame.sample_rate, len(samples)) != (self._rate, len(self._decoded[0])):
+    def _add_frame(self, frame: av.AudioFrame) -> None:
+        """Add a frame's samples, after silence for any that are missing, so that later times stay right."""
+        rate, channels = frame.sample_rate, frame.layout.nb_channels
+        self._limits.check_format(rate, channels)
+        gap_seconds = self._gap_before(frame)
+        if MIN_GAP_SECONDS < gap_seconds <= MAX_GAP_SECONDS:
             self._hand_over_audio()
-        self._rate = frame.sample_rate
+            for remaining in range(round(gap_seconds * rate), 0, -rate):
+                self._add(np.zeros((channels, min(remaining, rate)), np.float32), rate)
+        self._add(to_float(frame_samples(frame)), rate)
+
+    def _gap_before(self, frame: av.AudioFrame) -> float:
+        """Return the seconds between the last frame and this one, by their timestamps."""
+        expected, timestamp = self._next_timestamp, frame.time
+        self._next_timestamp = None if timestamp is None else timestamp + frame.samples / frame.sample_rate
+        return 0.0 if expected is None or timestamp is None else timestamp - expected
+
+    def _add(self, samples: Samples, rate: int) -> None:
+        if self._decoded and (rate, len(samples)) != (self._rate, len(self._decoded[0])):
+            self._hand_over_audio()
+        self._rate = rate
         self._decoded.append(samples)
-        self._decoded_frames += frame.samples
+        self._decoded_frames += samples.shape[1]
         self._bytes_without_audio = 0
         if self._decoded_frames >= MAX_BLOCK_SECONDS * self._rate:
             self._hand_over_audio()
