@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kit.context import Context, Finding, finding_from
-from kit.serving import HOST, PORTAVOX, _wait_until_ready
+from kit.serving import HOST, PORTAVOX, wait_until_ready
 
 MAX_WORD_DELAY_SECONDS = 1.5  # at the 95th percentile
 STREAMS = {"full": (16, 64, 128), "small": (1,)}  # tried in order, until one is too slow
@@ -25,7 +25,7 @@ def count_streams(context: Context, model: str) -> Iterator[Finding]:
     server = subprocess.Popen([*PORTAVOX, "serve", "--model", context.work / model, *flags.split()])
     held = 0
     try:
-        _wait_until_ready(server, url)
+        wait_until_ready(server, url)
         for count in counts:
             level = _speak(url, count, STREAM_SECONDS[context.size_name])
             delays = {f"{name}_seconds": level[name] for name in ("p50", "p95", "final_p95")}

@@ -29,7 +29,7 @@ def load_test(context: Context) -> Iterator[Finding]:
     flags += " --max-requests 1024 --max-queue-seconds 12288"
     server = subprocess.Popen([*PORTAVOX, "serve", "--model", context.work / "parakeet", *flags.split()])
     try:
-        _wait_until_ready(server, url)
+        wait_until_ready(server, url)
         yield finding_from("start-up", [], seconds=time.monotonic() - start)
         yield _load(context, url)
         [backend] = httpx.get(f"{url}/v1/backends").json()["data"]
@@ -39,7 +39,8 @@ def load_test(context: Context) -> Iterator[Finding]:
         server.wait()
 
 
-def _wait_until_ready(server: subprocess.Popen[bytes], url: str) -> None:
+def wait_until_ready(server: subprocess.Popen[bytes], url: str) -> None:
+    """Wait until a server that is starting says that it is ready. Raise if it ends instead."""
     with httpx.Client() as client:
         while server.poll() is None:
             with suppress(httpx.TransportError):
