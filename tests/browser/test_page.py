@@ -137,6 +137,15 @@ def test_the_microphone_gives_live_words_and_then_a_recording(visit, starter):
     assert starter.metric("portavox_sessions") == 0
 
 
+def test_live_keywords_reach_the_server_outside_the_url(visit, starter):
+    page, sockets = visit(starter, permissions=["microphone"]), []
+    page.on("websocket", lambda socket: sockets.append(socket))
+    page.get_by_label("Keywords").fill("x" * 101)
+    press(page, "Speak")
+    expect(page.get_by_role("alert")).to_contain_text("A keyword has 101 characters")
+    assert "xxx" not in sockets[0].url
+
+
 def test_interim_words_are_grey_and_replace_each_other_until_they_are_final(visit, locked):
     def send(transcript, is_final=False):
         result = {"type": "Results", "start": 0, "duration": 1, "is_final": is_final}
@@ -212,7 +221,7 @@ def test_the_key_is_asked_for_once_and_serves_uploads_and_the_microphone(visit, 
     expect(page.locator("#precision")).to_have_text("FP32")
     page.reload()
     upload(page, "clip.flac", clips()[0]["path"].read_bytes())
-    expect(page.locator(".word")).to_have_text(clips()[0]["written"].split())
+    expect(finished(page).locator(".word")).to_have_text(clips()[0]["written"].split())
     press(page, "Speak")
     expect(page.locator("#facts")).to_have_text("Listening…")
     assert locked.metric("portavox_sessions") == 1

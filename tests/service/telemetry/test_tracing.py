@@ -7,10 +7,10 @@ from collections import Counter
 import pytest
 
 from portavox.telemetry import tracing
-from support import clips
+from support import clips, listen
 from support.collector import attributes, collecting
 from support.faulty_server import POISON
-from support.live import session
+from support.live import pcm, session
 from support.server import TINY, Faults, serve, wait_until
 from support.traffic import wav
 from support.wyoming_client import say
@@ -100,6 +100,17 @@ def test_a_session_has_spans_for_its_final_texts(server, collector):
     root, steps = collector.trace(trace_id)
     assert root.name == "GET /v1/realtime"
     assert Counter(step.name for step in steps).keys() == {"queue", "batch"}
+
+
+def test_the_query_and_key_of_a_listen_session_reach_no_span_or_log(server, collector):
+    trace_id, headers = traced()
+    query = listen.PCM16K | {"keyterm": "Private", "replace": "private:x", "private": "1"}
+    options = {"additional_headers": headers, "subprotocols": ["token", "private"]}
+    listen.transcribe(server, pcm(CLIP["audio"]), query, **options)
+    root, _ = collector.trace(trace_id)
+    assert root.name == "GET /v1/listen"
+    assert logged_trace(server, route="/v1/listen") == trace_id
+    assert "private" not in f"{root}{server.logs()}".lower()
 
 
 def test_an_utterance_begins_a_trace(server, collector):

@@ -29,7 +29,7 @@ class _Turn:
     shown: Sequence[Word] = ()  # the last interim result
     is_open: bool = True
     is_split: bool = False
-    answers_finalize: bool = False
+    finalize_count: int = 0  # of the client's Finalize messages that wait for its last result
 
     def on_session_clock(self, words: Sequence[Word]) -> list[Word]:
         return [replace(word, start=self.start + word.start, end=self.start + word.end) for word in words]
@@ -99,7 +99,7 @@ class ChannelResults:
     async def on_finalize(self) -> None:
         """Have the last result of the audio so far say `from_finalize`, or else send an empty one."""
         if self._turns:
-            self._turns[max(self._turns)].answers_finalize = True
+            self._turns[max(self._turns)].finalize_count += 1
         else:
             await self._send_final(Span(self._seconds, self._seconds), (), from_finalize=True)
 
@@ -129,13 +129,16 @@ class ChannelResults:
         ]
         notes = extras((), Detail(), [*self._warnings, *warnings], redactions)
         self._warnings = ()
+        end = max(turn.sent_until, turn.start + final.seconds)
         await self._send_final(
-            Span(turn.sent_until, max(turn.sent_until, turn.start + final.seconds)),
+            Span(turn.sent_until, end),
             turn.on_session_clock(final.words[turn.sent_count :]),
             speech_final=not turn.is_split and self._options.endpointing is not False,
-            from_finalize=turn.answers_finalize,
+            from_finalize=turn.finalize_count > 0,
             **notes,
         )
+        for _ in range(turn.finalize_count - 1):
+            await self._send_final(Span(end, end), (), from_finalize=True)
 
     async def _send_final(self, span: Span, words: Sequence[Word], **fields: object) -> None:
         if words:

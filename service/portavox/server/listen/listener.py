@@ -26,6 +26,7 @@ from portavox_models.errors import InputError
 from portavox_models.results import SAMPLE_RATE
 
 MAX_CONTROL_BYTES = 4096
+MAX_FIRST_CONTROL_BYTES = 2**19  # a session's first message may be Configure, with its lists
 
 
 class _Channel(NamedTuple):
@@ -56,7 +57,8 @@ class Listener:
         self._decoder = options.decoder(self._limits)
         self._stages = create_stages(ticket, resolved, is_live=True)
         self._digest = hashlib.sha256()
-        self._control = b""  # the fragments of a text message so far
+        self._control = bytearray()  # the fragments of a text message so far
+        self._is_first_message = True
         # A container tells its format only with its first audio.
         self._resampler: LiveResampler | None = None
         self._channels: list[_Channel] = []
@@ -97,37 +99,54 @@ class Listener:
         if not message.get("is_text", message.get("text") is not None):
             if not data and "more" not in message:
                 return False  # an empty message is the older way to say CloseStream
+            self._is_first_message = False
             self._digest.update(data)
             await self._decode(data)
             return True
         self._control += data
-        if len(self._control) > MAX_CONTROL_BYTES:
+        if len(self._control) > (MAX_FIRST_CONTROL_BYTES if self._is_first_message else MAX_CONTROL_BYTES):
             raise RequestError("A text message is too long. Send audio as binary.", "event_too_large")
         if message.get("more"):
             return True
-        text, self._control = self._control, b""
-        return await self._obey(_control_type(text))
+        control = _parse_control(self._control)
+        self._control.clear()
+        await self._obey(control)
+        self._is_first_message = False
+        return control.get("type") != "CloseStream"
 
     async def _finish_turns(self) -> None:
         await self._flush()
         for channel in self._channels:
             await channel.session.finish()
 
-    async def _obey(self, control: object) -> bool:
-        """Act on a control message, and return whether the session goes on."""
-        if control == "Finalize":
-            await self._flush()
-            for session, results in self._channels or [self._create_channel(0, 1)]:
-                await results.on_finalize()
-                if session.buffer.turn:
-                    await session.commit()
-                await session.wait_for_room()
-        elif control not in ("KeepAlive", "CloseStream"):
-            message = (
-                f"The type of a text message is KeepAlive, Finalize or CloseStream, not {control!r:.60}."
-            )
-            raise RequestError(message, "invalid_event", "type")
-        return control != "CloseStream"
+    async def _obey(self, control: Message) -> None:
+        match control.get("type"):
+            case "KeepAlive" | "CloseStream":
+                pass
+            case "Finalize":
+                await self._finalize()
+            case "Configure" if self._is_first_message:
+                self._resolved = await self._options.configured(control).resolve(self._ticket, self._service)
+            case "Configure":
+                raise RequestError("Configure must be a session's first message.", "invalid_event", "type")
+            case other:
+                known = "Configure, KeepAlive, Finalize or CloseStream"
+                message = f"The type of a text message is {known}, not {other!r:.60}."
+                raise RequestError(message, "invalid_event", "type")
+
+    async def _finalize(self) -> None:
+        """End each channel's turn, and have each answer."""
+        await self._flush()
+        for session, results in self._channels:
+            await results.on_finalize()
+            if session.buffer.turn:
+                await session.commit()
+            await session.wait_for_room()
+        if not self._channels:  # no audio has come, so only the options can tell how many there are
+            count = self._options.channels if self._options.multichannel else 1
+            self._limits.check_separate(count)
+            for index in range(count):
+                await self._create_results(index, count).on_finalize()
 
     async def _decode(self, data: bytes | None) -> None:
         """Append these bytes' audio a second at a time, so that a large message delays no other client."""
@@ -160,9 +179,12 @@ class Listener:
         self._has_channels.set()
         return resampler
 
+    def _create_results(self, index: int, count: int) -> ChannelResults:
+        return ChannelResults([index, count], self._options, self._messages, self._send)
+
     def _create_channel(self, index: int, count: int) -> _Channel:
         settings = self._service.settings
-        results = ChannelResults([index, count], self._options, self._messages, self._send)
+        results = self._create_results(index, count)
         session = Session(
             self._ticket,
             self._resolved,
@@ -177,9 +199,9 @@ class Listener:
         return _Channel(session, results)
 
 
-def _control_type(text: bytes) -> object:
+def _parse_control(text: bytearray) -> Message:
     try:
         message = from_json(text)
     except ValueError as error:
         raise RequestError("A text message is not JSON. Send audio as binary.", "invalid_json") from error
-    return message.get("type") if isinstance(message, dict) else None
+    return message if isinstance(message, dict) else {}

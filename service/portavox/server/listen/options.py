@@ -1,7 +1,7 @@
 """Reads Deepgram's query string. Each option is mapped onto one of ours, or is refused."""
 
 import re
-from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from starlette.datastructures import QueryParams
@@ -9,10 +9,13 @@ from starlette.datastructures import QueryParams
 from portavox.audio import AudioError, AudioLimits
 from portavox.audio.live.container import ContainerDecoder
 from portavox.audio.live.pcm import PcmDecoder, PcmEncoding
-from portavox.engine import ModelRegistry
+from portavox.engine import ModelRegistry, Ticket
 from portavox.errors import RequestError
+from portavox.pipeline.resolved_request import ResolvedRequest
+from portavox.pipeline.routing.choice import resolve_for_ticket
 from portavox.request import Fillers, Numbers, RedactionKind, TranscribeRequest
 from portavox.server.model_names import particular_model
+from portavox.server.service import Service
 from portavox.server.uploads.foreign_options import foreign_option
 from portavox.server.uploads.unused_fields import check_unused_fields
 from portavox.streaming.endpointing import EndpointingOptions
@@ -48,6 +51,17 @@ def _milliseconds_or_switch(value: str) -> str | bool:
 
 
 Milliseconds = Annotated[int, Field(ge=0, le=10_000)]
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+class _Configure(BaseModel):
+    """Our `Configure` message, for the lists that are too long or too private for a URL."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    type: Literal["Configure"]
+    keyterm: list[str] = []
+    own_replace: list[str] = Field(default=[], alias="replace[]")
 
 
 class ListenOptions(BaseModel):
@@ -98,18 +112,19 @@ class ListenOptions(BaseModel):
                 given.setdefault(name, []).append(value)
             elif value:
                 given[name] = value
-        try:
-            options = cls.model_validate(given)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            name = str(problem["loc"][0])
-            raise RequestError(f"Invalid '{name}': {problem['msg']}.", param=name) from error
+        options = _validated(cls, given)
         form = dict.fromkeys(fields, "")
         check_unused_fields(form, unused, query=())
         # Clients send options such as profanity_filter=false, which are no mistake and so get no warning.
         unknown = [(name, value) for name, value in unused if not foreign_option(name)]
         options._warnings = check_unused_fields(form, unknown, query=())
         return options
+
+    def configured(self, message: dict[str, Any]) -> Self:
+        """Return these options with the keywords and replacements of a `Configure` message added."""
+        added = _validated(_Configure, message)
+        lists = {"keyterm": self.keyterm + added.keyterm, "own_replace": self.own_replace + added.own_replace}
+        return self.model_copy(update=lists)
 
     @property
     def warnings(self) -> tuple[TranscriptWarning, ...]:
@@ -131,7 +146,14 @@ class ListenOptions(BaseModel):
             return EndpointingOptions()
         return EndpointingOptions(silence_duration_ms=max(self.endpointing, MIN_ENDPOINTING_MS))
 
-    def request(self, models: ModelRegistry) -> TranscribeRequest:
+    async def resolve(self, ticket: Ticket, service: Service) -> ResolvedRequest:
+        """Check the options against the server's models and limits, and give the ticket its model."""
+        models, settings = service.engine.models, service.settings
+        request = self._request(models)
+        request.check_keyword_limits(settings.max_keywords, settings.max_keyword_length)
+        return await resolve_for_ticket(ticket, request, models, settings)
+
+    def _request(self, models: ModelRegistry) -> TranscribeRequest:
         means_default = _DEEPGRAM_MODELS.fullmatch(self.model) and not models.find(self.model)
         return TranscribeRequest(
             None if means_default else particular_model(models, self.model),
@@ -175,6 +197,15 @@ class ListenOptions(BaseModel):
         if self.filler_words is None:
             return None
         return "keep" if self.filler_words else "drop"
+
+
+def _validated(model: type[_Model], given: dict[str, Any]) -> _Model:
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])[:64]
+        raise RequestError(f"Invalid '{name}': {problem['msg']}.", param=name) from error
 
 
 def _redactions(name: str) -> tuple[RedactionKind, ...]:

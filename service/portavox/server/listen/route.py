@@ -8,7 +8,6 @@ from starlette.websockets import WebSocket
 
 from portavox.engine import Ticket
 from portavox.pipeline import vad
-from portavox.pipeline.routing.choice import resolve_for_ticket
 from portavox.server.errors import ApiError, as_api_error
 from portavox.server.listen.listener import Listener
 from portavox.server.listen.messages import error_message
@@ -46,11 +45,8 @@ async def listen(websocket: WebSocket) -> None:
 
 async def _create_listener(websocket: WebSocket, socket: LiveSocket, ticket: Ticket) -> Listener:
     service = service_of(websocket)
-    models, settings = service.engine.models, service.settings
     options = ListenOptions.parse(websocket.query_params)
-    request = options.request(models)
-    request.check_keyword_limits(settings.max_keywords, settings.max_keyword_length)
-    resolved = await resolve_for_ticket(ticket, request, models, settings)
+    resolved = await options.resolve(ticket, service)
     await asyncio.to_thread(vad.load_network)
     listener = Listener(context_of(websocket.scope), ticket, resolved, service, options, socket.send)
     await listener.start()

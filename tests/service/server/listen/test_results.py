@@ -10,7 +10,6 @@ import pytest
 from starlette.datastructures import QueryParams
 
 from portavox.errors import RequestError
-from portavox.pipeline.routing.choice import resolve_for_ticket
 from portavox.server.listen.listener import Listener
 from portavox.server.listen.options import ListenOptions
 from portavox.server.service import Service
@@ -66,9 +65,8 @@ async def calling(model, flags=None, **query):
     await service.load(lambda: model)
     query = {"encoding": "linear32", "sample_rate": RATE, "interim_results": "true"} | query
     options = ListenOptions.parse(QueryParams(urlencode(query, doseq=True)))
-    models = service.engine.models
     with service.admit_session("", "default") as ticket:
-        resolved = await resolve_for_ticket(ticket, options.request(models), models, service.settings)
+        resolved = await options.resolve(ticket, service)
         call = Call(ticket)
         context = SimpleNamespace(id="id", tenant="default")
         call.listener = Listener(context, ticket, resolved, service, options, call.note)
@@ -172,6 +170,19 @@ async def test_every_finalize_is_answered_once():
             await call.settle()
     finals = [(text_of(each), each["from_finalize"]) for each in results(call.messages)]
     assert finals == [("", True), ("a b c d", True), ("", True)]
+
+
+@synchronous
+async def test_a_finalize_is_answered_before_any_audio_and_while_another_waits():
+    query = {"interim_results": "false", "channels": 2, "multichannel": "true"}
+    async with calling(FakeModel("a b"), **query) as call:
+        await call.listener.receive({"text": FINALIZE})
+        await call.say(CLIP[: 2 * RATE], CLIP[: 2 * RATE])
+        for _ in range(2):
+            await call.listener.receive({"text": FINALIZE})
+    for channel in 0, 1:
+        finals = [(text_of(each), each["from_finalize"]) for each in results(call.messages, channel=channel)]
+        assert finals == [("", True), ("a b", True), ("", True)]
 
 
 @pytest.mark.parametrize(

@@ -105,15 +105,42 @@ def test_an_option_that_is_off_is_accepted_and_an_unknown_one_gets_a_warning(ser
     assert warning["code"] == "unknown_field" and "Did you mean 'diarize'?" in warning["message"]
 
 
+def test_configure_adds_lists_that_no_url_could_hold(server):
+    first, second = CLIP["written"].split()[:2]
+    rules = [f"unsaid{'x' * 100}{n}=y" for n in range(800)] + [f"{second}=Two"]
+    with listening(server, PCM16K | {"replace[]": f"{first}=One"}) as socket:
+        socket.send(json.dumps({"type": "Configure", "replace[]": rules}))
+        socket.send(pcm(AUDIO))
+        socket.send(CLOSE)
+        assert text_of(*results(until_closed(socket))).startswith("One Two ")
+
+
+@pytest.mark.parametrize(
+    ("fields", "code"),
+    [
+        ({"keyterm": ["x" * 101]}, "keyword_too_long"),
+        ({"keyterm": "word"}, "invalid_value"),
+        ({"redact": ["pci"]}, "invalid_value"),
+        ({"keyterm": ["x" * 10**6]}, "event_too_large"),
+    ],
+)
+def test_configure_is_checked(server, fields, code):
+    with listening(server) as socket:
+        socket.send(json.dumps({"type": "Configure"} | fields))
+        [error] = until_closed(socket)
+    assert (error["code"], socket.close_code) == (code, 1008)
+
+
 @pytest.mark.parametrize(
     ("message", "code"),
     [
         ("{", "invalid_json"),
         ("[]", "invalid_event"),
         (CLOSE.lower(), "invalid_event"),
-        ("x" * 10**6, "event_too_large"),
+        ("x" * 5_000, "event_too_large"),
+        ('{"type": "Configure"}', "invalid_event"),
     ],
-    ids=["json", "list", "type", "long"],
+    ids=["json", "list", "type", "long", "late"],
 )
 def test_a_bad_message_ends_the_session_after_the_text_so_far(server, message, code):
     with listening(server) as socket:

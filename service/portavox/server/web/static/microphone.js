@@ -36,12 +36,12 @@ export async function record({ model, language, keywords, numbers, fillers, repl
       interim_results: true,
       model,
       language,
-      keyterm: keywords,
       numerals: numbers && String(numbers === "digits"),
       filler_words: fillers && String(fillers === "keep"),
-      "replace[]": replace,
       redact,
     });
+    // These stay out of the URL, which a proxy may log and limit.
+    socket.send(JSON.stringify({ type: "Configure", keyterm: keywords, "replace[]": replace }));
     const keepInterim = handleMessages(socket, onText, onBreak);
     capture.port.onmessage = ({ data }) => {
       chunks.push(data);
