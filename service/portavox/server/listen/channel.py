@@ -103,6 +103,11 @@ class ChannelResults:
         else:
             await self._send_final(Span(self._seconds, self._seconds), (), from_finalize=True)
 
+    async def report_silence(self) -> None:
+        """Send a final result without words, unless a turn has results to come."""
+        if not self._turns:
+            await self._send_final(Span(self._seconds, self._seconds), ())
+
     async def _add_stable(self, turn: _Turn, words: Sequence[Word]) -> None:
         turn.stable += turn.on_session_clock(words)
         span = turn.span_of(turn.stable)

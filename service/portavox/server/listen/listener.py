@@ -27,6 +27,8 @@ from portavox_models.results import SAMPLE_RATE
 
 MAX_CONTROL_BYTES = 4096
 MAX_FIRST_CONTROL_BYTES = 2**19  # a session's first message may be Configure, with its lists
+# A small message can hold hours of silence, and only sending shows that its client has left meanwhile.
+BLOCKS_PER_SILENCE_REPORT = 60
 
 
 class _Channel(NamedTuple):
@@ -150,15 +152,17 @@ class Listener:
 
     async def _decode(self, data: bytes | None) -> None:
         """Append these bytes' audio a second at a time, so that a large message delays no other client."""
-        is_first = True
+        block_count = 0
         async for block in self._decoder.decode(data):
-            if not is_first:
+            if block_count:
                 await self._ticket.give_way()
                 if data:  # a few bytes of Opus or FLAC can hold hours of silence
                     self._service.meter.check_quota(self._tenant)
-            is_first = False
             self._resampler = self._resampler or self._open_channels(block)
             await self._append(self._resampler.feed(block))
+            block_count += 1
+            if block_count % BLOCKS_PER_SILENCE_REPORT == 0:
+                await self._channels[0].results.report_silence()
 
     async def _flush(self) -> None:
         if self._resampler:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from itertools import groupby
+from socket import SHUT_RDWR
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from support import clips, read_audio
 from support.listen import CLOSE, PCM16K, listening, results, text_of, transcribe, until_closed, words_of
 from support.live import RATE, pcm, silence
 from support.recordings import with_ffmpeg, with_libsndfile
+from support.server import PATIENCE, wait_until
 
 CLIP, OTHER = clips()[4], clips()[2]
 AUDIO = CLIP["audio"]
@@ -48,6 +50,17 @@ def test_a_message_of_any_size_is_taken_and_an_empty_one_ends_the_stream(server)
         messages = until_closed(socket)
     assert text_of(*results(messages)).startswith(beginning(CLIP))
     assert messages[-1]["duration"] == pytest.approx(len(AUDIO) / RATE + 11, abs=0.01)
+
+
+def test_a_long_silence_is_not_decoded_to_its_end_once_the_client_has_left(server):
+    def logged():
+        return next((each for each in server.records() if each.get("request_id") == "left-silence"), None)
+
+    with listening(server, {}, additional_headers={"X-Request-ID": "left-silence"}) as socket:
+        socket.send(with_libsndfile(silence(900), "FLAC"))
+        assert text_of(json.loads(socket.recv(PATIENCE))) == ""
+        socket.socket.shutdown(SHUT_RDWR)
+    assert wait_until(logged)["audio_seconds"] < 800
 
 
 def test_a_container_tells_its_channels(server):
