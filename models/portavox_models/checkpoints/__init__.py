@@ -17,12 +17,13 @@ from portavox_models.nn.heads import CtcHead
 from portavox_models.nn.model import Model
 from portavox_models.nn.streaming_conformer import StreamingConformerEncoder
 
-__all__ = ["SHORT_NAMES", "Checkpoint", "find"]
+__all__ = ["BUILT_IN_NAMES", "SHORT_NAMES", "Checkpoint", "find"]
 
 PARAKEET = "nvidia/parakeet-tdt-0.6b-v3"
 JASPER = "stt_en_jasper10x5dr"
 WHISPER = "openai/whisper-large-v3-turbo"
 SHORT_NAMES = {"parakeet": PARAKEET, "jasper": JASPER, "whisper": WHISPER}
+BUILT_IN_NAMES = (*SHORT_NAMES, "starter")  # these never mean a path
 STARTER_ENCODER = "facebook/wav2vec2-base-960h"
 
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w-]*/[A-Za-z0-9][\w.-]*(@\w[\w.+-]*(/\w[\w.+-]*)*)?", re.ASCII)
@@ -44,7 +45,12 @@ class Checkpoint:
     @property
     def source(self) -> str:
         """Return the name or path from which `find` locates the model again, in any working directory."""
-        return self.name if self.published_as else str(self.path)
+        if self.published_as and not self.update:
+            return self.name
+        path = self.update.path.parent if self.update else self.path
+        # A path such as ../base.nemo must not depend on the working directory's existence. A last link is
+        # kept, since its name is the model's.
+        return str(path.parent.resolve() / path.name)
 
     @property
     def fingerprint(self) -> str:
@@ -123,7 +129,7 @@ def find(model: str | Path | None = None) -> Checkpoint:
     `model` is a path, `owner/name[@revision]`, `parakeet`, `jasper`, `whisper` or `starter`. None means
     `parakeet`, or `starter` if that cannot be downloaded.
     """
-    if model is None or (isinstance(model, str) and model in (*SHORT_NAMES, "starter")):
+    if model is None or (isinstance(model, str) and model in BUILT_IN_NAMES):
         return _published(model)
     try:
         path = Path(model).expanduser()

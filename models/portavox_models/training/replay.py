@@ -2,6 +2,9 @@
 
 Adaptation keeps the encoder's output for these clips as it was, so that the model does not forget the
 languages that a user's recordings lack.
+
+replay.ogg is under the project's licence. A language model wrote its sentences for the project, and eSpeak
+NG's formant voices speak them. eSpeak NG itself, which is under the GPL, is neither shipped nor needed.
 """
 
 import json

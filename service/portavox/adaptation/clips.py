@@ -154,7 +154,7 @@ async def _check(piece: _Piece, label: str, audio: Path, ticket: Ticket) -> None
         f"The text does not match the audio, which sounds like {join_words(transcript)!r:.200}."
     )
     if not label:
-        raise InputError("The text has no words for it.")
+        raise InputError("The text has no words for this audio.")
     extra_words = [
         len(phrase.recognized) - len(phrase.typed) for phrase in piece.phrases if not phrase.is_same
     ]

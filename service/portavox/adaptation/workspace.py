@@ -3,7 +3,8 @@
 import hashlib
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -13,25 +14,55 @@ from portavox_models.errors import PortavoxError
 
 FORMAT = 1  # of everything in the folder
 SUFFIX = ".partial"
-_KEY_FILE, _LOCK_FILE = "key", "lock"
+_KEY_FILE = "portavox-adapt.key"  # it also marks the folder as ours
+_LOCK_FILE = "portavox-adapt.lock"
 
 
 def key_of(rows: Iterable[Row], *options: object) -> str:
     """Hash what a run's work depends on: the rows, their audio's sizes and times, and the options."""
-    digest = hashlib.sha256(repr((FORMAT, options)).encode())
+    digest = hashlib.sha256(ascii((FORMAT, options)).encode())
     for row in rows:
-        status = row.audio.stat()
-        digest.update(ascii((row, status.st_size, status.st_mtime_ns)).encode())
+        audio = row.audio.resolve()  # the same from any working directory
+        status = audio.stat()
+        digest.update(ascii((replace(row, audio=audio), status.st_size, status.st_mtime_ns)).encode())
     return digest.hexdigest()
 
 
-@contextmanager
-def workspace(output: Path, key: str) -> Iterator[tuple[Path, bool]]:
-    """Yield the folder, and whether it holds earlier work for this key. Work for another key is deleted.
+@dataclass(frozen=True)
+class Workspace:
+    """A folder that holds a run's work, and the key that the work belongs to."""
 
-    The folder is deleted when the block ends, and kept if it raises.
-    """
-    folder = output.with_name(output.name + SUFFIX)
+    folder: Path
+
+    @property
+    def work(self) -> Path:
+        return self.folder / "work"
+
+    @property
+    def key(self) -> str | None:
+        """Return the key of the work that is here, or None if there is no work."""
+        return (self.folder / _KEY_FILE).read_text() if self.work.is_dir() else None
+
+    def start_afresh(self, key: str) -> None:
+        """Replace any earlier work with an empty folder. It will hold audio, so it is private."""
+        shutil.rmtree(self.work, ignore_errors=True)
+        self.work.mkdir(mode=0o700)
+        (self.folder / _KEY_FILE).write_text(key)
+
+    def delete(self) -> None:
+        """Delete what runs wrote. The folder stays if somebody else has put a file into it."""
+        shutil.rmtree(self.work)
+        for name in (_KEY_FILE, _LOCK_FILE):
+            (self.folder / name).unlink()
+        with suppress(OSError):
+            self.folder.rmdir()
+
+
+@contextmanager
+def locked_workspace(output: Path) -> Iterator[Workspace]:
+    """Yield the workspace for an output folder, which no other run can use until the block ends."""
+    resolved = output.resolve()
+    folder = resolved.with_name(resolved.name + SUFFIX)
     folder.mkdir(parents=True, exist_ok=True)
     if any(folder.iterdir()) and not (folder / _KEY_FILE).exists():
         raise PortavoxError(f"{folder} is needed for the work, and holds other files. Move it away.")
@@ -41,11 +72,4 @@ def workspace(output: Path, key: str) -> Iterator[tuple[Path, bool]]:
     except Timeout:
         raise PortavoxError(f"Another run is adapting a model into {output}.") from None
     with lock:
-        work = folder / "work"
-        is_resumed = (folder / _KEY_FILE).read_text() == key and work.is_dir()
-        if not is_resumed:
-            shutil.rmtree(work, ignore_errors=True)
-            work.mkdir()
-            (folder / _KEY_FILE).write_text(key)
-        yield work, is_resumed
-        shutil.rmtree(folder)
+        yield Workspace(folder)

@@ -13,7 +13,7 @@ def adapt(
     settings: ModelSettings,
     manifest: Annotated[Path, typer.Argument(help="JSON Lines, CSV or TSV, with audio paths and texts.")],
     output: Annotated[
-        Path, typer.Option(metavar="DIR", file_okay=False, help="The folder to write, for --model.")
+        Path, typer.Option(metavar="DIR", file_okay=False, help="A new or empty folder, for --model.")
     ],
     guard: Annotated[
         Path | None,

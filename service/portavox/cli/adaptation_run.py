@@ -1,8 +1,9 @@
 """Runs the stages of `portavox adapt`, and reports their progress on stderr."""
 
 import json
-import shutil
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ import typer
 
 from portavox.adaptation.clips import Clip, prepare_row
 from portavox.adaptation.held_back import Split, WordErrors, split
-from portavox.adaptation.workspace import key_of, workspace
+from portavox.adaptation.workspace import Workspace, key_of, locked_workspace
 from portavox.audio import Recording
 from portavox.cli.console import INTERRUPTED, json_line, note, printable, progress_bar
 from portavox.cli.manifest_run import ManifestRun, run_manifest
@@ -21,9 +22,10 @@ from portavox.evaluation.dataset import Answer, RowWork
 from portavox.evaluation.manifests import Problem, Row, read_manifest
 from portavox.pipeline.pipeline import Pipeline
 from portavox.pipeline.resolved_request import ResolvedRequest
-from portavox.settings import ModelSettings, PipelineSettings
+from portavox.settings import ENSEMBLE, ModelSettings, PipelineSettings
 from portavox_models import Recognizer, checkpoints
 from portavox_models.accelerator import detection, memory
+from portavox_models.cache import write_atomically
 from portavox_models.checkpoints.low_rank import FILE_NAME
 from portavox_models.errors import PortavoxError
 from portavox_models.training.adaptation import (
@@ -69,7 +71,7 @@ class Report:
         return None
 
     def as_text(self) -> str:
-        verdict = f"Use it with --model {printable(self.output)}"
+        verdict = f"Use it with --model {printable(shlex.quote(str(self.output)))}"
         if self.refusal:
             verdict = f"No model was written. {self.refusal}"
         return "\n".join([*(each.as_text() for each in (self.held_back, self.guard) if each), verdict])
@@ -88,8 +90,7 @@ class AdaptationRun:
 
     def run(self, manifest: Path, output: Path, guard: Path | None) -> Report:
         """Adapt the model, and write it to `output` unless the report has a refusal."""
-        if output.is_dir() and {path.name for path in output.iterdir()} - {FILE_NAME}:
-            raise PortavoxError(f"--output: {output} holds other files. Name a new folder.")
+        _check_output(output)
         rows = read_manifest(manifest).rows
         if guard and not read_manifest(guard).rows:
             raise PortavoxError(f"--guard: no row of {guard} could be used.")
@@ -97,15 +98,20 @@ class AdaptationRun:
         base = checkpoints.find(self._settings.model)
         check_adaptable(base, self._settings.decoder)
         options = self._settings.decoder, self._settings.latency_ms, self._track, self._languages
-        key = key_of(rows, base.fingerprint, *options)
-        with workspace(output.resolve(), key) as (folder, is_resumed):
-            if is_resumed:
-                note(f"Resuming from {folder.parent}")
-            clips = split(self._prepare(manifest, base, folder / "rows"))
-            adapted = folder / "adapted"
-            self._train(base, clips, folder).save(adapted)
+        # The output is a part of the key because the prepared clips have absolute paths into its workspace.
+        key = key_of(rows, base.fingerprint, output.resolve(), *options)
+        with locked_workspace(output) as workspace, _saying_what_is_kept(workspace):
+            is_resumed = _resume_or_start(workspace, key)
+            try:
+                clips = split(self._prepare(manifest, base, workspace.work / "rows"))
+            except PortavoxError:
+                if not is_resumed:  # the input must change, so nothing here would be used again
+                    workspace.delete()
+                raise
+            adapted = workspace.work / "adapted"
+            self._train(base, clips, workspace.work).save(adapted)
 
-            held_back = _write_manifest(clips.held_back, folder / "held-back.jsonl")
+            held_back = _write_manifest(clips.held_back, workspace.work / "held-back.jsonl")
             compare = partial(self._compare, base.source, str(adapted))
             report = Report(
                 output,
@@ -113,8 +119,9 @@ class AdaptationRun:
                 compare(guard, str(guard), self._track) if guard else None,
             )
             if not report.refusal:
-                output.mkdir(exist_ok=True)
-                shutil.move(adapted / FILE_NAME, output / FILE_NAME)
+                with write_atomically(output.resolve() / FILE_NAME) as file:
+                    file.write((adapted / FILE_NAME).read_bytes())
+            workspace.delete()
         return report
 
     def _prepare(self, manifest: Path, base: checkpoints.Checkpoint, folder: Path) -> list[Clip]:
@@ -183,6 +190,37 @@ class AdaptationRun:
         if run.exit_status == INTERRUPTED:
             raise typer.Exit(INTERRUPTED)
         return run
+
+
+def _check_output(output: Path) -> None:
+    """Raise PortavoxError if writing to this folder would lose a model, or its name means another one."""
+    if (output / FILE_NAME).exists():
+        raise PortavoxError(f"--output: {output} holds a model already. Name a new folder, or delete it.")
+    if output.is_dir() and any(output.iterdir()):
+        raise PortavoxError(f"--output: {output} holds other files. Name a new folder.")
+    if output.name in (*checkpoints.BUILT_IN_NAMES, ENSEMBLE):
+        raise PortavoxError(f"--output: {output.name} is the name of a built-in model. Choose another.")
+
+
+def _resume_or_start(workspace: Workspace, key: str) -> bool:
+    """Return whether the workspace has work for this key. If not, empty it."""
+    if workspace.key == key:
+        note(f"Resuming from {workspace.folder}")
+        return True
+    if workspace.key:
+        note(f"Starting afresh, since {workspace.folder} was for other rows, audio, options or another model")
+    workspace.start_afresh(key)
+    return False
+
+
+@contextmanager
+def _saying_what_is_kept(workspace: Workspace) -> Iterator[None]:
+    """If the block leaves work behind, tell the user where it is."""
+    try:
+        yield
+    finally:
+        if workspace.key:
+            note(f"The work so far is kept in {workspace.folder}. The same command resumes from it.")
 
 
 async def _transcribe(row: Row, recording: Recording, ticket: Ticket, resolved: ResolvedRequest) -> str:

@@ -116,6 +116,16 @@ def test_the_update_is_part_of_the_models_identity(adapted):
     assert found.content_digest != base.content_digest
 
 
+def test_a_models_source_finds_it_after_the_working_directory_is_gone(adapted, tmp_path, monkeypatch):
+    (tmp_path / "base.nemo").symlink_to(TDT)
+    (tmp_path / "scratch").mkdir()
+    monkeypatch.chdir(tmp_path / "scratch")
+    sources = [checkpoints.find(model).source for model in ("../base.nemo", "../adapted")]
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "scratch").rmdir()
+    assert [checkpoints.find(source).name for source in sources] == ["base", "adapted"]
+
+
 def test_a_clip_with_more_tokens_than_a_ctc_head_has_frames_gives_no_example(tmp_path):
     bottom = BottomLayers(load("hybrid_ctc", **PLAIN).runner.model, None, tmp_path)
     assert bottom.example(LabelledClip("short", clips()[5]["text"], clips()[5]["audio"][:3000].copy)) is None

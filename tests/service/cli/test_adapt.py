@@ -7,6 +7,7 @@ import pytest
 import soundfile
 
 from portavox.adaptation.held_back import WordErrors
+from portavox.adaptation.workspace import locked_workspace
 from portavox.cli.adaptation_run import Comparison, Report
 from portavox_models.training import adaptation, replay
 from portavox_models.training.loop import Trainer
@@ -56,8 +57,9 @@ def test_an_interrupted_run_resumes_and_its_model_is_served(portavox, tmp_path, 
     monkeypatch.setattr(Trainer, "step", interrupted_once)
     status, _, errors = portavox(*ADAPT)
     assert status == 130 and not (tmp_path / "tuned").exists(), errors
-    status, output, errors = portavox(*ADAPT, "--json")
-    assert status == 0, errors + output
+    assert f"kept in {tmp_path / 'tuned.partial'}" in errors
+    status, output, errors = portavox("adapt", tmp_path / "rows.csv", *ADAPT[2:], "--json")
+    assert status == 0 and "kept in" not in errors, errors + output
     assert steps == [*range(14), *range(12, 24)]
     for message in (
         "line 17: .*does not match",
@@ -109,5 +111,19 @@ def test_what_cannot_work_is_refused_before_training(portavox, tmp_path):
     assert "holds other files" in portavox(*ADAPT, "--output", ".")[2]
     assert "Cannot read gone.csv" in portavox(*ADAPT, "--guard", "gone.csv")[2]
     (tmp_path / "tuned.partial").mkdir()
-    (tmp_path / "tuned.partial/notes.txt").touch()
+    (tmp_path / "tuned.partial/key").touch()
     assert "Move it away" in portavox(*ADAPT)[2]
+    assert "built-in model" in portavox(*ADAPT, "--output", "parakeet")[2]
+    (tmp_path / "tuned").mkdir()
+    (tmp_path / "tuned/update.safetensors").touch()
+    assert "holds a model already" in portavox(*ADAPT)[2]
+
+
+def test_too_few_clips_leave_only_the_users_own_files(portavox, tmp_path):
+    with locked_workspace(tmp_path / "tuned") as earlier:
+        earlier.start_afresh("the key of another manifest")
+        (earlier.folder / "notes.txt").touch()
+    (tmp_path / "rows.csv").write_text(f"file,text\n{clips()[0]['path']},{clips()[0]['text']}")
+    status, _, errors = portavox(*ADAPT)
+    assert status == 1 and "Starting afresh" in errors and "at least 10 usable clips" in errors
+    assert [path.name for path in tmp_path.glob("tuned*/*")] == ["notes.txt"]
