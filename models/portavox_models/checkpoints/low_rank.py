@@ -5,6 +5,7 @@ NAME.up, [outputs, rank], whose product is added to the weight. Its metadata ide
 """
 
 import hashlib
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -99,7 +100,8 @@ class UpdateFile:
 
     @property
     def link_advice(self) -> str:
-        return f"If that model is elsewhere, link it: ln -sfn PATH {self.path.with_name(BASE_LINK)}"
+        link = shlex.quote(str(self.path.with_name(BASE_LINK)))
+        return f"If that model is elsewhere, link it: ln -sfn PATH {link}"
 
     def decoder_for(self, requested: str) -> str:
         """Return the head to build. The other head of a hybrid model was never checked with this update."""

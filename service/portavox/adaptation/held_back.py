@@ -19,6 +19,7 @@ MIN_SPEAKERS = 5  # with fewer, the model is probably meant for these very speak
 MIN_CLIPS = 10
 # A change counts if it exceeds this many standard errors, which chance gives one time in ten.
 MIN_STANDARD_ERRORS = 1.28
+MIN_COMPARED_ROWS = 2  # the change in a single row is one standard error, however large it is
 
 
 class Split(NamedTuple):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import typer
 
 from portavox.adaptation.clips import Clip, prepare_row
-from portavox.adaptation.held_back import Split, WordErrors, split
+from portavox.adaptation.held_back import MIN_COMPARED_ROWS, Split, WordErrors, split
 from portavox.adaptation.workspace import Workspace, key_of, locked_workspace
 from portavox.audio import Recording
 from portavox.cli.console import INTERRUPTED, json_line, note, printable, progress_bar
@@ -92,8 +92,10 @@ class AdaptationRun:
         """Adapt the model, and write it to `output` unless the report has a refusal."""
         _check_output(output)
         rows = read_manifest(manifest).rows
-        if guard and not read_manifest(guard).rows:
-            raise PortavoxError(f"--guard: no row of {guard} could be used.")
+        if guard and len(read_manifest(guard).rows) < MIN_COMPARED_ROWS:
+            raise PortavoxError(
+                f"--guard: {guard} needs {MIN_COMPARED_ROWS} usable rows or more to tell a loss from chance."
+            )
         detection.choose(self._settings.device)
         base = checkpoints.find(self._settings.model)
         check_adaptable(base, self._settings.decoder)
@@ -132,7 +134,10 @@ class AdaptationRun:
         for row, prepared in run.answers:
             for reason in prepared.left_out:
                 note(f"portavox: {manifest}, {Problem(row.line, f'{row.audio}: {reason}')}")
-        return [clip for _, prepared in run.answers for clip in prepared.clips]
+        clips = [clip for _, prepared in run.answers for clip in prepared.clips]
+        if left_out := sum(len(prepared.left_out) for _, prepared in run.answers):
+            note(f"portavox: {left_out} of {left_out + len(clips)} clips of the readable rows were left out")
+        return clips
 
     def _train(self, base: checkpoints.Checkpoint, clips: Split, folder: Path) -> Adaptation:
         recognizer = Recognizer.load(base.source, **self._settings.model_dump(exclude={"model"}))

@@ -76,6 +76,12 @@ def test_the_file_keeps_its_format(adapted):
     assert names == {f"encoder.layers.1.{layer}.{factor}" for layer in layers for factor in ("down", "up")}
 
 
+def test_the_advice_for_a_moved_base_can_be_pasted_into_a_shell(adapted):
+    rewrite(adapted, base="/gone/model.nemo")
+    with pytest.raises(CheckpointError, match=r"ln -sfn PATH '.*/my calls/base'"):
+        checkpoints.find(adapted.rename(adapted.with_name("my calls")))
+
+
 def test_a_base_that_moved_is_found_through_a_link_in_any_layout(adapted):
     rewrite(adapted, base="/gone/model.nemo")
     with pytest.raises(CheckpointError, match=r"needs the model /gone/model.nemo.*ln -sfn PATH"):

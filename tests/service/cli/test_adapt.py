@@ -65,6 +65,7 @@ def test_an_interrupted_run_resumes_and_its_model_is_served(portavox, tmp_path, 
         "line 17: .*does not match",
         "line 18: no such",
         "line 19: .*cannot spell",
+        "2 of 17 clips",
         "held-back speakers",
     ):
         assert re.search(message, errors), errors
@@ -110,6 +111,8 @@ def test_what_cannot_work_is_refused_before_training(portavox, tmp_path):
     assert "Only Conformers" in portavox(*ADAPT, "--model", NEMO / "jasper.nemo")[2]
     assert "holds other files" in portavox(*ADAPT, "--output", ".")[2]
     assert "Cannot read gone.csv" in portavox(*ADAPT, "--guard", "gone.csv")[2]
+    (tmp_path / "one.csv").write_text("file,text\n0.wav,hello")
+    assert "needs 2 usable rows" in portavox(*ADAPT, "--guard", "one.csv")[2]
     (tmp_path / "tuned.partial").mkdir()
     (tmp_path / "tuned.partial/key").touch()
     assert "Move it away" in portavox(*ADAPT)[2]
