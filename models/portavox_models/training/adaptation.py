@@ -33,9 +33,9 @@ from portavox_models.training.loop import Round, Trainer
 from portavox_models.training.objective import is_alignable, summed_loss
 from portavox_models.training.top_layers import TopLayers, bottom_layers
 
-CPU_LAYERS = 8  # how many layers a CPU adapts by default; an accelerator adapts all
 BATCH_SECONDS = 32.0  # of audio, with padding
-LEARNING_RATE = 1.5e-3  # for up to CPU_LAYERS layers, and less for more, since their updates add up
+LEARNING_RATE = 1.5e-3
+MAX_FULL_RATE_LAYERS = 8  # more layers get a lower learning rate, since their updates add up
 WARM_UP_STEPS = 10
 AVERAGE_DECAY = 0.97
 INPUT_DROPOUT = 0.1
@@ -43,7 +43,7 @@ REPLAY_CLIPS_PER_STEP = 3
 REPLAY_WEIGHT = 5.0  # nats per token that the replay speech costs if its encoding changes by its own size
 ROUNDS_PER_EPOCH = 2
 MIN_ROUND_STEPS, MAX_ROUND_STEPS = 15, 500
-MAX_EPOCHS = 8
+MAX_EPOCHS = 5
 MIN_MAX_ROUNDS = 10  # little audio may take more epochs
 PATIENCE_ROUNDS = 2
 
@@ -96,11 +96,10 @@ class BottomLayers:
     """Turns clips into examples, in a folder from which a later run can take them again."""
 
     def __init__(self, served: Model, top_layers: int | None, folder: Path):
-        """`served` has been converted for inference. `top_layers` is how many layers to adapt."""
+        """`served` has been converted for inference. `top_layers` is how many to adapt, by default all."""
         encoder = cast(ConformerEncoder, served.encoder)
         depth = len(encoder.layers)
-        default = depth if encoder.placement.fixed_shapes else CPU_LAYERS
-        self.top_layers = min(top_layers or default, depth)
+        self.top_layers = min(top_layers or depth, depth)
         self.count = depth - self.top_layers
         self.folder = folder / f"top-{self.top_layers}"
         self._served, self._encoder = served, bottom_layers(encoder, self.count)
@@ -155,7 +154,7 @@ class Adaptation:
         self._vocabulary, self._training, self._replayed = model.vocabulary, training, replayed
         self._batch_frames = model.encoder.audio_frames(BATCH_SECONDS)
         depth = len(cast(ConformerEncoder, model.encoder).layers)
-        self._learning_rate = LEARNING_RATE * min(1, math.sqrt(CPU_LAYERS / (depth - first_layer)))
+        self._learning_rate = LEARNING_RATE * math.sqrt(min(1, MAX_FULL_RATE_LAYERS / (depth - first_layer)))
         self._top = TopLayers(model, first_layer, placement)
         self._replay_targets = [
             encoded[row, : example.frames].cpu()

@@ -21,9 +21,7 @@ def adapt(
     ] = None,
     layers: Annotated[
         int | None,
-        typer.Option(
-            min=1, metavar="NUMBER", help="How many top layers to adapt. Default: 8 on a CPU, all on a GPU."
-        ),
+        typer.Option(min=1, metavar="NUMBER", help="How many top layers to adapt. Default: all."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     track: Track = None,
