@@ -150,13 +150,12 @@ class RingCache:
         self.past_frames, self.ring_frames = past_frames, past_frames + chunk_frames
         self.values = like.new_zeros(layers, self.ring_frames, len(like))  # [layers, slots * ring, size]
 
-    def resize(self, slots: int) -> None:
-        """Make room for more streams. Each new slot must be cleared before its first use."""
+    def grown_values(self, slots: int) -> Tensor:
+        """Return a copy of `values` with room for more streams. Clear each new slot before its first use."""
         layers, rows, size = self.values.shape
-        if slots * self.ring_frames > rows:
-            values = self.values.new_empty(layers, slots * self.ring_frames, size)
-            values[:, :rows] = self.values
-            self.values = values
+        values = self.values.new_empty(layers, slots * self.ring_frames, size)
+        values[:, :rows] = self.values
+        return values
 
     def clear(self, slot: int) -> None:
         self.values[:, slot * self.ring_frames : (slot + 1) * self.ring_frames].zero_()
@@ -203,9 +202,12 @@ class ChunkEncoder:
         return sum(cache.values[:, : cache.ring_frames].nbytes for cache in caches)
 
     def resize(self, slots: int) -> None:
-        """Grow the caches to this many slots. This moves them, so graphs must be captured again."""
-        self._keys_and_values.resize(slots)
-        self._convolution_inputs.resize(slots)
+        """Grow the caches to this many slots. This moves them, so graphs must be captured again.
+
+        If memory runs out, neither cache moves, and the graphs stay valid.
+        """
+        keys, inputs = self._keys_and_values, self._convolution_inputs
+        keys.values, inputs.values = keys.grown_values(slots), inputs.grown_values(slots)
         self.slots = slots
 
     def clear(self, slot: int) -> None:

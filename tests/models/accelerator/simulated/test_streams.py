@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from portavox_models import Recognizer
+from portavox_models.errors import OutOfMemoryError
 from portavox_models.results import join_words
 from portavox_models.tasks import Transcribe
 from support import clips
@@ -39,6 +40,27 @@ def test_replays_give_the_cpus_tokens_while_streams_join_and_the_caches_grow(mod
     for one, other in zip(found, expected, strict=True):
         assert one.ids == other.ids != []
         assert relative_error(torch.cat(one.frames), torch.cat(other.frames)) < TOLERANCE
+
+
+def test_replays_still_use_the_caches_after_only_one_of_them_had_room_to_grow(monkeypatch):
+    recognizer = Recognizer.load(STREAMING, precision="fp32", latency_ms=560)
+    run, new_empty, allocations = recognizer.runner.run, torch.Tensor.new_empty, []
+    [expected] = speak([Speaker(recognizer, AUDIO[5])], run)
+
+    def refuse_the_second(tensor, *shape):
+        allocations.append(shape)
+        if len(allocations) == 2:
+            raise torch.OutOfMemoryError
+        return new_empty(tensor, *shape)
+
+    speaker, newcomer = Speaker(recognizer, AUDIO[5]), Speaker(recognizer, AUDIO[0])
+    take_step([speaker], run)
+    with monkeypatch.context() as patch, pytest.raises(OutOfMemoryError):
+        patch.setattr(torch.Tensor, "new_empty", refuse_the_second)
+        take_step([newcomer], run)
+    take_step([speaker], run)
+    speak([speaker, newcomer], run)
+    assert relative_error(torch.cat(speaker.frames), torch.cat(expected.frames)) < TOLERANCE
 
 
 def test_after_the_warm_up_a_step_in_16_bits_is_replays_and_few_launches():
