@@ -611,6 +611,7 @@ class _FairQueue:
     def __init__(self) -> None:
         self._virtual_time = 0.0  # the latest start tag of any slice so far
         self._finish_tags: dict[Lane, float] = {}
+        self._latest_step_tag = -math.inf  # the start tag of the latest batch of streams' steps
 
     def next_lane(self, lanes: set[Lane]) -> Lane:
         def order(lane: Lane) -> tuple[bool, float, int]:
@@ -624,10 +625,16 @@ class _FairQueue:
         start = self._start_tag(lane)
         self._virtual_time = max(self._virtual_time, start)
         self._finish_tags[lane] = start + seconds * lane.policy.time_cost
+        if lane.policy.has_steps:
+            self._latest_step_tag = start
 
     def _start_tag(self, lane: Lane) -> float:
-        """Return the lane's position in virtual time. An idle lane falls behind by its credit at most."""
-        return max(self._finish_tags.get(lane, -math.inf), self._virtual_time - lane.policy.credit_seconds)
+        """Return the lane's position in virtual time. An idle lane falls behind by its credit at most.
+
+        It never falls behind the streams, whose words would stop for as long as it took to catch up.
+        """
+        earliest = max(self._virtual_time - lane.policy.credit_seconds, self._latest_step_tag)
+        return max(self._finish_tags.get(lane, -math.inf), earliest)
 
 
 class _RecentSpeed:

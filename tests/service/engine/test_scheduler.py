@@ -354,6 +354,17 @@ def test_streams_that_keep_the_device_busy_leave_a_fifth_of_it_to_a_queue_of_upl
     assert lanes.count(Lane.UPLOAD) / len(lanes) == pytest.approx(1 / 5, abs=0.02)
 
 
+@pytest.mark.parametrize("rival", [Lane.UPLOAD, Lane.PARTIAL])
+def test_a_lane_that_was_idle_holds_up_a_step_for_one_time_slice_at_most(rival):
+    simulation = Simulation()
+    for _ in range(100):
+        simulation.submit(0.5, lane=Lane.STREAM)
+        simulation.run(0.1)
+    simulation.submit(20, lane=rival)
+    simulation.submit(0.5, lane=Lane.STREAM)
+    assert Lane.STREAM in [simulation.pause().lane for _ in range(2)]
+
+
 def test_short_scoring_overtakes_long_scoring_but_not_for_ever():
     simulation = Simulation()
     simulation.submit(60, lane=Lane.SCORING)
