@@ -13,6 +13,8 @@ import numpy as np
 
 from portavox.engine import Lane
 from portavox.pipeline.language.chinese_script import conversion_for
+from portavox.pipeline.repair.config import RepairConfig
+from portavox.pipeline.repair.stage import repair
 from portavox.pipeline.resolved_request import ResolvedRequest
 from portavox.pipeline.stage import WordUpdates
 from portavox.pipeline.words import shift_into
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 FEED_SAMPLES = SAMPLE_RATE  # the stream gets at most this much at a time, and the rest is the backlog
 KEPT_SAMPLES = 5 * SAMPLE_RATE  # of the audio that it has had, since a long turn may be cut within them
+KEPT_WORDLESS_SAMPLES = 30 * SAMPLE_RATE  # until the first word, to be checked for speech if none comes
 _SAMPLE_BYTES = np.dtype(np.float32).itemsize
 
 
@@ -122,12 +125,13 @@ class CacheAwareTurn(Turn):
             )
             self._fed_samples = stream.samples - self._start_sample
             latest_stable = self._on_turn_clock(words)
+            self._show_last_word(stream)
             yield latest_stable
             while not self.discarded:
                 if step := stream.next_step():
                     words = stream.accept(step, await self._run(step))
                     stable = self._on_turn_clock(words)
-                    self.unstable_words = self._on_turn_clock([stream.last_word] if stream.last_word else [])
+                    self._show_last_word(stream)
                     sentence_end = find_long_turn_end([*stable, *self.unstable_words], stable)
                     if sentence_end and split(sentence_end.time):
                         count = sentence_end.word_count
@@ -144,6 +148,8 @@ class CacheAwareTurn(Turn):
                     yield ()
                 elif self.ended.is_set():
                     words, self.unstable_words = self.unstable_words, ()
+                    if not (latest_stable or words) and self.resolved.settings.repair:
+                        self.missed = await self._find_speech()
                     yield words
                     return
                 else:
@@ -159,7 +165,20 @@ class CacheAwareTurn(Turn):
         end = min(self.samples, self._fed_samples + FEED_SAMPLES)
         stream.feed(self._held_audio(self._fed_samples, end))
         self._fed_samples = end
-        del self._audio[: max(0, end - KEPT_SAMPLES - self._first_held_sample) * _SAMPLE_BYTES]
+        kept = KEPT_SAMPLES if stream.last_word else KEPT_WORDLESS_SAMPLES
+        del self._audio[: max(0, end - kept - self._first_held_sample) * _SAMPLE_BYTES]
+
+    def _show_last_word(self, stream: "Stream") -> None:
+        self.unstable_words = self._on_turn_clock([stream.last_word] if stream.last_word else [])
+
+    async def _find_speech(self) -> list[Span]:
+        """Return where the held audio has speech, for a turn that got no words at all.
+
+        Gaps between words are not checked, since a streaming model may emit a word well after its sound.
+        """
+        first = self._first_held_sample
+        text = await repair(RepairConfig(), self._held_audio(first, self.samples), words=())
+        return [Span(start + first / SAMPLE_RATE, end + first / SAMPLE_RATE) for start, end in text.missed]
 
     def _held_audio(self, start: int, end: int) -> Waveform:
         first, last = ((sample - self._first_held_sample) * _SAMPLE_BYTES for sample in (start, end))

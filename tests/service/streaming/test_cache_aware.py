@@ -164,6 +164,30 @@ async def test_a_long_turn_ends_with_its_sentence_and_the_next_goes_on_with_its_
 
 
 @synchronous
+async def test_the_word_that_ends_a_long_turn_is_shown_at_once_in_the_next():
+    model = ScriptedModel("word " * 49 + "end. Next")
+    async with running_engine(model) as engine, connected(engine, EndpointingOptions()) as client:
+        await client.say(np.tile(SPEECH, 2)[: 15 * RATE], seconds=1)
+        for block in np.split(np.tile(SPEECH, 2)[15 * RATE : 18 * RATE], 30):
+            if not client.seen(Committed):
+                await client.say(block)
+        assert len(client.seen(Committed)) == 1
+        assert join_words(client.session.buffer.turn.unstable_words) == "Next"
+
+
+@synchronous
+async def test_a_voice_that_gets_no_words_is_reported_and_silence_is_not():
+    async with running_engine(ScriptedModel("")) as engine, connected(engine) as client:
+        for audio in np.concatenate([silence(31), AUDIO[5], silence(7)]), silence(1):
+            await client.say(audio, seconds=10)
+            await client.session.commit()
+        voiced, silent = await client.finals()
+    [warning] = voiced.warnings
+    assert (warning.code, silent.warnings) == ("missed_speech", ())
+    assert (warning.start, warning.end) == pytest.approx((31, 31 + len(AUDIO[5]) / RATE), abs=0.5)
+
+
+@synchronous
 async def test_a_failed_turn_drops_its_audio_and_the_session_goes_on():
     model = ScriptedModel("a b")
     async with running_engine(model) as engine, connected(engine) as client:
