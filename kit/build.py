@@ -9,7 +9,6 @@ import tarfile
 import tempfile
 import tomllib
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 
 from kit import attention, stubs
@@ -74,22 +73,29 @@ def _gather_wheels(folder: Path, python: str, machine: str) -> None:
     subprocess.run([*download, *(name for name in wheel_names() if name != "silero-vad")], check=True)
     subprocess.run([*download, "--no-deps", "silero-vad"], check=True)
     subprocess.run([*pip, "wheel", "--no-deps", f"--wheel-dir={folder}", ROOT], check=True)
-    [silero], [babel] = folder.glob("silero_vad-*.whl"), folder.glob("babel-*.whl")
-    _slim_wheel(silero, keep=lambda name: name == NETWORK_FILE)
-    _slim_wheel(babel, keep=lambda name: "/locale-data/" not in name or Path(name).stem in BABEL_LOCALES)
     for name in PROVIDED:  # pip also downloaded those that another package depends on
         for wheel in folder.glob(f"{name}-*.whl"):
             wheel.unlink()
+    for wheel in folder.glob("*.whl"):
+        _shrink(wheel)
 
 
-def _slim_wheel(wheel: Path, keep: Callable[[str], bool]) -> None:
-    """Rewrite a wheel with only its metadata and the files that the kit reads."""
+def _shrink(wheel: Path) -> None:
+    """Rewrite a wheel with only the files that the kit needs, in LZMA, which is a quarter smaller."""
     with zipfile.ZipFile(wheel) as whole:
-        names = [name for name in whole.namelist() if keep(name) or ".dist-info/" in name]
-        kept = {name: whole.read(name) for name in names}
-    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED) as slim:
+        kept = {name: whole.read(name) for name in whole.namelist() if _is_needed(name)}
+    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_LZMA) as small:
         for name, content in kept.items():
-            slim.writestr(name, content)
+            small.writestr(name, content)
+
+
+def _is_needed(name: str) -> bool:
+    """Return False for Silero's other networks and its code, and for Babel's other locales."""
+    if name.startswith("silero_vad/"):
+        return name == NETWORK_FILE
+    if name.startswith("babel/locale-data/"):
+        return Path(name).stem in BABEL_LOCALES
+    return True
 
 
 def _without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
