@@ -9,6 +9,9 @@ from numpy.typing import ArrayLike
 from portavox_models.errors import InputError
 from portavox_models.results import MAX_ARRAY_CHANNELS, Waveform
 
+# Floats may be scaled like 32-bit integers. Far beyond that a spectrum overflows, and the text is nonsense.
+MAX_SAMPLE_MAGNITUDE = 1e12
+
 _USAGE = (
     "Pass a list of mono waveforms at 16 kHz to transcribe, and one waveform to score. "
     "For a file, or an array of any rate and channels, use portavox.Transcriber."
@@ -33,6 +36,8 @@ def as_waveform(samples: ArrayLike) -> Waveform:
         raise InputError(f"A waveform is a flat array of floats from -1 to 1, not {found}. {_USAGE}")
     if not np.isfinite(array).all():
         raise InputError("The waveform holds samples that are not finite.")
+    if (peak := float(np.abs(array).max(initial=0))) > MAX_SAMPLE_MAGNITUDE:
+        raise InputError(f"A waveform's samples range from -1 to 1, but this one reaches {peak:.3g}.")
     return array.astype(np.float32, copy=False)
 
 

@@ -68,6 +68,8 @@ def test_tensors_and_doubles_are_waveforms_too(recognizer):
         ([np.zeros((100, 2))], (), r"shape \(100, 2\)"),
         ([np.zeros(100, np.int16)], (), "int16"),
         ([np.array([0, np.nan])], (), "not finite"),
+        ([np.array([0, -1e19], np.float32)], (), r"reaches 1e\+19"),
+        ([np.array([1e300])], (), r"reaches 1e\+300"),
         ([CLIPS[0]["audio"]], "bee", "list of strings"),
         ([CLIPS[0]["audio"]], ["bee", None], "holds None"),
     ],
