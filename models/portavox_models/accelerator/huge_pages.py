@@ -1,4 +1,4 @@
-"""Allocates weights on huge pages, from which a CPU reads them half as fast again as from ordinary ones."""
+"""Allocates weights on huge pages, from which a CPU reads them faster than from ordinary ones."""
 
 import contextlib
 import math
@@ -17,6 +17,17 @@ MIN_BYTES = 256 << 10  # a smaller tensor is not worth keeping a huge page in me
 CACHE_LINE_BYTES = 64
 
 
+def _map_slab(size: int) -> mmap.mmap:
+    """Map `size` bytes, on huge pages if the system has them."""
+    try:
+        slab = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"{size >> 20} MiB could not be mapped: {error.strerror}") from error
+    with contextlib.suppress(OSError):  # Linux may be built without huge pages
+        slab.madvise(mmap.MADV_HUGEPAGE)
+    return slab
+
+
 class _Slabs:
     """Cuts pieces from the latest mapping. A mapping is freed with the last of its pieces."""
 
@@ -30,9 +41,7 @@ class _Slabs:
         with self._lock:
             slab = self._latest() if self._latest else None
             if slab is None or self._used_bytes + size > len(slab):
-                slab = mmap.mmap(-1, max(SLAB_BYTES, size + HUGE_PAGE_BYTES), flags=mmap.MAP_PRIVATE)
-                with contextlib.suppress(OSError):  # Linux may be built without huge pages
-                    slab.madvise(mmap.MADV_HUGEPAGE)
+                slab = _map_slab(max(SLAB_BYTES, size + HUGE_PAGE_BYTES))
                 self._latest = weakref.ref(slab)
                 self._used_bytes = -torch.frombuffer(slab, dtype=torch.uint8).data_ptr() % HUGE_PAGE_BYTES
             piece = torch.frombuffer(slab, dtype=torch.uint8, count=size, offset=self._used_bytes)

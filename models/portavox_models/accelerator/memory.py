@@ -44,19 +44,21 @@ def trim_heap() -> None:
 
 
 class HeapTrimmer:
-    """Trims the heap whenever the process has grown by MAX_UNTRIMMED_GROWTH_BYTES since the last time.
+    """Trims the heap whenever the process has grown by MAX_UNTRIMMED_GROWTH_BYTES from its last low.
 
     Batches of different sizes leave ever more freed pages behind. Trimming after every batch would cost a
     short clip more, because the next one must have its pages zeroed again.
     """
 
     def __init__(self) -> None:
-        self._trimmed_bytes = self._resident_bytes()
+        self._lowest_bytes = self._resident_bytes()  # since the last trim
 
     def trim_if_grown(self) -> None:
-        if self._resident_bytes() > self._trimmed_bytes + MAX_UNTRIMMED_GROWTH_BYTES:
+        resident_bytes = self._resident_bytes()
+        self._lowest_bytes = min(self._lowest_bytes, resident_bytes)  # another model may have been unloaded
+        if resident_bytes > self._lowest_bytes + MAX_UNTRIMMED_GROWTH_BYTES:
             trim_heap()
-            self._trimmed_bytes = self._resident_bytes()
+            self._lowest_bytes = self._resident_bytes()
 
     def _resident_bytes(self) -> int:
         return in_use(torch.device("cpu"))

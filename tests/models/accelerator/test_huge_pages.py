@@ -30,3 +30,13 @@ def test_a_slab_is_freed_with_its_last_tensor():
     assert huge_pages._slabs._latest() is not None
     del second
     assert huge_pages._slabs._latest() is None
+
+
+def test_a_slab_that_cannot_be_mapped_counts_as_running_out_of_memory():
+    with pytest.raises(MemoryError):
+        huge_pages.empty((1 << 60,), torch.uint8)
+
+
+def test_a_system_that_refuses_huge_pages_gives_ordinary_ones(monkeypatch):
+    monkeypatch.setattr(mmap, "MADV_HUGEPAGE", -1)  # unknown advice, as to a Linux built without them
+    assert huge_pages.empty((100_000,), torch.int32).fill_(1).sum() == 100_000

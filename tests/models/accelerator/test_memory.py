@@ -2,9 +2,12 @@
 
 from portavox_models.accelerator import memory
 
+ALLOWED = memory.MAX_UNTRIMMED_GROWTH_BYTES
 
-def test_the_heap_is_trimmed_only_once_it_has_grown_since_the_last_trim(monkeypatch):
-    allowed, resident, trims = memory.MAX_UNTRIMMED_GROWTH_BYTES, [0], []
+
+def sizes_at_trims(monkeypatch, first_size, later_sizes):
+    """Return those of the process's sizes at which the heap is trimmed. A trim frees one byte."""
+    resident, trims = [first_size], []
 
     def trim():
         trims.append(resident[-1])
@@ -13,7 +16,16 @@ def test_the_heap_is_trimmed_only_once_it_has_grown_since_the_last_trim(monkeypa
     monkeypatch.setattr(memory, "in_use", lambda _: resident[-1])
     monkeypatch.setattr(memory, "trim_heap", trim)
     trimmer = memory.HeapTrimmer()
-    for size in allowed, allowed + 1, 2 * allowed, 2 * allowed + 1:
+    for size in later_sizes:
         resident.append(size)
         trimmer.trim_if_grown()
-    assert trims == [allowed + 1, 2 * allowed + 1]
+    return trims
+
+
+def test_the_heap_is_trimmed_only_once_it_has_grown_since_the_last_trim(monkeypatch):
+    sizes = ALLOWED, ALLOWED + 1, 2 * ALLOWED, 2 * ALLOWED + 1
+    assert sizes_at_trims(monkeypatch, 0, sizes) == [ALLOWED + 1, 2 * ALLOWED + 1]
+
+
+def test_trimming_goes_on_after_another_model_is_unloaded(monkeypatch):
+    assert sizes_at_trims(monkeypatch, 100 * ALLOWED, [ALLOWED, 3 * ALLOWED]) == [3 * ALLOWED]
