@@ -226,8 +226,7 @@ class _FusedLoop(_Loop):
 
     def run(self) -> None:
         assert self.head.fused is not None
-        self.record[:-2:4] = self.lengths  # the host drops the steps that stay at the end of their clip
-        self.head.fused(
-            self.frames, self.lengths, self.bias, self.cursor, self.state, self.record, self.logprobs
-        )
-        torch.stack([self.cursor[0], self.lengths], out=self.record[-2:])
+        steps, progress = self.record[:-2], self.record[-2:]
+        steps[::4] = self.lengths  # each step's frame. The host drops those that stay at their clip's end
+        self.head.fused(self.frames, self.lengths, self.bias, self.cursor, self.state, steps, self.logprobs)
+        torch.stack([self.cursor[0], self.lengths], out=progress)

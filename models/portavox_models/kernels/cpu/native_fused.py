@@ -87,6 +87,7 @@ class NativeSubsampling(FusedKernel[SubsamplingParts]):
 
 
 def is_native_layer(parts: ConformerLayerParts, attention: type[nn.Module] = NativeRelativeAttention) -> bool:
+    """Return whether the C code can run this layer, with this class of attention kernel."""
     linears = *parts.first, parts.qkv, parts.attention_out, parts.expand, *parts.after_depthwise, *parts.last
     norms = parts.after_first, parts.after_attention, parts.after_convolution, parts.after_last
     return (
@@ -99,6 +100,7 @@ def is_native_layer(parts: ConformerLayerParts, attention: type[nn.Module] = Nat
 
 
 def layer_struct(parts: ConformerLayerParts) -> Struct:
+    """Return the C code's `struct conformer_layer`."""
     first, last = (Struct(up=_struct(up), down=_struct(down)) for up, down in (parts.first, parts.last))
     [convolution_out] = parts.after_depthwise
     return Struct(
@@ -165,11 +167,12 @@ class NativeGreedySearch(FusedKernel[SearchParts]):
         prediction, joint = cast(Prediction, parts.prediction), cast(NativeInt8Linear, parts.joint)
         *gates, project = map(_struct, prediction.linears)
         self.library, self.width = joint.library, joint.panels.inputs
-        self.hidden, self.labels = prediction.hidden, cast(NativeBestLabel, parts.best).labels
+        self.layers, self.hidden = len(gates), prediction.hidden
+        self.labels = cast(NativeBestLabel, parts.best).labels
         self.struct = Struct(
             embedding=contiguous_fp32(prediction.embedding),
             embedding_size=prediction.embedding.shape[1],
-            layers=len(gates),
+            layers=self.layers,
             hidden_size=self.hidden,
             labels=self.labels,
             gates=pointers_to(gates),
@@ -188,17 +191,22 @@ class NativeGreedySearch(FusedKernel[SearchParts]):
         record: Tensor,
         logprobs: Tensor,
     ) -> None:
-        """Update the last four in place. They are laid out as in the decoder's loop, and contiguous."""
+        """Update the last four in place, as the decoder's loop does. `record` has only the steps' lines."""
         clips, max_frames, width = frames.shape
         if width != self.width or lengths.shape != (clips,) or lengths.max() > max_frames:
             raise RuntimeError(f"A joint of {self.width} inputs was given {frames.shape} for {lengths}.")
+        steps = len(logprobs)
+        _check_buffer("cursor", cursor, torch.long, 4, clips)
+        _check_buffer("state", state, torch.float32, self.layers, 2, clips, self.hidden)
+        _check_buffer("record", record, torch.long, 4 * steps, clips)
+        _check_buffer("logprobs", logprobs, torch.float32, steps, clips)
         time, symbols, token, _ = cursor
         search = Struct(
             clips=clips,
             max_frames=max_frames,
-            steps=len(logprobs),
+            steps=steps,
             frames=contiguous_fp32(frames),
-            lengths=lengths,
+            lengths=lengths.long().contiguous(),
             bias=None if bias is None else contiguous_fp32(bias.expand(clips, self.labels)),
             time=time,
             symbols=symbols,
@@ -208,3 +216,9 @@ class NativeGreedySearch(FusedKernel[SearchParts]):
             logprobs=logprobs,
         )
         self.library("greedy_search", self.struct, search)
+
+
+def _check_buffer(name: str, buffer: Tensor, dtype: torch.dtype, *shape: int) -> None:
+    """Raise unless the C code can write to this buffer in place."""
+    if (buffer.dtype, buffer.shape) != (dtype, shape) or not buffer.is_contiguous():
+        raise RuntimeError(f"The search's {name} must be a contiguous {dtype} of {shape}.")

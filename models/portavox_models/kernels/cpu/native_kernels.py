@@ -280,12 +280,7 @@ class NativeRelativeAttention(NativeKernel[RelativeAttention]):
         self.heads, _, self.size = reference.key_bias.shape
         in_bf16 = reference.tolerates_bf16 and _is_beside_int8(reference, placement)
         self.table_dtype = torch.bfloat16 if in_bf16 else self.dtype
-        # Rounded to the layer's type first, so that both paths use the same values.
-        key_bias, distance_bias = (
-            contiguous_fp32(copy_weight(bias, placement.device, self.dtype))
-            for bias in (reference.key_bias, reference.distance_bias)
-        )
-        self.struct = Struct(heads=self.heads, size=self.size, key_bias=key_bias, distance_bias=distance_bias)
+        self.struct = attention_struct(reference.key_bias, reference.distance_bias, self.dtype)
 
     def arrange_distances(self, distances: Tensor) -> Tensor:
         """Make the distance axis the innermost one in memory, which is how the C code reads the table."""
@@ -315,6 +310,15 @@ class NativeRelativeAttention(NativeKernel[RelativeAttention]):
         table = self.distances_struct(distances, frames)
         self.library("relative_attention", self.struct, table, by_frame, out, batch, frames)
         return out.transpose(1, 2)
+
+
+def attention_struct(key_bias: Tensor, distance_bias: Tensor, dtype: torch.dtype) -> Struct:
+    """Return the C code's `struct relative_attention`. The biases are rounded as the plain kernel's are."""
+    heads, _, size = key_bias.shape
+    key_bias, distance_bias = (
+        contiguous_fp32(copy_weight(bias, bias.device, dtype)) for bias in (key_bias, distance_bias)
+    )
+    return Struct(heads=heads, size=size, key_bias=key_bias, distance_bias=distance_bias)
 
 
 class NativeNorm(NativeKernel[Reference]):

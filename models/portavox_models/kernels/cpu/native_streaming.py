@@ -11,10 +11,15 @@ from portavox_models.accelerator.placement import Placement
 from portavox_models.kernels.chunk_attention import ChunkAttention
 from portavox_models.kernels.cpu.native import contiguous_fp32
 from portavox_models.kernels.cpu.native_fused import is_native_layer, layer_struct
-from portavox_models.kernels.cpu.native_kernels import NativeKernel, NativeLayerNorm, NativeNorm
+from portavox_models.kernels.cpu.native_kernels import (
+    NativeKernel,
+    NativeLayerNorm,
+    NativeNorm,
+    attention_struct,
+)
 from portavox_models.kernels.fusion import ChunkParts, ConformerLayerParts, FusedKernel, fuses
 from portavox_models.kernels.norm import Silu
-from portavox_models.kernels.registry import copy_weight, implements
+from portavox_models.kernels.registry import implements
 
 
 @implements(Silu, backend="native")
@@ -38,11 +43,7 @@ class NativeChunkAttention(NativeKernel[ChunkAttention]):
     def __init__(self, reference: ChunkAttention, placement: Placement):
         super().__init__(reference, placement)
         self.heads, _, self.size = reference.key_bias.shape
-        key_bias, distance_bias = (
-            contiguous_fp32(copy_weight(bias, placement.device, self.dtype))
-            for bias in (reference.key_bias, reference.distance_bias)
-        )
-        self.struct = Struct(heads=self.heads, size=self.size, key_bias=key_bias, distance_bias=distance_bias)
+        self.struct = attention_struct(reference.key_bias, reference.distance_bias, self.dtype)
 
     def forward(self, query: Tensor, cache: Tensor, rows: Tensor, valid: Tensor, distances: Tensor) -> Tensor:
         streams, queries, dim = query.shape
@@ -104,7 +105,7 @@ class NativeChunkLayers(FusedKernel[ChunkParts]):
         _check_cache(keys, key_rows, 2 * dim)
         _check_cache(inputs, input_rows, 2 * dim)
         is_within_rows = len(input_rows) == streams and frames <= min(key_rows.shape[1], input_rows.shape[1])
-        if x.shape != (streams * frames, dim) or not is_within_rows:
+        if x.shape != (streams * frames, dim) or not frames or not is_within_rows:
             raise RuntimeError(f"Frames of {x.shape} do not suit rows of {key_rows.shape}.")
         layers = pointers_to(
             Struct(

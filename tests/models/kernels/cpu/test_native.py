@@ -142,6 +142,15 @@ def test_a_row_has_the_same_bits_in_any_batch(library, sensitive):
     assert torch.equal(layer(x), torch.cat([layer(part) for part in x.split([1, 2, 3, 4, 5, 6, 0, 399])]))
 
 
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
+def test_int8_does_not_hide_a_value_that_is_not_finite(library, value):
+    layer, x = int8(library, torch.randn(5, 70)), torch.randn(71, 70)
+    x.diagonal().fill_(value)  # at each position in turn, and not in the last row
+    found = layer(x)
+    assert found[:-1].isnan().all()
+    assert torch.equal(found[-1:], layer(x[-1:]))
+
+
 def test_a_linear_layer_in_bf16_rounds_only_its_result(library):
     weight, x = (torch.randn(n, 131).bfloat16().float() for n in (70, 50))
     layer = Linear(weight, torch.randn(70), "silu")
@@ -388,6 +397,14 @@ def test_fused_conformer_layers_give_each_clip_the_bits_that_their_parts_give_it
             assert torch.equal(found[:count], encoder(clip[None, :length], [length])[0])
 
 
+def test_a_fused_conformer_gives_the_same_bits_with_more_threads_than_rows(library):
+    config = replace(CONFORMER, layers=2, subsampling_factor=8)
+    encoder, audio = fused(ConformerEncoder(config, RandomWeights()), library), torch.randn(2, 6400)
+    expected = encoder(audio, [6400, 160])
+    torch.set_num_threads(11)
+    assert torch.equal(encoder(audio, [6400, 160]), expected)
+
+
 @pytest.mark.parametrize(
     "changes", [{"context": (2, 2)}, {"global_tokens": 1}, {"conv_norm": "layer_norm"}, {"conv_kernel": 11}]
 )
@@ -399,12 +416,11 @@ def test_a_conformer_that_the_fused_kernel_does_not_cover_runs_its_parts(library
     assert torch.equal(encoder(audio, [6400]), expected)
 
 
-@pytest.mark.parametrize(("durations", "big_blanks"), [((), ()), ((0, 1, 2, 4), ()), ((), (2, 4))])
-@pytest.mark.parametrize(("embedding", "hidden", "joint", "layers"), [(5, 17, 70, 1), (33, 9, 7, 2)])
-def test_the_fused_search_finds_what_its_parts_find(
-    library, durations, big_blanks, embedding, hidden, joint, layers
-):
-    labels, inputs = 6, [embedding, hidden][:layers]
+LABELS = 6
+
+
+def random_head(embedding, hidden, joint, layers, durations=(), big_blanks=()):
+    labels, inputs = LABELS, [embedding, hidden][:layers]
     gates = [
         (*torch.randn(4 * hidden, size + hidden).split([size, hidden], 1), torch.randn(4 * hidden))
         for size in inputs
@@ -413,14 +429,38 @@ def test_the_fused_search_finds_what_its_parts_find(
     prediction = Prediction(torch.randn(labels, embedding), gates, *projection)
     weight = torch.randn(labels + len(durations), joint)
     output = Linear(weight - weight.mean(1, keepdim=True))  # so that no label always wins
-    head = TransducerHead(
+    return TransducerHead(
         torch.nn.Identity(), prediction, output, labels - 1, "relu", durations, big_blanks, 3
     )
+
+
+@pytest.mark.parametrize(("durations", "big_blanks"), [((), ()), ((0, 1, 2, 4), ()), ((), (2, 4))])
+@pytest.mark.parametrize(("embedding", "hidden", "joint", "layers"), [(5, 17, 70, 1), (33, 9, 7, 2)])
+def test_the_fused_search_finds_what_its_parts_find(
+    library, durations, big_blanks, embedding, hidden, joint, layers
+):
+    head = random_head(embedding, hidden, joint, layers, durations, big_blanks)
     assert fused(head, library).fused
     frames, lengths = torch.randn(4, 70, joint) * 2, torch.tensor([9, 70, 0, 1])
-    for bias in None, torch.rand(4, labels).sub(0.25).relu().log():
+    for bias in None, torch.rand(4, LABELS).sub(0.25).relu().log():
         batch = DecoderInput(frames, lengths, 70, bias=bias)
         found = at_once(decoder_for(head).decode_in_steps(batch))()
         with fusion.unfused(head):
             assert found == at_once(decoder_for(head).decode_in_steps(batch))()
         assert len(set(found[1].ids)) > 1
+
+
+@pytest.mark.parametrize("name", ["cursor", "state", "record", "logprobs"])
+def test_the_fused_search_refuses_a_buffer_that_it_would_overrun(library, name):
+    search = fused(random_head(embedding=5, hidden=9, joint=7, layers=1), library).fused
+    batch = torch.randn(2, 3, 7), torch.tensor([3, 1]), None
+    buffers = {
+        "cursor": torch.zeros(4, 2, dtype=torch.long),
+        "state": torch.zeros(1, 2, 2, 9),
+        "record": torch.zeros(4 * 5, 2, dtype=torch.long),
+        "logprobs": torch.zeros(5, 2),
+    }
+    search(*batch, **buffers)
+    for wrong in buffers[name].bfloat16(), buffers[name][..., :1].clone(), buffers[name].mT.contiguous().mT:
+        with pytest.raises(RuntimeError, match=f"search's {name}"):
+            search(*batch, **buffers | {name: wrong})

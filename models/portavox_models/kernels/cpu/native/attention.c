@@ -70,8 +70,7 @@ static float soften(float *scores, const float *more, long count) {
     }
     float top = highest(peak);
     for (long j = 0; j < count; j += LANES) {
-        // The floor is far below FP32's resolution, and keeps products with it from being denormal and slow.
-        floats weight = exponential(larger(all(-40), load(scores + j, LANES) - top));
+        floats weight = exponential(larger(all(SOFTMAX_FLOOR), load(scores + j, LANES) - top));
         store(scores + j, LANES, weight);
         sum += weight;
     }

@@ -34,9 +34,8 @@ INLINE void score(const struct block *b, long queries) {
 static void softmax(float *scores, long count) {
     float top = -INFINITY, sum = 0;
     for (long j = 0; j < count; j++) top = scores[j] > top ? scores[j] : top;
-    // The floor is far below FP32's resolution, and keeps products with it from being denormal and slow.
-    for (long j = 0; j < count; j++) scores[j] = scores[j] - top < -40 ? -40 : scores[j] - top;
-    for (long j = 0; j < count; j += LANES) store(scores + j, count - j, exponential(load(scores + j, count - j)));
+    for (long j = 0; j < count; j += LANES)
+        store(scores + j, count - j, exponential(larger(all(SOFTMAX_FLOOR), load(scores + j, count - j) - top)));
     for (long j = 0; j < count; j++) sum += scores[j];
     for (long j = 0; j < count; j++) scores[j] /= sum;
 }

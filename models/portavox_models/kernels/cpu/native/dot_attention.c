@@ -35,8 +35,7 @@ INLINE float exponentiate(float *scores, long count, long room, float scale) {
     floats sum = all(0);
     float top = padded_peak(scores, count, room);
     for (long j = 0; j < room; j += LANES) {
-        // The floor is far below FP32's resolution, and keeps products with it from being denormal and slow.
-        floats weight = exponential(larger(all(-40), (load(scores + j, LANES) - top) * scale));
+        floats weight = exponential(larger(all(SOFTMAX_FLOOR), (load(scores + j, LANES) - top) * scale));
         store(scores + j, LANES, weight);
         sum += weight;
     }

@@ -72,14 +72,16 @@ void quantize_row(const struct linear *layer, const float *x, struct operand to,
     const float *factors = layer->smoothing;
     long size = layer->inputs;
     floats lowest = all(0), above = all(1e-20f);
+    floats fault = all(0);  // becomes NaN if a value is not finite. Bytes would hide that, so the step carries it
     for (long k = 0; k < size; k += LANES) {
         floats value = load(x + k, size - k) * load(factors + k, size - k);
-        lowest = smaller(lowest, value), above = larger(above, value);
+        lowest = smaller(value, lowest), above = larger(value, above);
+        fault += 0 * value;
     }
     // One of the 255 steps is kept spare, so that the zero point can be rounded to an integer.
     float below = highest(-lowest), step = (below + highest(above)) / 254, zero = ceilf(below / step);
     to_bytes(x, factors, size, 1 / step, zero, LOWEST_INPUT, (uint8_t *)(to.x + row * to.stride));
-    to.grids[row] = (struct grid){step, zero + LOWEST_INPUT};
+    to.grids[row] = (struct grid){step + total(fault), zero + LOWEST_INPUT};
 }
 
 INLINE long depth_of(const struct linear *layer) {

@@ -120,6 +120,10 @@ INLINE floats exponential(floats x) {
     return series * (floats)((n + 127) << 23);
 }
 
+// A softmax raises scores that are further below their maximum to this. It is far below FP32's resolution, and keeps
+// products with their weights from being denormal and slow.
+enum { SOFTMAX_FLOOR = -40 };
+
 INLINE floats sigmoid(floats x) { return 1 / (1 + exponential(-x)); }
 
 // x times the normal distribution function, whose tail is from Abramowitz and Stegun's 7.1.26, to within 1e-7.
