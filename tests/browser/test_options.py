@@ -1,5 +1,6 @@
 """Tests that the page sends the options that the user set, and no others."""
 
+import json
 from urllib.parse import parse_qs, urlsplit
 
 from playwright.sync_api import expect
@@ -67,8 +68,9 @@ def test_a_second_sound_track_can_be_chosen_for_its_own_file(visit, locked):
 
 def test_formatting_is_sent_only_when_it_is_set_and_live_too(visit, locked):
     page = visit(locked, permissions=["microphone"])
-    forms, addresses = sent_forms(page), []
+    forms, addresses, frames = sent_forms(page), [], []
     page.on("websocket", lambda socket: addresses.append(socket.url))
+    page.on("websocket", lambda socket: socket.on("framesent", lambda frame: frames.append(frame)))
     with_file(page)
     assert forms()[0].keys() == {"file", "response_format", "stream", "timestamp_granularities"}
     page.get_by_text("Formatting and redaction").click()
@@ -94,9 +96,9 @@ def test_formatting_is_sent_only_when_it_is_set_and_live_too(visit, locked):
         "interim_results": ["true"],
         "numerals": ["true"],
         "filler_words": ["false"],
-        "replace[]": formatting["replace"],
         "redact": formatting["redact"],
     }
+    assert json.loads(frames[0])["replace[]"] == formatting["replace"]
 
 
 def test_redacted_speech_does_not_come_back_through_a_check_or_a_script(visit, locked):

@@ -156,7 +156,11 @@ def test_trying_the_last_step_at_a_pause_changes_nothing():
 
 def test_a_stream_that_left_infinities_does_not_harm_the_next_in_its_slot():
     recognizer = load(latency_ms=1120)
-    list(recognizer.transcribe_stream([SPEECH * 1e30]))
+    stream = recognizer.open_stream()
+    stream.feed(SPEECH * 1e30)  # `transcribe_stream` would refuse such samples
+    while step := stream.next_step():
+        stream.accept(step, *recognizer.runner.run([step]))
+    del stream, step  # frees the slot
     assert join_words(recognizer.transcribe_stream(AUDIO[:1])) == clips()[0]["text"]
 
 

@@ -41,8 +41,8 @@ def load_with_head(head):
     """Load Jasper's encoder, which gives 50 frames a second, under this head."""
     build = Checkpoint.build
 
-    def build_with_head(checkpoint, decoder):
-        encoder = build(checkpoint, decoder).encoder
+    def build_with_head(checkpoint, *options):
+        encoder = build(checkpoint, *options).encoder
         return Model(encoder, head, Vocabulary(["▁tick", "▁tock"], list), languages=("de", "en"))
 
     with pytest.MonkeyPatch.context() as patch:

@@ -1,13 +1,12 @@
 """Reads Deepgram's query string. Each option is mapped onto one of ours, or is refused."""
 
 import re
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from starlette.datastructures import QueryParams
 
 from portavox.audio import AudioError, AudioLimits
-from portavox.audio.live.container import ContainerDecoder
 from portavox.audio.live.pcm import PcmDecoder, PcmEncoding
 from portavox.engine import ModelRegistry, Ticket
 from portavox.errors import RequestError
@@ -20,6 +19,9 @@ from portavox.server.uploads.foreign_options import foreign_option
 from portavox.server.uploads.unused_fields import check_unused_fields
 from portavox.streaming.endpointing import EndpointingOptions
 from portavox.transcript import TranscriptWarning
+
+if TYPE_CHECKING:
+    from portavox.audio.live.container import ContainerDecoder
 
 # Deepgram's clients ask for as little as 10 ms. Our VAD finds gaps that short inside phrases and even words.
 MIN_ENDPOINTING_MS = 300
@@ -166,9 +168,11 @@ class ListenOptions(BaseModel):
             redact=[kind for value in self.redact for name in value.split(",") for kind in _redactions(name)],
         )
 
-    def decoder(self, limits: AudioLimits) -> PcmDecoder | ContainerDecoder:
+    def decoder(self, limits: AudioLimits) -> "PcmDecoder | ContainerDecoder":
         """Return the decoder for the audio. A container states its own sample rate and channels."""
         if self.encoding in ("", *_CONTAINER_ENCODINGS):
+            from portavox.audio.live.container import ContainerDecoder  # late, because PyAV slows start-up
+
             return ContainerDecoder(limits)
         encoding = next((each for each in get_args(PcmEncoding) if each == self.encoding), None)
         if encoding is None:
