@@ -2,13 +2,12 @@
 
 import json
 import math
-import socket
 import subprocess
 from collections.abc import Iterator
 from typing import Any
 
 from kit.context import Context, Finding, finding_from
-from kit.serving import HOST, PORTAVOX, wait_until_ready
+from kit.serving import PORTAVOX, running_server
 
 MAX_WORD_DELAY_SECONDS = 1.5  # at the 95th percentile
 STREAMS = {"full": (16, 64, 128), "small": (1,)}  # tried in order, until one is too slow
@@ -17,15 +16,9 @@ STREAM_SECONDS = {"full": 5, "small": 2}
 
 def count_streams(context: Context, model: str) -> Iterator[Finding]:
     """Start a server on one of the random models, and time its words under more and more streams."""
-    with socket.create_server((HOST, 0)) as spare:
-        port = spare.getsockname()[1]
-    url, counts = f"http://{HOST}:{port}", STREAMS[context.size_name]
-    flags = f"--port {port} --device {context.device} --precision {context.half} --log-level warning"
-    flags += f" --max-sessions {2 * max(counts)}"
-    server = subprocess.Popen([*PORTAVOX, "serve", "--model", context.work / model, *flags.split()])
+    counts = STREAMS[context.size_name]
     held = 0
-    try:
-        wait_until_ready(server, url)
+    with running_server(context, model, f"--max-sessions {2 * max(counts)}") as url:
         for count in counts:
             level = _speak(url, count, STREAM_SECONDS[context.size_name])
             delays = {f"{name}_seconds": level[name] for name in ("p50", "p95", "final_p95")}
@@ -36,9 +29,6 @@ def count_streams(context: Context, model: str) -> Iterator[Finding]:
                 break
             held = count
         yield finding_from(f"within {MAX_WORD_DELAY_SECONDS:g} s", [], streams=held)
-    finally:
-        server.kill()
-        server.wait()
 
 
 def _speak(url: str, streams: int, seconds: int) -> Any:

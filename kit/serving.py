@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import httpx
 import soundfile
@@ -21,25 +21,33 @@ HOST = "127.0.0.1"
 
 def load_test(context: Context) -> Iterator[Finding]:
     """Start a server on the random Parakeet, put it under load, and check that it used no fallback."""
-    with socket.create_server((HOST, 0)) as spare:
-        port = spare.getsockname()[1]
-    url, start = f"http://{HOST}:{port}", time.monotonic()
-    flags = f"--port {port} --device {context.device} --precision {context.half} --log-level warning"
+    start = time.monotonic()
     # The default limits for a small device would refuse some of the load test's requests.
-    flags += " --max-requests 1024 --max-queue-seconds 12288"
-    server = subprocess.Popen([*PORTAVOX, "serve", "--model", context.work / "parakeet", *flags.split()])
-    try:
-        wait_until_ready(server, url)
+    with running_server(context, "parakeet", "--max-requests 1024 --max-queue-seconds 12288") as url:
         yield finding_from("start-up", [], seconds=time.monotonic() - start)
         yield _load(context, url)
         [backend] = httpx.get(f"{url}/v1/backends").json()["data"]
         yield finding_from("fallbacks", [each["reason"] for each in backend["fallbacks"]], backend)
+
+
+@contextmanager
+def running_server(context: Context, model: str, extra_flags: str) -> Iterator[str]:
+    """Serve one of the random models, and give the server's URL once it is ready."""
+    with socket.create_server((HOST, 0)) as spare:
+        port = spare.getsockname()[1]
+    url = f"http://{HOST}:{port}"
+    flags = f"--port {port} --device {context.device} --precision {context.half} --log-level warning"
+    command = [*PORTAVOX, "serve", "--model", str(context.work / model), *flags.split(), *extra_flags.split()]
+    server = subprocess.Popen(command)
+    try:
+        _wait_until_ready(server, url)
+        yield url
     finally:
         server.kill()
         server.wait()
 
 
-def wait_until_ready(server: subprocess.Popen[bytes], url: str) -> None:
+def _wait_until_ready(server: subprocess.Popen[bytes], url: str) -> None:
     """Wait until a server that is starting says that it is ready. Raise if it ends instead."""
     with httpx.Client() as client:
         while server.poll() is None:

@@ -14,13 +14,13 @@ from portavox_models.accelerator.shapes import bucket
 from portavox_models.accelerator.transfer import fetch, send
 from portavox_models.decoding.decoder import Decoder, DecoderInput
 from portavox_models.decoding.hypothesis import Hypothesis, PredictorState
+from portavox_models.decoding.transducer import CPU_WINDOW_LOGITS
 from portavox_models.kernels.transducer import MAX_WINDOW_FRAMES
 from portavox_models.nn.heads import TransducerHead
 from portavox_models.steps import at_once
 
 # An accelerator takes this many steps between two checks for the end. Half a second has about three tokens.
 STEPS_PER_RUN = 4
-CPU_WINDOW_LOGITS = 8192  # a CPU pays for every logit, so each step scores about this many for a stream
 NO_TOKEN = -1
 
 # Returns each stream's tokens, timed from the start of the chunk, and the state for its next chunk.
